@@ -1,0 +1,31 @@
+"""
+The ``sb3-maxent`` command.
+
+Each sub-command is the module of the same name, with a ``main(argv)``. It parses its own arguments, imports PyTorch
+only after that so that ``--help`` is quick, and reports a user's mistake with ``sys.exit("one line")``.
+"""
+
+import argparse
+import sys
+from importlib import import_module
+
+COMMANDS = {
+    "train": "train or tune an agent: the Zoo's command, with this package's algorithms added",
+    "enjoy": "replay a trained agent: the Zoo's command, with this package's algorithms added",
+    "plot": "draw the Q-function and the rollouts of an agent trained on MultiGoal",
+}
+
+
+def main(argv: list[str] | None = None) -> None:
+    """
+    Run a sub-command.
+
+    :param argv: The command line without the program's name; by default, that of this process
+    """
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="sb3-maxent", description="Maximum-entropy reinforcement learning for SB3.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1] or ["--help"]).command
+    import_module(f"{__name__}.{command}").main(argv[1:])

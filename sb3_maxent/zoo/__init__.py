@@ -1,0 +1,1 @@
+"""Importing this package adds the algorithms and environments to the RL Zoo."""
