@@ -1,0 +1,204 @@
+"""A replay buffer that knows which transitions follow each other: compact storage and n-step returns both rest on that."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, NStepReplayBuffer
+from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_maxent.buffers.containers import SparseArray
+
+T = TypeVar("T")
+Observations = np.ndarray | dict[str, np.ndarray]
+
+
+def parts(structure: T | dict[str, T]) -> list[T]:
+    """Return the values of a dictionary, or a list of the one thing that stands in its place."""
+    return list(structure.values()) if isinstance(structure, dict) else [structure]
+
+
+def map_parts(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply ``function`` key by key if the arguments are dictionaries, and directly if not."""
+    if isinstance(first, dict):
+        return {key: function(part, *(other[key] for other in others)) for key, part in first.items()}
+    return function(first, *others)
+
+
+class ChainedReplayBuffer(NStepReplayBuffer):
+    """
+    Replay buffer with optional compact storage and n-step returns, for plain and ``Dict`` observations.
+
+    A transition *continues* the previous one of its env if that one did not end an episode and ended on exactly the
+    observation that this one starts from. So an env that is reset without a ``done`` breaks the chain too.
+
+    :param buffer_size: Max number of transitions in the buffer
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param device: PyTorch device
+    :param n_envs: Number of parallel environments
+    :param optimize_memory_usage: Store each observation once. The samples do not change.
+    :param handle_timeout_termination: Bootstrap at time limits instead of treating them as terminal
+    :param n_steps: Number of rewards that a sample sums, unless its chain ends earlier
+    :param gamma: Discount factor of that sum
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: th.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+    ) -> None:
+        if not isinstance(n_steps, int | np.integer) or n_steps < 1:
+            raise ValueError(f"n_steps must be an integer of at least 1, not {n_steps!r}.")
+        # The constructors in between can allocate neither Dict observations nor compact ones with time limits.
+        BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        self.n_steps = n_steps
+        self.gamma = gamma
+
+        ring = (self.buffer_size, n_envs)
+        self.observations = self._allocate_observations(ring)
+        self.actions = np.zeros((*ring, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
+        self.rewards, self.dones, self.timeouts = (np.zeros(ring, np.float32) for _ in range(3))
+        self.continues = np.zeros(ring, bool)
+        self.last_next_observations = self._allocate_observations((n_envs,))
+        if optimize_memory_usage:
+            # Where a transition starts a chain, the observation on which the previous chain ended. Filing it under
+            # the later transition means that no row changes once written, which incremental checkpoints rely on.
+            self.final_observations = map_parts(lambda part: SparseArray(part.shape[2:], part.dtype), self.observations)
+        else:
+            self.next_observations = self._allocate_observations(ring)
+
+    def _allocate_observations(self, batch_shape: tuple[int, ...]) -> Any:
+        space = self.observation_space
+        subspaces = space.spaces if isinstance(space, spaces.Dict) else space
+        return map_parts(lambda part: np.zeros((*batch_shape, *get_obs_shape(part)), part.dtype), subspaces)
+
+    def flat_indices(self, start: int, stop: int) -> np.ndarray:
+        """Return the index ``row * n_envs + env`` of each transition in the rows [start, stop), with shape (rows, n_envs)."""
+        return np.arange(start * self.n_envs, stop * self.n_envs).reshape(-1, self.n_envs)
+
+    def add(
+        self,
+        obs: Observations,
+        next_obs: Observations,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """Store one transition per env."""
+        row = self.pos
+        _copy(map_parts(lambda part: part[row], self.observations), obs)
+        self._link_to_previous(row)
+        _copy(self.last_next_observations, next_obs)
+        if not self.optimize_memory_usage:
+            _copy(map_parts(lambda part: part[row], self.next_observations), next_obs)
+
+        _copy(self.actions[row], action)
+        self.rewards[row] = reward
+        self.dones[row] = done
+        if self.handle_timeout_termination:
+            self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
+        self.pos = (row + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def _link_to_previous(self, row: int) -> None:
+        continues = (self.dones[row - 1] == 0) & (self.size() > 0)
+        for stored, last in zip(parts(self.observations), parts(self.last_next_observations), strict=True):
+            # Both sides are stored values, so they went through the same cast.
+            continues &= (stored[row] == last).reshape(self.n_envs, -1).all(axis=1)
+        self.continues[row] = continues
+
+        if self.optimize_memory_usage:
+            indices = self.flat_indices(row, row + 1)[0]
+            for finals, last in zip(parts(self.final_observations), parts(self.last_next_observations), strict=True):
+                del finals[indices]
+                finals[indices[~continues]] = last[~continues]
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        """
+        Draw transitions uniformly, with the same random numbers as SB3's plain buffer.
+
+        :param batch_size: Number of transitions
+        :param env: The wrapper that normalizes observations and rewards, if any
+        """
+        return BaseBuffer.sample(self, batch_size, env)
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        return self._gather(batch_inds, np.random.randint(0, self.n_envs, size=len(batch_inds)), env)
+
+    def _gather(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None) -> Any:
+        if self.n_steps == 1:
+            last_rows, rewards, discounts = rows, self._normalize_reward(self.rewards[rows, envs], env), None
+        else:
+            last_rows, rewards, discounts = self._n_step_returns(rows, envs, env)
+        observations = map_parts(lambda part: part[rows, envs], self.observations)
+        terminated = self.dones[last_rows, envs] * (1 - self.timeouts[last_rows, envs])
+
+        def to_tensors(arrays: Observations) -> Any:
+            return map_parts(lambda part: self.to_torch(part, copy=False), arrays)  # indexing has copied them already
+
+        samples_class = DictReplayBufferSamples if isinstance(observations, dict) else ReplayBufferSamples
+        return samples_class(
+            observations=to_tensors(self._normalize_obs(observations, env)),
+            actions=to_tensors(self.actions[rows, envs]),
+            next_observations=to_tensors(self._normalize_obs(self._next_observations(last_rows, envs), env)),
+            dones=to_tensors(terminated[:, None]),
+            rewards=to_tensors(rewards[:, None]),
+            discounts=None if discounts is None else to_tensors(discounts[:, None]),
+        )
+
+    def _n_step_returns(
+        self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each chain's last row, its discounted sum of rewards and the discount of what follows, all (B,)."""
+        steps = np.arange(self.n_steps)[:, None]
+        window = (rows + steps) % self.buffer_size  # (n_steps, B)
+        in_chain = self.continues[window, envs] & (window != self.pos)
+        in_chain[0] = True
+        in_chain = np.logical_and.accumulate(in_chain)
+        lengths = in_chain.sum(axis=0)
+        rewards = self._normalize_reward(self.rewards[window, envs], env)
+        returns = (self.gamma**steps * rewards).sum(axis=0, where=in_chain)
+        return (rows + lengths - 1) % self.buffer_size, returns, self.gamma**lengths
+
+    def _next_observations(self, rows: np.ndarray, envs: np.ndarray) -> Observations:
+        if not self.optimize_memory_usage:
+            return map_parts(lambda part: part[rows, envs], self.next_observations)
+
+        next_rows = (rows + 1) % self.buffer_size
+        is_newest = next_rows == self.pos
+        is_final = ~(self.continues[next_rows, envs] | is_newest)
+        final_indices = next_rows[is_final] * self.n_envs + envs[is_final]
+
+        def gather(stored: np.ndarray, finals: SparseArray, last: np.ndarray) -> np.ndarray:
+            batch = stored[next_rows, envs]
+            batch[is_final] = finals[final_indices]
+            batch[is_newest] = last[envs[is_newest]]
+            return batch
+
+        return map_parts(gather, self.observations, self.final_observations, self.last_next_observations)
+
+    def to_torch(self, array: np.ndarray, copy: bool = True) -> th.Tensor:
+        """Convert an array to a tensor. float64 becomes float32 before it reaches the device, as Apple GPUs lack it."""
+        return super().to_torch(array.astype(np.float32) if array.dtype == np.float64 else array, copy)
+
+
+def _copy(destination: Observations, source: Observations) -> None:
+    def copy_part(into: np.ndarray, values: np.ndarray) -> None:
+        into[:] = np.asarray(values).reshape(into.shape)  # discrete values and matrix actions are stored as vectors
+
+    map_parts(copy_part, destination, source)
