@@ -127,7 +127,7 @@ def _argument_names(buffer_class: type[ReplayBuffer]) -> set[str]:
 
 
 def _n_step_arguments(buffer_class: type[ReplayBuffer], kwargs: dict[str, Any], n_steps: int, gamma: float) -> dict[str, Any]:
-    """Return the algorithm's settings for a buffer that sums rewards. SB3 repeats them in ``kwargs``, where they must agree."""
+    """Return the algorithm's settings for a buffer that sums rewards. SB3 repeats them in ``kwargs``: they must agree."""
     arguments: dict[str, Any] = {} if n_steps == 1 else {"n_steps": n_steps}
     if "gamma" in _argument_names(buffer_class):
         arguments["gamma"] = gamma

@@ -1,6 +1,5 @@
 """Prioritized experience replay (Schaul et al., 2016)."""
 
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +43,9 @@ class PrioritizedReplayBuffer(ChainedReplayBuffer):
         **kwargs: Any,
     ) -> None:
         for name, value in (("priority_exponent", priority_exponent), ("initial_beta", initial_beta)):
-            if not (isinstance(value, Real) and 0 <= value <= 1):
+            if not (isinstance(value, int | float) and 0 <= value <= 1):
                 raise ValueError(f"{name} must be a number in [0, 1], not {value!r}.")
-        if not (isinstance(priority_epsilon, Real) and 0 < priority_epsilon < np.inf):
+        if not (isinstance(priority_epsilon, int | float) and 0 < priority_epsilon < np.inf):
             raise ValueError(f"priority_epsilon must be a finite number above 0, not {priority_epsilon!r}.")
         super().__init__(*args, **kwargs)
         self.priority_exponent = priority_exponent

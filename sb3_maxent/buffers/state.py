@@ -143,7 +143,7 @@ def _write_extras(buffer: ReplayBuffer, state: Arrays) -> None:
 
 def _attributes(buffer: ReplayBuffer, *names: str) -> dict[str, Any]:
     """Return those of the attributes that the buffer has. A dictionary gives one entry per key, called ``name/key``."""
-    found = {}
+    found: dict[str, Any] = {}
     for name in names:
         value = getattr(buffer, name, None)
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
@@ -169,5 +169,6 @@ def _get(saved: Arrays, name: str) -> np.ndarray:
 
 def _mismatch(cause: str) -> ValueError:
     return ValueError(
-        f"The saved replay does not fit this buffer: {cause}. Use the same spaces, number of envs and replay settings as when it was saved."
+        f"The saved replay does not fit this buffer: {cause}. "
+        "Use the same spaces, number of envs and replay settings as when it was saved."
     )
