@@ -1,0 +1,88 @@
+"""Exact checkpoints at regular intervals, and when the run is told to stop."""
+
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
+
+from sb3_maxent.algorithms.resumable import ResumableAlgorithm
+from sb3_maxent.checkpoint.signals import SignalTrap, shielded_workers
+
+
+class ExactCheckpointCallback(BaseCallback):
+    """
+    Call ``save_checkpoint`` every ``save_freq`` steps, at the end of training, and before SIGTERM or Ctrl-C ends the run.
+
+    Each checkpoint waits for the end of the rollout and its updates. A second Ctrl-C stops at once, without one.
+
+    :param save_freq: Steps between checkpoints, counted over all envs like ``num_timesteps``
+    :param save_path: The folder of this run's checkpoints
+    :param keep: How many checkpoints the folder keeps
+    :param verbose: 1 prints a line for each checkpoint
+    """
+
+    model: ResumableAlgorithm
+
+    def __init__(self, save_freq: int, save_path: str | Path, keep: int = 2, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        if not (isinstance(save_freq, int | float) and save_freq >= 1):
+            raise ValueError(f"save_freq must be a number of steps, at least 1, not {save_freq!r}.")
+        if not isinstance(keep, int) or keep < 1:
+            raise ValueError(f"keep must be an integer of at least 1, not {keep!r}.")
+        self.save_freq = save_freq
+        self.save_path = Path(save_path)
+        self.keep = keep
+        self._trap = SignalTrap()
+        self._saved_at = 0
+
+    def _init_callback(self) -> None:
+        if not isinstance(self.model, ResumableAlgorithm):
+            raise ValueError(f"{type(self.model).__name__} has no `save_checkpoint`. Use SB3's CheckpointCallback for it.")
+        self.save_path.mkdir(parents=True, exist_ok=True)
+
+    def _on_training_start(self) -> None:
+        call = self.model._learn_call
+        assert call is not None
+        self._saved_at = self.model.num_timesteps
+        call.at_every_safe_point.append(self._on_safe_point)
+
+        self._trap.install()
+        # On the way out, a signal that no safe point has dealt with is not swallowed.
+        call.on_exit.callback(self._trap.deliver)
+        eval_envs = [other.eval_env for other in all_callbacks(self.locals["callback"]) if isinstance(other, EvalCallback)]
+        call.on_exit.enter_context(shielded_workers([self.training_env, *eval_envs]))
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_safe_point(self) -> None:
+        if self._is_due():
+            self._save()
+        # Also catches a signal that came while saving.
+        if self._trap.received is not None:
+            if self.model.num_timesteps != self._saved_at:
+                self._save()
+            self._trap.deliver()
+            self._trap.install()
+
+    def _is_due(self) -> bool:
+        step = self.model.num_timesteps
+        is_last_step = step >= self.locals["total_timesteps"]
+        return step // self.save_freq > self._saved_at // self.save_freq or (is_last_step and step != self._saved_at)
+
+    def _save(self, extras: Any = None) -> None:
+        self.model.save_checkpoint(self.save_path, self.keep, extras)
+        self._saved_at = self.model.num_timesteps
+        if self.verbose >= 1:
+            print(f"Saved a checkpoint of step {self._saved_at} in {self.save_path}", flush=True)
+
+
+def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
+    """Return ``callback`` and those nested in it, without the lists that merely hold them."""
+    if callback is None:
+        return []
+    if isinstance(callback, CallbackList):
+        return [nested for member in callback.callbacks for nested in all_callbacks(member)]
+    if isinstance(callback, EventCallback):
+        return [callback, *all_callbacks(callback.callback), *all_callbacks(getattr(callback, "callback_on_new_best", None))]
+    return [callback]

@@ -1,0 +1,131 @@
+"""The state of a ``VecEnv`` in the middle of its episodes, through all its wrappers."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+from gymnasium.wrappers import PassiveEnvChecker
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecNormalize,
+    unwrap_vec_normalize,
+)
+
+from sb3_maxent.checkpoint.layers import EnvStateError, capture_layer, has_own_state_methods, restore_layer
+from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
+from sb3_maxent.checkpoint.workers import call_on_envs
+
+
+def capture_env(venv: VecEnv) -> dict[str, Any]:
+    """Return the normalization statistics, and either the state of the episodes or the reason why there is none."""
+    normalizer = unwrap_vec_normalize(venv)
+    state: dict[str, Any] = {"normalization": None if normalizer is None else capture_layer(normalizer)["values"]}
+    try:
+        state["episodes"] = _capture_episodes(venv)
+    except EnvStateError as error:
+        state["obstacle"] = str(error)
+    return state
+
+
+def restore_env(venv: VecEnv, state: dict[str, Any]) -> str | None:
+    """
+    Undo ``capture_env``.
+
+    :return: ``None`` if the episodes can go on. Otherwise the reason why not, and ``venv`` must be reset.
+    """
+    normalizer = unwrap_vec_normalize(venv)
+    if (normalizer is None) != (state["normalization"] is None):
+        raise ValueError(
+            "The checkpoint was trained with VecNormalize. Pass `env=VecNormalize(env)`, which receives the statistics."
+            if normalizer is None
+            else "The checkpoint was trained without VecNormalize. Pass the env without it."
+        )
+    if normalizer is not None:
+        # A wrapper that the caller has frozen, to evaluate, stays frozen.
+        training = normalizer.training and state["normalization"]["training"]
+        vars(normalizer).update(state["normalization"], training=training)
+    if "obstacle" in state:
+        return state["obstacle"]
+    try:
+        _restore_episodes(venv, state["episodes"])
+    except EnvStateError as error:
+        return str(error)
+    return None
+
+
+def detached_normalizer(state: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space) -> Any:
+    """Return the saved ``VecNormalize`` without an environment, as unpickling gives it, or ``None`` if there was none."""
+    if state["normalization"] is None:
+        return None
+    normalizer = VecNormalize.__new__(VecNormalize)
+    normalizer.__setstate__({**state["normalization"], "observation_space": observation_space, "action_space": action_space})
+    return normalizer
+
+
+def env_layers(env: gym.Env) -> list[gym.Env]:
+    """Return the wrappers and then the task, without Gymnasium's checker, which has no effect on an episode."""
+    inner = env_layers(env.env) if isinstance(env, gym.Wrapper) else []
+    return inner if isinstance(env, PassiveEnvChecker) else [env, *inner]
+
+
+def _vec_layers(venv: VecEnv) -> list[VecEnv]:
+    """Return the wrappers but ``VecNormalize``, which is stored apart, and a base that manages its own state."""
+    if isinstance(venv, VecEnvWrapper):
+        return ([] if isinstance(venv, VecNormalize) else [venv]) + _vec_layers(venv.venv)
+    if has_own_state_methods(venv):
+        return [venv]
+    if isinstance(venv, DummyVecEnv | SubprocVecEnv):
+        return []
+    raise EnvStateError(f"{type(venv).__name__} lacks `get_checkpoint_state()` and `set_checkpoint_state(state)`")
+
+
+def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
+    layers, base = _vec_layers(venv), venv.unwrapped
+    return {
+        "vec_layers": [(type(layer).__name__, capture_layer(layer)) for layer in layers],
+        "envs": None if base in layers else call_on_envs(base, _capture_one),
+        # What the next reset will be given: the seeds wait here until the first one.
+        "next_reset": (base._seeds, base._options),
+    }
+
+
+def _restore_episodes(venv: VecEnv, state: dict[str, Any]) -> None:
+    layers, base = _vec_layers(venv), venv.unwrapped
+    _check_same([name for name, _ in state["vec_layers"]], [type(layer).__name__ for layer in layers])
+    if state["envs"] is not None:
+        for saved, description in zip(state["envs"], call_on_envs(base, _describe), strict=True):
+            _check_same(saved["description"], description)
+    # Much of an environment exists only after its first reset.
+    base.reset()
+    if state["envs"] is not None:
+        call_on_envs(base, _restore_one, state["envs"])
+    for layer, (_, layer_state) in zip(layers, state["vec_layers"], strict=True):
+        restore_layer(layer, layer_state)
+    base._seeds, base._options = state["next_reset"]
+
+
+def _check_same(saved: list[str], given: list[str]) -> None:
+    if saved != given:
+        raise EnvStateError(f"the env is [{', '.join(given)}] and the saved one was [{', '.join(saved)}]")
+
+
+def _describe(env: gym.Env) -> list[str]:
+    """Say how ``env`` was made. The state holds settings too, and must not undo those that a user has changed."""
+    description = [type(layer).__name__ for layer in env_layers(env)]
+    if spec := env.unwrapped.spec:
+        settings = sorted((name, value) for name, value in spec.kwargs.items() if name != "render_mode" and is_plain(value))
+        time_limits = [vars(layer).get("_max_episode_steps") for layer in env_layers(env)]
+        description.append(f"settings {fingerprint([settings, time_limits])[:8]}")
+    return description
+
+
+def _capture_one(env: gym.Env) -> dict[str, Any]:
+    return {"description": _describe(env), "layers": [capture_layer(layer) for layer in env_layers(env)]}
+
+
+def _restore_one(env: gym.Env, state: dict[str, Any]) -> None:
+    for layer, layer_state in zip(env_layers(env), state["layers"], strict=True):
+        restore_layer(layer, layer_state)

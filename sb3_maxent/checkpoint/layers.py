@@ -1,0 +1,122 @@
+"""
+The state of one layer of an environment: the task itself, a wrapper, or a ``VecEnv`` wrapper.
+
+By default the state is the layer's attributes. A layer that holds anything but plain data, functions and a MuJoCo
+simulation cannot be captured, unless it defines ``get_checkpoint_state()`` and ``set_checkpoint_state(state)``.
+"""
+
+import time
+from functools import partial
+from inspect import isclass, isroutine
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+from sb3_maxent.checkpoint.physics import capture_physics, has_physics, physics_fits, restore_physics
+from sb3_maxent.checkpoint.plain_data import is_plain
+
+_NOT_STATE = {
+    *("env", "venv", "class_attributes"),  # links to other layers
+    *("spec", "_cached_spec", "metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "fullpath"),
+    *("render_mode", "screen", "surf", "clock", "window", "isopen", "mujoco_renderer", "results_writer"),  # output
+}
+
+
+class EnvStateError(Exception):
+    """The state of an environment cannot be captured or restored. The message completes "... because"."""
+
+
+def has_own_state_methods(layer: Any) -> bool:
+    """Tell whether the layer's own class has the two methods; a wrapper may forward those of what it wraps."""
+    return hasattr(type(layer), "get_checkpoint_state") and hasattr(type(layer), "set_checkpoint_state")
+
+
+def capture_layer(layer: Any) -> dict[str, Any]:
+    """Return the state of ``layer`` as plain data, which may share memory with it."""
+    if has_own_state_methods(layer):
+        own_state = layer.get_checkpoint_state()
+        if not is_plain(own_state):
+            raise EnvStateError(f"{type(layer).__name__}.get_checkpoint_state() returns more than plain data")
+        # Gymnasium's generator is stored for the layer, as nearly every task has one and it is easily forgotten.
+        return {"own": own_state, "np_random": vars(layer).get("_np_random")}
+
+    attributes = {name: value for name, value in vars(layer).items() if name not in _NOT_STATE and not _is_constant(value)}
+    state: dict[str, Any] = {"values": {}, "parts": {}}
+    if has_physics(layer):
+        del attributes["model"], attributes["data"]
+        state["physics"] = capture_physics(layer)
+    if isinstance(layer, Monitor | VecMonitor):
+        state["seconds"] = time.time() - attributes.pop("t_start")
+    for name, value in attributes.items():
+        if is_plain(value):
+            state["values"][name] = value
+        elif parts := _parts(value):
+            state["parts"][name] = {key: _capture_part(part) for key, part in parts.items()}
+        else:
+            raise EnvStateError(
+                f"{type(layer).__name__}.{name} holds a {type(value).__name__}, which a checkpoint cannot capture "
+                "(give the class the methods `get_checkpoint_state()` and `set_checkpoint_state(state)`)"
+            )
+    return state
+
+
+def restore_layer(layer: Any, state: dict[str, Any]) -> None:
+    """Undo ``capture_layer``, on a layer that has been reset."""
+    if "own" in state:
+        layer.set_checkpoint_state(state["own"])
+        if state["np_random"] is not None:
+            layer.np_random = state["np_random"]
+        return
+
+    if "physics" in state:
+        if not physics_fits(layer, state["physics"]):
+            raise EnvStateError("its simulation differs from the saved one")
+        restore_physics(layer, state["physics"])
+    if "seconds" in state:
+        layer.t_start = time.time() - state["seconds"]
+    for name, value in state["values"].items():
+        # An array that is already right stays: it may be a view of the simulation.
+        if not _is_same_array(vars(layer).get(name), value):
+            vars(layer)[name] = value
+    for name, part_states in state["parts"].items():
+        for key, part in _parts(vars(layer).get(name)).items():
+            _restore_part(part, part_states[key])
+
+
+def _is_constant(value: Any) -> bool:
+    return isroutine(value) or isclass(value) or isinstance(value, partial | np.ufunc | np.dtype | PurePath | range | slice)
+
+
+def _is_same_array(current: Any, saved: Any) -> bool:
+    both_are_arrays = isinstance(current, np.ndarray) and isinstance(saved, np.ndarray)
+    return both_are_arrays and (current.dtype, current.shape, current.tobytes()) == (saved.dtype, saved.shape, saved.tobytes())
+
+
+def _parts(value: Any) -> dict[Any, Any]:
+    """Return by name the spaces and frame stacks that make up ``value``, or nothing if it is something else."""
+    if isinstance(value, spaces.Dict | spaces.Tuple):
+        value = value.spaces if isinstance(value, spaces.Dict) else dict(enumerate(value.spaces))
+    elif isinstance(value, StackedObservations) and isinstance(value.observation_space, spaces.Dict):
+        value = value.sub_stacked_observations
+    if isinstance(value, spaces.Space | StackedObservations):
+        return {"": value}
+    if isinstance(value, dict) and all(members := [_parts(member) for member in value.values()]):
+        return {f"{key}/{name}": part for key, parts in zip(value, members, strict=True) for name, part in parts.items()}
+    return {}
+
+
+def _capture_part(part: spaces.Space | StackedObservations) -> Any:
+    # A space has a generator, from which some tasks draw their start or goal.
+    return part._np_random if isinstance(part, spaces.Space) else part.stacked_obs
+
+
+def _restore_part(part: spaces.Space | StackedObservations, state: Any) -> None:
+    if isinstance(part, spaces.Space):
+        part._np_random = state
+    else:
+        part.stacked_obs = state
