@@ -95,10 +95,10 @@ def test_float64_reaches_the_device_as_float32(space):
 
 @pytest.mark.parametrize("given_as", [np.float32, np.float64])
 def test_only_final_observations_are_stored_twice(given_as):
-    stream = Stream(spaces.Box(-1, 1, (2,), given_as), 50, episodes(10, 30, n_envs=2))
+    stream = Stream(spaces.Box(-1, 1, (2,), given_as), 50, episodes(7, 30, n_envs=2))
     stream.space = VECTOR  # an env that declares float32 may well return float64
     buffer = stream.buffer(compact=True)
-    assert len(buffer.final_observations) == 5 * 2
+    assert len(buffer.final_observations) == 7 * 2  # the last 50 steps hold 7 episode starts
     assert not hasattr(buffer, "next_observations")
 
 
