@@ -1,1 +1,34 @@
+"""Maximum-entropy reinforcement learning for Stable-Baselines3."""
 
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sb3_maxent import envs  # noqa: F401 (registers the environments)
+from sb3_maxent.errors import NonFiniteError
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.sac import SAC
+    from sb3_maxent.algorithms.sql import SQL
+    from sb3_maxent.policies import GMMPolicy, LatentSpacePolicy
+
+__version__ = (Path(__file__).parent / "version.txt").read_text().strip()
+__all__ = ["SAC", "SQL", "GMMPolicy", "LatentSpacePolicy", "NonFiniteError"]
+
+# These load on first use, so that the command line can answer without importing PyTorch.
+_MODULES = {
+    "SAC": "algorithms.sac",
+    "SQL": "algorithms.sql",
+    "GMMPolicy": "policies",
+    "LatentSpacePolicy": "policies",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""The algorithms. Shapes: B states, N actions per state, A action axes, E critics."""

@@ -1,0 +1,121 @@
+"""Ask a model for its Q-values, soft values, samples and densities, in NumPy and in the environment's units."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_maxent.checks import check_count
+from sb3_maxent.networks.actors import Actor
+from sb3_maxent.networks.critics import Critic
+from sb3_maxent.networks.shell import Observation
+from sb3_maxent.policies import MaxEntPolicy
+
+
+class InspectableAlgorithm(BaseAlgorithm):
+    """
+    The inspection methods. Each takes one raw observation or a batch, applies the normalization that training used, and
+    leaves training's random generators as they were.
+    """
+
+    policy: MaxEntPolicy
+    actor: Actor
+    critic: Critic
+    reward_scale: float
+    # The VecNormalize of the last call to ``learn``. It is saved with the model, without its env.
+    _normalizer: VecNormalize | None = None
+    _side_rng: np.random.Generator
+
+    @abstractmethod
+    def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
+        """V under the online networks, (B,)."""
+
+    def q_values(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
+        """
+        The lowest of the critics' soft Q-values, in units of the environment's reward.
+
+        :param obs: One observation, or a batch of B
+        :param actions: One action or N for each observation
+        :return: One value for each action
+        """
+        with self._inspecting(obs) as (obs_tensor, batch_shape):
+            coded, shape = self._coded(actions, batch_shape)
+            q_values = self.critic.values(self.critic.features(obs_tensor), coded).amin(0)
+        return q_values.cpu().numpy().reshape(shape) * self._reward_unit()
+
+    def soft_value(self, obs: Observation, n_samples: int = 64) -> np.ndarray:
+        """
+        The expected discounted sum of rewards and entropy bonuses, in units of the environment's reward.
+
+        :param obs: One observation, or a batch
+        :param n_samples: Number of continuous actions in each state's estimate
+        """
+        with self._inspecting(obs) as (obs_tensor, batch_shape):
+            values = self._estimate_soft_value(obs_tensor, check_count("n_samples", n_samples, low=2))
+        return values.cpu().numpy().reshape(batch_shape) * self._reward_unit()
+
+    def sample_actions(self, obs: Observation, n: int) -> np.ndarray:
+        """
+        Independent draws from the policy.
+
+        :param obs: One observation, or a batch of B
+        :param n: Number of actions for each
+        :return: (n, ...) or (B, n, ...)
+        """
+        codec, n = self.actor.codec, check_count("n", n)
+        with self._inspecting(obs) as (obs_tensor, batch_shape):
+            stored = codec.decode(self.actor.draw(self.actor.features(obs_tensor), n).actions)
+        return codec.to_env(stored.cpu().numpy().reshape(*batch_shape, n, *codec.space.shape))
+
+    def log_prob(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
+        """
+        The policy's log density per unit of the environment's actions, or its log probability if they are discrete.
+
+        :param obs: One observation, or a batch of B
+        :param actions: One action or N for each observation
+        """
+        with self._inspecting(obs) as (obs_tensor, batch_shape):
+            coded, shape = self._coded(actions, batch_shape)
+            log_prob = self.actor.log_prob(self.actor.features(obs_tensor), coded)
+        return log_prob.cpu().numpy().reshape(shape) - self.actor.codec.log_scale
+
+    @contextmanager
+    def _side_randomness(self) -> Iterator[None]:
+        """Inside, PyTorch draws from a stream that training does not use."""
+        with th.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            seed = int(self._side_rng.integers(2**62))
+            th.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                with th.cuda.device(self.device):
+                    th.cuda.manual_seed(seed)
+            yield
+
+    @contextmanager
+    def _inspecting(self, obs: Observation) -> Iterator[tuple[PyTorchObs, tuple[int, ...]]]:
+        """Give the observations as a batch of tensors, and the shape of that batch: (B,), or () for a single one."""
+        normalizer = self._vec_normalize_env or self._normalizer
+        obs_tensor, is_batch = self.policy.obs_to_tensor(obs if normalizer is None else normalizer.normalize_obs(obs))
+        batch_size = len(next(iter(obs_tensor.values())) if isinstance(obs_tensor, dict) else obs_tensor)
+        self.policy.set_training_mode(False)
+        with th.no_grad(), self._side_randomness():
+            yield obs_tensor, (batch_size,) if is_batch else ()
+
+    def _coded(self, actions: np.ndarray, batch_shape: tuple[int, ...]) -> tuple[th.Tensor, tuple[int, ...]]:
+        """Env actions as coded ones (B, N, A), and the shape of one result for each."""
+        codec, actions = self.actor.codec, np.asarray(actions)
+        shape = actions.shape[: actions.ndim - len(codec.space.shape)]
+        if actions.shape != (*shape, *codec.space.shape) or shape[: len(batch_shape)] != batch_shape:
+            expected = (*batch_shape, *codec.space.shape)
+            raise ValueError(f"actions must have shape {expected}, or a further axis for N of them, not {actions.shape}.")
+        stored = codec.from_env(actions).reshape(*(batch_shape or (1,)), -1, int(np.prod(codec.space.shape)))
+        return codec.encode(th.as_tensor(stored.astype(np.float32), device=self.device)), shape
+
+    def _reward_unit(self) -> float:
+        """How much of the environment's reward one unit of the critic is."""
+        normalizer = self._vec_normalize_env or self._normalizer
+        return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self.reward_scale

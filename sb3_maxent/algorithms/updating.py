@@ -1,0 +1,174 @@
+"""The one update that all algorithms share: sample, critic, actor, temperature, targets, log."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_maxent.algorithms.collecting import DIVERGENCE_ADVICE
+from sb3_maxent.algorithms.temperature import TemperedAlgorithm
+from sb3_maxent.buffers import PrioritizedReplayBuffer, can_sample
+from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.networks.actors import ActionSample, Actor, DiscreteActor
+from sb3_maxent.networks.critics import Critic
+from sb3_maxent.networks.fast import dense_path
+from sb3_maxent.networks.shell import Model
+from sb3_maxent.networks.targets import Follower
+from sb3_maxent.policies import MaxEntPolicy
+
+# Scalars to log under train/, kept as tensors so that computing them never waits for a GPU.
+Stats = dict[str, th.Tensor]
+
+
+class Batch(NamedTuple):
+    """
+    Transitions, ready for the losses.
+
+    :param observations: B observations
+    :param actions: Coded actions, (B, 1, A)
+    :param next_observations: The observations that the targets bootstrap from
+    :param rewards: Scaled rewards, (B,)
+    :param discounts: The factor on the next value, zero after a termination, (B,)
+    """
+
+    observations: PyTorchObs
+    actions: th.Tensor
+    next_observations: PyTorchObs
+    rewards: th.Tensor
+    discounts: th.Tensor
+
+
+class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
+    """An algorithm supplies ``_actor_loss``, and changes the soft value through ``_value_sample`` and ``_soft_value``."""
+
+    policy: MaxEntPolicy
+    actor: Actor
+    critic: Critic
+    critic_target: Critic
+    reward_scale: float
+    n_target_critics: int | None
+    policy_delay: int
+    target_update_interval: int
+    _dense_dtype: th.dtype | None
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """Make ``gradient_steps`` updates, unless the buffer has nothing to sample yet."""
+        if self.replay_buffer is None or not can_sample(self.replay_buffer):
+            return
+        self.policy.set_training_mode(True)
+        optimizers = [network.optimizer for network in self.policy.trained]
+        self._update_learning_rate([*optimizers, self.ent_coef_optimizer] if self.ent_coef_optimizer else optimizers)
+        with dense_path(self._dense_dtype):
+            history = [self._update(batch_size) for _ in range(gradient_steps)]
+        self._log(history)
+
+    def _update(self, batch_size: int) -> Stats:
+        ent_coef = self._temperature()
+        stats = {"ent_coef": ent_coef}
+        obs = self._update_critic(batch_size, ent_coef, stats)
+        self._n_updates += 1
+        if self._n_updates % self.policy_delay == 0:
+            self._update_actor(obs, ent_coef, stats)
+            stats.update(self._update_temperature(stats["entropy"]))
+        if self._n_updates % self.target_update_interval == 0:
+            self._follower.step(self.tau)
+        return stats
+
+    def _update_critic(self, batch_size: int, ent_coef: th.Tensor, stats: Stats) -> PyTorchObs:
+        """Return the observations for the actor's update, which are drawn uniformly even if the critic's were not."""
+        buffer, normalizer = self.replay_buffer, self._vec_normalize_env
+        assert buffer is not None
+        if not isinstance(buffer, PrioritizedReplayBuffer):
+            batch = self._as_batch(buffer.sample(batch_size, normalizer))
+            losses, _ = self._critic_losses(batch, ent_coef, stats)
+            stats["critic_loss"] = minimize(self.critic, losses.mean())
+            return batch.observations
+
+        buffer.anneal(self._current_progress_remaining)
+        samples = buffer.sample(batch_size, normalizer)
+        losses, errors = self._critic_losses(self._as_batch(samples), ent_coef, stats)
+        stats["critic_loss"] = minimize(self.critic, (samples.weights.squeeze(1) * losses).mean())
+        priorities = errors.detach().abs().mean(0).cpu().numpy()
+        if np.isfinite(priorities).all():
+            buffer.update_priorities(samples.indices, priorities)
+        return buffer.sample_uniform(batch_size, normalizer).observations
+
+    def _as_batch(self, samples: Any) -> Batch:
+        discounts = getattr(samples, "discounts", None)
+        return Batch(
+            samples.observations,
+            self.critic.codec.encode(samples.actions).unsqueeze(1),
+            samples.next_observations,
+            samples.rewards.squeeze(1) * self.reward_scale,
+            ((1 - samples.dones) * (self.gamma if discounts is None else discounts)).squeeze(1),
+        )
+
+    def _critic_losses(self, batch: Batch, ent_coef: th.Tensor, stats: Stats) -> tuple[th.Tensor, th.Tensor]:
+        """Each transition's loss ½ Σ (Q - r - γ V(s'))², (B,), and each critic's error, (E, B)."""
+        with th.no_grad():
+            targets = th.addcmul(batch.rewards, batch.discounts, self._next_value(batch.next_observations, ent_coef, stats))
+        errors = self.critic.values(self.critic.features(batch.observations), batch.actions).squeeze(2) - targets
+        return 0.5 * errors.square().sum(0), errors
+
+    def _next_value(self, next_obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
+        sample = self._value_sample(next_obs)
+        q_values = self.critic_target.values(self.critic_target.features(next_obs), sample.actions)
+        if self.n_target_critics is not None:
+            q_values = q_values[th.randperm(len(q_values), device=self.device)[: self.n_target_critics]]
+        return self._soft_value(sample, q_values.amin(0), ent_coef, stats)
+
+    def _value_sample(self, obs: PyTorchObs) -> ActionSample:
+        """The actions at which the target critics are asked: all discrete ones, or one draw."""
+        features = self.actor.features(obs)
+        return self.actor.sample(features) if isinstance(self.actor, DiscreteActor) else self.actor.draw(features)
+
+    def _soft_value(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
+        """V = E[Q] + ent_coef · H, from the Q-values (B, N) of a sample's actions -> (B,)."""
+        return th.addcmul(sample.expect(q_values), ent_coef, sample.entropy())
+
+    def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
+        sample = self.actor.sample(self.actor.features(obs), n_samples)
+        q_values = self.critic.values(self.critic.features(obs), sample.actions).amin(0)
+        return sample.expect(q_values) + self._temperature() * sample.entropy()
+
+    def _update_actor(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> None:
+        with self.critic.frozen():
+            stats["actor_loss"] = minimize(self.actor, self._actor_loss(obs, ent_coef, stats))
+
+    @abstractmethod
+    def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
+        """The scalar that the actor minimizes. It must also put the policy's mean entropy into ``stats["entropy"]``."""
+
+    def _actor_q(self, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """The Q that the actor climbs, (B, N, A) -> (B, N)."""
+        q_values = self.critic.values(critic_features, actions)
+        return q_values.min(0).values if self.n_target_critics is None else q_values.mean(0)
+
+    def _setup_targets(self) -> None:
+        self._follower = Follower(self.critic_target, self.critic)
+        self.batch_norm_stats, self.batch_norm_stats_target = self._follower.online_stats, self._follower.target_stats
+
+    def _log(self, history: list[Stats]) -> None:
+        """Read all statistics back at once, and stop at the first that is not finite."""
+        values: dict[str, list[float]] = {}
+        names = [name for stats in history for name in stats]
+        numbers = th.stack([value for stats in history for value in stats.values()]).tolist() if history else []
+        for name, number in zip(names, numbers, strict=True):
+            if not math.isfinite(number):
+                raise NonFiniteError(name, self.num_timesteps, DIVERGENCE_ADVICE)
+            values.setdefault(name, []).append(number)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, numbers in values.items():
+            self.logger.record(f"train/{name}", sum(numbers) / len(numbers))
+
+
+def minimize(network: Model, loss: th.Tensor) -> th.Tensor:
+    """Take one step of the network's optimizer, and return the loss as a statistic."""
+    network.optimizer.zero_grad()
+    loss.backward()
+    network.optimizer.step()
+    return loss.detach()

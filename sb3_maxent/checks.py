@@ -1,0 +1,55 @@
+"""Checks of arguments. Each raises a ``ValueError`` that names the argument and what it may be."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterable
+from numbers import Real
+from typing import Any
+
+from sb3_maxent.errors import did_you_mean
+
+
+def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
+    """Return ``value`` if it is a finite number in the interval, whose ``ends`` are written like ``"(]"``."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(number := float(value)):
+        if (low < number or (ends[0] == "[" and low == number)) and (number < high or (ends[1] == "]" and number == high)):
+            return number
+    interval = f"{ends[0] if math.isfinite(low) else '('}{low:g}, {high:g}{ends[1] if math.isfinite(high) else ')'}"
+    raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
+
+
+def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """Return ``value`` as an ``int`` if it is a whole number in the range. ``1e6`` counts as whole."""
+    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer() and low <= float(value) <= high:
+        return int(float(value))
+    bounds = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
+    raise ValueError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """Return ``value`` if it is true or false. The text ``"False"`` would otherwise count as true."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return the choice that ``value`` names, in any letter case."""
+    for choice in choices:
+        if str(value).lower() == choice.lower():
+            return choice
+    raise ValueError(f"{name} cannot be {value!r}. {did_you_mean(str(value), choices)}")
+
+
+def check_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse any of the ``given`` argument names that ``owner`` does not know."""
+    for name in given:
+        if name not in known:
+            raise ValueError(f"{owner} has no argument {name!r}. {did_you_mean(name, known)}")
+
+
+def named_arguments(*functions: Callable[..., Any]) -> list[str]:
+    """The arguments that can be passed by name to any of the functions or methods."""
+    parameters = [parameter for function in functions for parameter in inspect.signature(function).parameters.values()]
+    by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return list(dict.fromkeys(item.name for item in parameters if item.kind in by_name and item.name != "self"))

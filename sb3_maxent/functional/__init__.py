@@ -1,0 +1,1 @@
+"""Pure tensor mathematics. Shapes: B states, N samples per state, A action axes, E critics."""

@@ -1,0 +1,204 @@
+"""The interface between actors and algorithms."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from sb3_maxent.functional.densities import tanh_log_det, unsquash
+from sb3_maxent.functional.entropy import sample_entropy
+from sb3_maxent.networks.shell import ActingModel
+from sb3_maxent.spaces import BoxCodec
+
+LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
+
+
+class ActionSample(NamedTuple):
+    """
+    Weighted actions that stand for a distribution in each state.
+
+    :param actions: Coded actions, (B, N, A)
+    :param log_prob: Their log densities, (B, N), or None if the actor has none
+    :param weights: Probabilities of enumerated actions or components, (B, N), or None for plain draws, which weigh 1/N
+    :param pre_squash: Continuous actions before the tanh, (B, N, A)
+    """
+
+    actions: th.Tensor
+    log_prob: th.Tensor | None
+    weights: th.Tensor | None = None
+    pre_squash: th.Tensor | None = None
+
+    def expect(self, values: th.Tensor) -> th.Tensor:
+        """The expectation of a quantity given for each action, (B, N) -> (B,)."""
+        if self.weights is not None:
+            return (self.weights * values).sum(1)
+        return values.squeeze(1) if values.shape[1] == 1 else values.mean(1)
+
+    def entropy(self) -> th.Tensor:
+        """An estimate of each state's entropy, (B,). Without densities it needs at least two actions."""
+        if self.log_prob is not None:
+            return -self.expect(self.log_prob)
+        assert self.pre_squash is not None
+        return sample_entropy(self.pre_squash) + tanh_log_det(self.pre_squash).mean(1)
+
+
+class Actor(ActingModel):
+    """
+    A stochastic policy that can predict, save and load by itself. Subclasses make their layers in ``build``.
+
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param net_arch: Sizes of the hidden layers
+    :param features_extractor: Encoder of observations
+    :param activation_fn: Activation of the hidden layers
+    :param normalize_images: Whether images are divided by 255
+    :param settings: The arguments of the subclass's ``build``
+    """
+
+    #: Whether ``log_prob`` works and samples carry their densities
+    has_density: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        net_arch: list[int],
+        features_extractor: BaseFeaturesExtractor,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        normalize_images: bool = True,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
+        )
+        self.net_arch = net_arch
+        self.features_dim = features_extractor.features_dim
+        self.activation_fn = activation_fn
+        self._settings = settings
+        self.build(**settings)
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the layers. Arguments that a subclass adds can be given in ``policy_kwargs``."""
+
+    @abstractmethod
+    def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
+        """``n`` independent random actions for each of the states (B, F)."""
+
+    @abstractmethod
+    def mode(self, features: th.Tensor) -> th.Tensor:
+        """The deterministic action, (B, F) -> (B, A)."""
+
+    def sample(self, features: th.Tensor, n: int = 1) -> ActionSample:
+        """A sample whose ``expect`` is unbiased, and has an unbiased gradient with respect to the actor's weights."""
+        return self.draw(features, n)
+
+    def candidates(self, features: th.Tensor) -> th.Tensor:
+        """Fixed actions (B, M, A), of which a policy takes the one with the highest Q as its deterministic action."""
+        return self.mode(features).unsqueeze(1)
+
+    def explore(self, features: th.Tensor) -> th.Tensor:
+        """The action to try in the environment, (B, F) -> (B, A)."""
+        return self.draw(features).actions.squeeze(1)
+
+    @abstractmethod
+    def log_prob(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """Log density of coded actions (B, N, A) -> (B, N)."""
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        features = self.features(obs)
+        return self.codec.decode(self.mode(features) if deterministic else self.explore(features))
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self(observation, deterministic)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            **super()._get_constructor_parameters(),
+            "net_arch": self.net_arch,
+            "features_extractor": self.features_extractor,
+            "activation_fn": self.activation_fn,
+            **self._settings,
+        }
+
+
+class ContinuousActor(Actor):
+    """An actor of the form a = tanh G(s, ε), with standard normal noise ε."""
+
+    codec: BoxCodec
+    #: Whether G is differentiable in all of the actor's weights
+    is_reparameterized: ClassVar[bool] = True
+
+    @property
+    def noise_dim(self) -> int:
+        return self.codec.dim
+
+    @abstractmethod
+    def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor | None]:
+        """G: features (B, F) and noise (B, N, noise_dim) -> u (B, N, A), and its log density (B, N) if there is one."""
+
+    def pre_squash_log_prob(self, features: th.Tensor, pre_squash: th.Tensor) -> th.Tensor:
+        """Log density of any u, (B, N, A) -> (B, N)."""
+        raise ValueError(f"{type(self).__name__} has no density. Use sample_actions, or a policy with one such as GMMPolicy.")
+
+    def noise(self, features: th.Tensor, n: int) -> th.Tensor:
+        return th.randn(features.shape[0], n, self.noise_dim, device=features.device)
+
+    def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
+        return squash(*self.transform(features, self.noise(features, n)))
+
+    def act(self, features: th.Tensor, noise: th.Tensor) -> th.Tensor:
+        """The action (B, A) for given noise (B, noise_dim)."""
+        return self.transform(features, noise.unsqueeze(1))[0].squeeze(1).tanh()
+
+    def explore(self, features: th.Tensor) -> th.Tensor:
+        return self.act(features, self.noise(features, 1).squeeze(1))
+
+    def log_prob(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        pre_squash = unsquash(actions)
+        return self.pre_squash_log_prob(features, pre_squash) - tanh_log_det(pre_squash)
+
+    def action_log_prob(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor | None]:
+        """As in SB3: one random action per observation, in [-1, 1], and its log density."""
+        actions, log_prob, *_ = self.draw(self.features(obs))
+        return self.codec.decode(actions.squeeze(1)), None if log_prob is None else log_prob.squeeze(1)
+
+
+class MultimodalActor(ContinuousActor):
+    """
+    A continuous actor whose modes are known only through its samples. Zero noise can land between two of them, so the
+    deterministic action is chosen among the actions of a fixed bank of noise, which is saved with the weights.
+    """
+
+    noise_bank: th.Tensor
+
+    def make_noise_bank(self, n_candidates: int) -> None:
+        bank = th.randn(n_candidates, self.noise_dim)
+        # Radii from 0 to a typical draw's: in many dimensions every typical draw lies far from its mode.
+        self.register_buffer("noise_bank", bank * th.linspace(0, 1, n_candidates).pow(0.25).unsqueeze(1))
+
+    def candidates(self, features: th.Tensor) -> th.Tensor:
+        return self.transform(features, self.noise_bank.expand(features.shape[0], -1, -1))[0].tanh()
+
+    def mode(self, features: th.Tensor) -> th.Tensor:
+        """Without a critic to ask, the candidate whose neighbours are nearest."""
+        candidates = self.candidates(features)
+        distances = (candidates.unsqueeze(1) - candidates.unsqueeze(2)).square().sum(-1)
+        n_neighbours = len(self.noise_bank) // 8 + 1
+        return pick(candidates, -distances.topk(n_neighbours, largest=False).values.sum(-1))
+
+
+def squash(pre_squash: th.Tensor, log_prob: th.Tensor | None, weights: th.Tensor | None = None) -> ActionSample:
+    """Turn samples of u and their log densities into samples of a = tanh u."""
+    squashed_log_prob = None if log_prob is None else log_prob - tanh_log_det(pre_squash)
+    return ActionSample(pre_squash.tanh(), squashed_log_prob, weights, pre_squash)
+
+
+def pick(candidates: th.Tensor, scores: th.Tensor) -> th.Tensor:
+    """Each state's candidate (B, M, A) with the highest score (B, M) -> (B, A)."""
+    best = scores.argmax(1)[:, None, None].expand(-1, 1, candidates.shape[-1])
+    return candidates.gather(1, best).squeeze(1)

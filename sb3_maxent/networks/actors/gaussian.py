@@ -1,0 +1,95 @@
+"""Squashed Gaussian actors. Their layers have SB3's names, so that its saved weights fit."""
+
+import torch as th
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from sb3_maxent.functional.densities import normal_log_prob, standard_normal_log_prob
+from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, ContinuousActor
+from sb3_maxent.networks.mlp import make_mlp
+
+
+class GaussianActor(ContinuousActor):
+    """u = μ(s) + σ(s) ε."""
+
+    mu: nn.Module
+    log_std: nn.Module | nn.Parameter
+
+    def build(self, log_std_init: float = -3, use_expln: bool = False, clip_mean: float = 2.0) -> None:
+        """The arguments are those of :class:`StateDependentNoiseActor`. As in SB3, they matter only with gSDE."""
+        latent_dim = self._build_trunk()
+        self.mu = nn.Linear(latent_dim, self.codec.dim)
+        self.log_std = nn.Linear(latent_dim, self.codec.dim)
+
+    def _build_trunk(self) -> int:
+        self.latent_pi = make_mlp(self.features_dim, None, self.net_arch, self.activation_fn)
+        return self.net_arch[-1] if self.net_arch else self.features_dim
+
+    def mean_and_log_std(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """(B, F) -> twice (B, A)."""
+        latent = self.latent_pi(features)
+        return self.mu(latent), self.log_std(latent).clamp(LOG_STD_MIN, LOG_STD_MAX)  # type: ignore[operator]
+
+    def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        mean, log_std = self.mean_and_log_std(features)
+        pre_squash = th.addcmul(mean.unsqueeze(1), log_std.exp().unsqueeze(1), noise)
+        return pre_squash, standard_normal_log_prob(noise) - log_std.sum(-1, keepdim=True)
+
+    def act(self, features: th.Tensor, noise: th.Tensor) -> th.Tensor:
+        mean, log_std = self.mean_and_log_std(features)
+        return th.addcmul(mean, log_std.exp(), noise).tanh()
+
+    def pre_squash_log_prob(self, features: th.Tensor, pre_squash: th.Tensor) -> th.Tensor:
+        mean, log_std = self.mean_and_log_std(features)
+        return normal_log_prob(pre_squash, mean.unsqueeze(1), log_std.unsqueeze(1))
+
+    def mode(self, features: th.Tensor) -> th.Tensor:
+        return self.mu(self.latent_pi(features)).tanh()
+
+    def get_action_dist_params(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        """As in SB3: the mean and log standard deviation before the tanh, and an empty dictionary."""
+        return *self.mean_and_log_std(self.features(obs)), {}
+
+
+class StateDependentNoiseActor(GaussianActor):
+    """
+    gSDE (Raffin et al., 2021): exploration adds a random linear function of the last hidden layer, kept for many steps.
+
+    In any one state that noise is Gaussian, so the losses draw from that Gaussian, independently for each state.
+    """
+
+    log_std: nn.Parameter
+
+    def build(self, log_std_init: float = -3, use_expln: bool = False, clip_mean: float = 2.0) -> None:
+        """
+        :param log_std_init: Initial log standard deviation of the noise function's weights
+        :param use_expln: Whether that deviation grows logarithmically, not exponentially, above 1
+        :param clip_mean: Bound on the mean before the tanh, or 0 for none
+        """
+        self.action_dist = StateDependentNoiseDistribution(
+            self.codec.dim, use_expln=use_expln, squash_output=True, learn_features=True
+        )
+        with th.no_grad():
+            mean_layer, self.log_std = self.action_dist.proba_distribution_net(self._build_trunk(), log_std_init)
+        self.mu = nn.Sequential(mean_layer, nn.Hardtanh(-clip_mean, clip_mean)) if clip_mean > 0 else mean_layer
+
+    def get_std(self) -> th.Tensor:
+        """Standard deviation of each weight of the noise function."""
+        return self.action_dist.get_std(self.log_std)
+
+    @th.no_grad()
+    def reset_noise(self, batch_size: int = 1) -> None:
+        """Draw a new noise function for each of ``batch_size`` environments."""
+        self.action_dist.sample_weights(self.log_std, batch_size)
+
+    def mean_and_log_std(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        latent = self.latent_pi(features)
+        variance = latent.square() @ self.get_std().square() + self.action_dist.epsilon
+        return self.mu(latent), 0.5 * variance.log()
+
+    def explore(self, features: th.Tensor) -> th.Tensor:
+        if self.action_dist.exploration_mat.device != features.device:
+            self.reset_noise()
+        latent = self.latent_pi(features)
+        return th.tanh(self.mu(latent) + self.action_dist.get_noise(latent))

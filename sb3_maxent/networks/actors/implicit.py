@@ -1,0 +1,29 @@
+"""Soft Q-learning's sampler: a network that turns noise into actions, with no tractable density."""
+
+import torch as th
+
+from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, MultimodalActor
+from sb3_maxent.networks.mlp import make_mlp
+
+
+class ImplicitActor(MultimodalActor):
+    """u = m(s, ξ) + ξ exp l(s, ξ), where one network gives m and l."""
+
+    has_density = False
+
+    def build(self, n_candidates: int = 32, noise_skip: bool = True) -> None:
+        """
+        :param n_candidates: Number of fixed samples among which the deterministic action is chosen; 1 means zero noise
+        :param noise_skip: Whether the term ξ exp l is added. The paper's sampler lacks it, and so starts nearly deterministic.
+        """
+        self.noise_skip = noise_skip
+        output_dim = 2 * self.codec.dim if noise_skip else self.codec.dim
+        self.network = make_mlp(self.features_dim + self.noise_dim, output_dim, self.net_arch, self.activation_fn)
+        self.make_noise_bank(n_candidates)
+
+    def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, None]:
+        outputs = self.network(features, noise)
+        if not self.noise_skip:
+            return outputs, None
+        shift, log_scale = outputs.chunk(2, dim=-1)
+        return th.addcmul(shift, log_scale.clamp(LOG_STD_MIN, LOG_STD_MAX).exp(), noise), None

@@ -1,0 +1,69 @@
+"""What actors, critics and policies add to SB3's model classes: any flat space in, and only valid actions out."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel, BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_maxent.spaces import make_codec
+
+Observation = np.ndarray | dict[str, np.ndarray]
+
+
+class Model(BaseModel):
+    """A network with a features extractor and an action codec."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.codec = make_codec(self.action_space)
+
+    def features(self, obs: PyTorchObs) -> th.Tensor:
+        """Encode a batch of observations, (B, F)."""
+        assert self.features_extractor is not None
+        return self.extract_features(_as_sb3_expects(obs, self.observation_space), self.features_extractor)
+
+    def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
+        return super().obs_to_tensor(without_float64(observation))
+
+
+class ActingModel(Model, BasePolicy):
+    """A model whose ``_predict`` gives actions in their stored form."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, squash_output=True, **kwargs)
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        actions, state = super().predict(observation, state, episode_start, deterministic)
+        return actions.astype(self.action_space.dtype, copy=False), state
+
+    def scale_action(self, action: np.ndarray) -> np.ndarray:
+        return self.codec.from_env(action)
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        return self.codec.to_env(scaled_action)
+
+
+def without_float64(observation: Any) -> Any:
+    """Cast before the move to a device: Apple's GPUs reject float64."""
+    if isinstance(observation, dict):
+        return {key: without_float64(value) for key, value in observation.items()}
+    return observation.astype(np.float32) if getattr(observation, "dtype", None) == np.float64 else observation
+
+
+def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:
+    """SB3's preprocessing needs scalars to have an axis, and discrete values to start at zero."""
+    if isinstance(space, spaces.Dict):
+        return {key: _as_sb3_expects(value, space[key]) for key, value in obs.items()}
+    if isinstance(space, spaces.Box):
+        return obs if space.shape else obs.unsqueeze(-1)
+    start = getattr(space, "start", 0)
+    return obs - th.as_tensor(start, device=obs.device) if np.any(start) else obs

@@ -1,0 +1,258 @@
+"""One policy class that joins an actor and critics, and the names under which it is offered."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_maxent.checks import check_count, check_flag, check_known, check_number, named_arguments
+from sb3_maxent.functional.densities import unsquash
+from sb3_maxent.networks import actors
+from sb3_maxent.networks.actors.base import pick
+from sb3_maxent.networks.critics import Critic, DiscreteCritic, DuelingCritic
+from sb3_maxent.networks.fast import make_optimizer
+from sb3_maxent.networks.shell import ActingModel, Model, Observation
+from sb3_maxent.networks.value import ValueNet
+
+ModelT = TypeVar("ModelT", bound=Model)
+
+
+class MaxEntPolicy(ActingModel):
+    """
+    An actor, an ensemble of critics and its target. The arguments after ``lr_schedule`` are given in ``policy_kwargs``.
+
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param lr_schedule: Learning rate schedule
+    :param net_arch: Sizes of the hidden layers, or ``dict(pi=..., qf=...)`` for actor and critics apart; [256, 256] by default
+    :param activation_fn: Activation of the hidden layers
+    :param use_sde: Whether the Gaussian actor explores with gSDE
+    :param features_extractor_class: Encoder of observations; by default the one that the policy's name or the space suggests
+    :param features_extractor_kwargs: Its arguments
+    :param normalize_images: Whether images are divided by 255
+    :param optimizer_class: Optimizer of every network
+    :param optimizer_kwargs: Its arguments, apart from the learning rate
+    :param n_critics: Number of Q-functions
+    :param share_features_extractor: Whether the actor uses the critic's encoder, which only the critic then trains
+    :param dropout_rate: Dropout in the critics, as in DroQ
+    :param layer_norm: Whether the critics use layer normalization, as in DroQ
+    :param dueling: Whether critics of discrete actions have a dueling head
+    :param actor_class: The actor; by default the one that the policy's name or the algorithm suggests
+    :param with_value_net: Whether a state-value network and its target replace the target critics; ``ValueSAC`` sets it
+    :param actor_kwargs: The arguments of the actor's ``build``
+    """
+
+    default_actor: ClassVar[type[actors.Actor] | None] = None
+    default_extractor: ClassVar[type[BaseFeaturesExtractor] | None] = None
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        use_sde: bool = False,
+        *,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        n_critics: int = 2,
+        share_features_extractor: bool = False,
+        dropout_rate: float = 0.0,
+        layer_norm: bool = False,
+        dueling: bool = False,
+        actor_class: type[actors.Actor] | None = None,
+        with_value_net: bool = False,
+        **actor_kwargs: Any,
+    ) -> None:
+        given = locals()
+        arguments = {name: given[name] for name in named_arguments(MaxEntPolicy.__init__)}
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self.default_extractor or _extractor_for(observation_space),
+            dict(features_extractor_kwargs or {}),
+            normalize_images=normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=optimizer_kwargs,
+        )
+        self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
+        self.net_arch = [256, 256] if net_arch is None else net_arch
+        self.activation_fn = activation_fn
+        actor_arch, critic_arch = _split_arch(self.net_arch)
+        actor_class = self._checked_actor(actor_class or self.default_actor, use_sde)
+        check_known(
+            f"policy_kwargs, with {actor_class.__name__},", actor_kwargs, [*arguments, *named_arguments(actor_class.build)]
+        )
+        is_boltzmann = issubclass(actor_class, actors.BoltzmannActor)
+        self.share_features_extractor = check_flag("share_features_extractor", share_features_extractor) or is_boltzmann
+
+        critic_class = self._critic_class(check_flag("dueling", dueling))
+        critic_kwargs = {
+            "n_critics": check_count("n_critics", n_critics),
+            "dropout_rate": check_number("dropout_rate", dropout_rate, 0, 1, "[)"),
+            "layer_norm": check_flag("layer_norm", layer_norm),
+        }
+        critic = self._make(critic_class, critic_arch, None, **critic_kwargs)
+        shared = critic.features_extractor if self.share_features_extractor else None
+        self.actor = self._make(
+            actor_class, actor_arch, shared, **actor_kwargs, **({"critic": critic} if is_boltzmann else {})
+        )
+        self.critic = critic
+        self.trained: list[Model] = [self.critic] if is_boltzmann else [self.critic, self.actor]
+        if with_value_net:
+            self.value_net = self._make(ValueNet, critic_arch, shared)
+            self.value_net_target = _as_target(self._make(ValueNet, critic_arch, None), self.value_net)
+            self.trained.append(self.value_net)
+        else:
+            self.critic_target = _as_target(self._make(critic_class, critic_arch, None, **critic_kwargs), self.critic)
+        self._make_optimizers(lr_schedule(1))
+
+    def _checked_actor(self, actor_class: type[actors.Actor] | None, use_sde: bool) -> type[actors.Actor]:
+        is_continuous = isinstance(self.action_space, spaces.Box)
+        actor_class = actor_class or (actors.GaussianActor if is_continuous else actors.CategoricalActor)
+        if not issubclass(actor_class, actors.ContinuousActor if is_continuous else actors.DiscreteActor):
+            raise ValueError(f"{actor_class.__name__} cannot act in {self.action_space}. Use MlpPolicy, which fits the space.")
+        if use_sde and actor_class is actors.GaussianActor:
+            return actors.StateDependentNoiseActor
+        if use_sde and not issubclass(actor_class, actors.StateDependentNoiseActor):
+            raise ValueError(f"use_sde needs the Gaussian actor, not {actor_class.__name__}. Use action_smoothing instead.")
+        return actor_class
+
+    def _critic_class(self, dueling: bool) -> type[Critic]:
+        if not isinstance(self.action_space, spaces.Box):
+            return DuelingCritic if dueling else DiscreteCritic
+        if dueling:
+            raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
+        return Critic
+
+    def _make(self, network: Callable[..., ModelT], net_arch: list[int], extractor: nn.Module | None, **kwargs: Any) -> ModelT:
+        extractor = self.make_features_extractor() if extractor is None else extractor
+        return network(
+            self.observation_space, self.action_space, net_arch, extractor, self.activation_fn, self.normalize_images, **kwargs
+        )
+
+    def _make_optimizers(self, learning_rate: float) -> None:
+        """The critic comes first, and so claims a shared encoder."""
+        claimed: set[nn.Parameter] = set()
+        for network in self.trained:
+            parameters = [parameter for parameter in network.parameters() if parameter not in claimed]
+            claimed.update(parameters)
+            network.optimizer = make_optimizer(self.optimizer_class, parameters, lr=learning_rate, **self.optimizer_kwargs)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return dict(self._arguments)
+
+    def features_for_actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
+        """The actor's features and the critic's. Only an encoder of the actor's own gets a gradient."""
+        with th.no_grad():
+            critic_features = self.critic.features(obs)
+        return critic_features if self.share_features_extractor else self.actor.features(obs), critic_features
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        if not deterministic:
+            return self.actor(obs)
+        candidates = self.actor.candidates(self.actor.features(obs))
+        if candidates.shape[1] == 1:
+            return self.codec.decode(candidates.squeeze(1))
+        return self.codec.decode(pick(candidates, self.critic.values(self.critic.features(obs), candidates).amin(0)))
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self(observation, deterministic)
+
+    def reset_noise(self, batch_size: int = 1) -> None:
+        """Draw new gSDE noise functions, one for each of ``batch_size`` environments."""
+        if not isinstance(self.actor, actors.StateDependentNoiseActor):
+            raise ValueError("reset_noise needs use_sde=True.")
+        self.actor.reset_noise(batch_size)
+
+
+class MlpPolicy(MaxEntPolicy):
+    """The algorithm's usual actor, on flattened observations."""
+
+    default_extractor = FlattenExtractor
+
+
+class CnnPolicy(MaxEntPolicy):
+    """The algorithm's usual actor, on images."""
+
+    default_extractor = NatureCNN
+
+
+class MultiInputPolicy(MaxEntPolicy):
+    """The algorithm's usual actor, on ``Dict`` observations."""
+
+    default_extractor = CombinedExtractor
+
+
+class GMMPolicy(MaxEntPolicy):
+    """A squashed Gaussian mixture, on any observations."""
+
+    default_actor = actors.MixtureActor
+
+
+class LatentSpacePolicy(MaxEntPolicy):
+    """An invertible map from a standard normal latent to actions, on any observations."""
+
+    default_actor = actors.FlowActor
+    actor: actors.FlowActor
+
+    def decode(self, obs: Observation, latent: np.ndarray) -> np.ndarray:
+        """
+        :param obs: One observation or a batch, as ``predict`` takes them
+        :param latent: One latent for each, with an entry for each action axis that is free to vary
+        :return: The actions, in the environment's units
+        """
+        with th.no_grad():
+            features, is_batch = self._actor_features(obs)
+            actions = self.codec.decode(self.actor.act(features, self._rows("latent", latent, len(features), self.codec.dim)))
+        actions = self.unscale_action(actions.cpu().numpy().reshape(-1, *self.actor.codec.space.shape))
+        return actions if is_batch else actions[0]
+
+    def encode(self, obs: Observation, action: np.ndarray) -> np.ndarray:
+        """The inverse of ``decode``: the latent that gives each action."""
+        with th.no_grad():
+            features, is_batch = self._actor_features(obs)
+            stored = self._rows("action", self.scale_action(np.asarray(action)), len(features), self.actor.codec.radius.size)
+            latent, _ = self.actor.invert(features, unsquash(self.codec.encode(stored)).unsqueeze(1))
+        latents = latent.squeeze(1).cpu().numpy()
+        return latents if is_batch else latents[0]
+
+    def _actor_features(self, obs: Observation) -> tuple[th.Tensor, bool]:
+        self.set_training_mode(False)
+        obs_tensor, is_batch = self.obs_to_tensor(obs)
+        return self.actor.features(obs_tensor), is_batch
+
+    def _rows(self, name: str, array: np.ndarray, n_rows: int, width: int) -> th.Tensor:
+        if np.size(array) != n_rows * width:
+            raise ValueError(f"{name} needs {width} entries for each of {n_rows} observations, not shape {np.shape(array)}.")
+        return th.as_tensor(np.reshape(array, (n_rows, width)).astype(np.float32), device=self.device)
+
+
+def _extractor_for(space: spaces.Space) -> type[BaseFeaturesExtractor]:
+    if isinstance(space, spaces.Dict):
+        return CombinedExtractor
+    return NatureCNN if is_image_space(space) else FlattenExtractor
+
+
+def _split_arch(net_arch: Any) -> tuple[list[int], list[int]]:
+    """The actor's hidden sizes and the critics'."""
+    arches = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
+    if not all(isinstance(arch, (list, tuple)) for arch in arches):
+        raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
+    actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)
+    return actor_arch, critic_arch
+
+
+def _as_target(target: ModelT, online: ModelT) -> ModelT:
+    target.load_state_dict(online.state_dict())
+    return target

@@ -1,0 +1,141 @@
+"""
+Which spaces work, and the three forms of an action.
+
+- *env*: what the environment takes.
+- *stored*: what replay holds, as in SB3: flat, and scaled to [-1, 1] for a ``Box``.
+- *coded*: what actors emit and critics read: a ``Box``'s free axes, or one-hot vectors.
+"""
+
+import math
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch.nn.functional import one_hot
+
+# Beyond this, float32 actions in [-1, 1] cannot resolve steps of 0.1 in the environment's units.
+WIDEST_BOUND = 1e6
+# Up to this many joint discrete actions are enumerated; more are treated one component at a time.
+MOST_JOINT_ACTIONS = 256
+FLAT_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class BoxCodec:
+    """Converts between the forms of a continuous action. An axis with equal bounds is hidden from the networks."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        self.center, self.radius = (high + low) / 2, (high - low) / 2
+        self.free_axes = np.flatnonzero(self.radius).tolist()
+        self.dim = len(self.free_axes)
+        self.max_entropy = self.dim * math.log(2)
+        # A coded action's log density exceeds the env action's by this.
+        self.log_scale = float(np.log(self.radius.flat[self.free_axes]).sum())
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """(..., *space.shape), scaled to [-1, 1]."""
+        return ((actions - self.center) / np.where(self.radius > 0, self.radius, np.inf)).astype(self.space.dtype)
+
+    def to_env(self, stored: np.ndarray) -> np.ndarray:
+        """(..., *space.shape), within the bounds despite rounding."""
+        return (self.center + self.radius * stored).astype(self.space.dtype).clip(self.space.low, self.space.high)
+
+    def encode(self, stored: th.Tensor) -> th.Tensor:
+        """(..., size) -> (..., dim)."""
+        return (stored if self.dim == self.radius.size else stored[..., self.free_axes]).float()
+
+    def decode(self, coded: th.Tensor) -> th.Tensor:
+        """(..., dim) -> (..., size)."""
+        if self.dim == self.radius.size:
+            return coded
+        stored = coded.new_zeros(*coded.shape[:-1], self.radius.size)
+        stored[..., self.free_axes] = coded
+        return stored
+
+
+class DiscreteCodec:
+    """
+    Converts between the forms of a ``Discrete``, ``MultiDiscrete`` or ``MultiBinary`` action.
+
+    The code joins one one-hot vector per entry of ``groups``: a single one over all joint actions when they are few,
+    otherwise one for each component.
+    """
+
+    log_scale = 0.0
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        self.space = space
+        if isinstance(space, spaces.MultiBinary):
+            self.sizes = [2] * math.prod(space.shape)
+        else:
+            self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        self.starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), len(self.sizes)).tolist()
+        self.is_joint = math.prod(self.sizes) <= MOST_JOINT_ACTIONS or len(self.sizes) == 1
+        self.groups = [math.prod(self.sizes)] if self.is_joint else self.sizes
+        self.strides = [math.prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes))]
+        self.dim = sum(self.groups)
+        self.max_entropy = sum(map(math.log, self.sizes))
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+    def to_env(self, stored: np.ndarray) -> np.ndarray:
+        return stored.astype(self.space.dtype)
+
+    def encode(self, stored: th.Tensor) -> th.Tensor:
+        """(..., components) -> (..., dim)."""
+        indices = [column - start for column, start in zip(stored.long().unbind(-1), self.starts, strict=True)]
+        if self.is_joint:
+            indices = [th.stack([index * stride for index, stride in zip(indices, self.strides, strict=True)]).sum(0)]
+        return self.one_hot(indices)
+
+    def one_hot(self, indices: list[th.Tensor]) -> th.Tensor:
+        """One index (...) per group -> (..., dim)."""
+        return th.cat([one_hot(index, size) for index, size in zip(indices, self.groups, strict=True)], dim=-1).float()
+
+    def decode(self, coded: th.Tensor) -> th.Tensor:
+        """(..., dim) -> (..., components)."""
+        indices = [group.argmax(-1) for group in coded.split(self.groups, dim=-1)]
+        if self.is_joint:
+            indices = [indices[0] // stride % size for stride, size in zip(self.strides, self.sizes, strict=True)]
+        return th.stack([index + start for index, start in zip(indices, self.starts, strict=True)], dim=-1)
+
+
+ActionCodec = BoxCodec | DiscreteCodec
+
+
+def make_codec(space: spaces.Space) -> ActionCodec:
+    """Return the codec of an action space, or say why the space cannot be used."""
+    if not isinstance(space, FLAT_SPACES):
+        raise ValueError(
+            f"The action space {space} is not supported. Use a gymnasium.ActionWrapper to present it as one Box, Discrete, "
+            "MultiDiscrete or MultiBinary space."
+        )
+    if isinstance(space, spaces.Box):
+        _check_box(space)
+    codec = BoxCodec(space) if isinstance(space, spaces.Box) else DiscreteCodec(space)
+    if codec.max_entropy == 0:
+        raise ValueError(f"The action space {space} holds a single action, so there is nothing to learn. Widen it.")
+    return codec
+
+
+def _check_box(space: spaces.Box) -> None:
+    if not np.issubdtype(space.dtype, np.floating):
+        raise ValueError(f"The action space {space} holds integers. Declare it as MultiDiscrete, or give it a float dtype.")
+    if np.any(space.high.astype(np.float64) / 2 - space.low.astype(np.float64) / 2 > WIDEST_BOUND):
+        raise ValueError(
+            f"The action space {space} is too wide: actions are scaled to [-1, 1], so each axis needs finite bounds at most "
+            f"{2 * WIDEST_BOUND:g} apart. Declare the range that is really used, in the env or with "
+            "gymnasium.wrappers.TransformAction."
+        )
+
+
+def check_observation_space(space: spaces.Space) -> None:
+    """Refuse observations that are not one array or a flat ``Dict`` of arrays."""
+    for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
+        if not isinstance(part, FLAT_SPACES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1):
+            raise ValueError(
+                f"The observation space {space} is not supported. Use a Box, Discrete, one-dimensional MultiDiscrete or "
+                "MultiBinary space, or a Dict of these without nesting; gymnasium.wrappers.FlattenObservation makes a Box."
+            )
