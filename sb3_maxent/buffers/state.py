@@ -43,22 +43,13 @@ def read_rows(buffer: ReplayBuffer, start: int, stop: int) -> Arrays:
     """
     Return a copy of the filled rows [start, stop). All arrays are numeric, except HER's ``infos``.
 
-    A compact buffer's ``final_observations`` has one entry per chain, not per row, so cut the result with ``last_rows`` only.
+    Each is in the ring's order, but a compact buffer's ``final_observations`` has one entry per chain, not per row.
     """
     rows = {name: array[start:stop].copy() for name, array in _row_arrays(buffer).items()}
     if isinstance(buffer, ChainedReplayBuffer) and buffer.optimize_memory_usage:
         chain_starts = buffer.flat_indices(start, stop)[~buffer.continues[start:stop]]
         rows |= {name: finals[chain_starts] for name, finals in _attributes(buffer, "final_observations").items()}
     return rows
-
-
-def last_rows(rows: Arrays, n_rows: int) -> Arrays:
-    """Cut what ``read_rows`` returned down to what it would have returned for the last ``n_rows`` (at least 1) of them."""
-    n_chains = np.count_nonzero(~rows["continues"][-n_rows:]) if "continues" in rows else 0
-    return {
-        name: array[len(array) - (n_chains if name.startswith("final_observations") else n_rows) :]
-        for name, array in rows.items()
-    }
 
 
 def write_rows(buffer: ReplayBuffer, start: int, rows: Arrays) -> None:

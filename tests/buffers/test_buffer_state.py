@@ -9,7 +9,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_maxent.buffers import PrioritizedReplayBuffer, can_sample
-from sb3_maxent.buffers.state import last_rows, read_bookkeeping, read_rows, write_bookkeeping, write_rows
+from sb3_maxent.buffers.state import read_bookkeeping, read_rows, write_bookkeeping, write_rows
 from tests.buffers.streams import (
     GOALS,
     VECTOR,
@@ -110,15 +110,6 @@ def test_a_row_does_not_change_until_it_is_overwritten(stream):
         row = buffer.pos
         as_written[row] = read_rows(stream.feed(buffer, step, step + 1), row, row + 1)
     assert_identical({row: read_rows(buffer, row, row + 1) for row in as_written}, as_written)
-
-
-@quick
-@given(streams(), st.booleans())
-def test_saved_rows_can_be_cut(stream, compact):
-    buffer = stream.buffer(compact=compact)
-    stop = buffer.size()
-    for start in range(stop):
-        assert_identical(last_rows(read_rows(buffer, 0, stop), stop - start), read_rows(buffer, start, stop))
 
 
 def test_a_her_episode_truncated_after_its_rows_were_saved_stays_truncated():
