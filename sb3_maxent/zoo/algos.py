@@ -1,0 +1,24 @@
+"""The names that the Zoo's ``--algo`` gains. Each needs a line here and the file ``hyperparams/NAME.yml``."""
+
+from pathlib import Path
+
+from sb3_maxent import SAC, SQL
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.zoo import search_spaces as spaces
+
+_TABLE: dict[str, tuple[type[MaxEntAlgorithm], spaces.SearchSpace]] = {
+    "sql": (SQL, spaces.SQL),
+    "sql_paper": (SQL, spaces.SQL_PAPER),
+    "sac_maxent": (SAC, spaces.SAC),
+}
+
+ZOO_ALGOS = {name: algorithm for name, (algorithm, _) in _TABLE.items()}
+SEARCH_SPACES = {name: space for name, (_, space) in _TABLE.items()}
+
+
+def hyperparams_file(name: str) -> Path:
+    """Return the YAML file that ``--algo name`` reads by default."""
+    package = Path(__file__).parents[1]
+    # A wheel has the folder inside the package, and a clone has it alongside.
+    home = package if (package / "hyperparams").is_dir() else package.parent
+    return home / "hyperparams" / f"{name}.yml"

@@ -1,0 +1,122 @@
+"""Add our names to the Zoo's tables, and make its ``ExperimentManager`` read and tune them. Other names are left alone."""
+
+import argparse
+from collections import OrderedDict
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial, wraps
+from inspect import signature
+from pprint import pprint
+from typing import Any
+
+from optuna import Trial
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import ALGOS, StoreDict
+
+from sb3_maxent.zoo import resume
+from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
+from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters
+from sb3_maxent.zoo.config_files import read_entry
+from sb3_maxent.zoo.search_spaces import SearchSpace, to_hyperparams
+
+# The hyperparameters that the running trial starts from. The Zoo hides them from samplers, and may run trials in threads.
+_untuned: ContextVar[dict[str, Any]] = ContextVar("untuned")
+
+
+def register() -> None:
+    """Add the names to the Zoo. Importing ``sb3_maxent.zoo`` does this, once."""
+    for name, algorithm in ZOO_ALGOS.items():
+        ALGOS[name] = algorithm
+        HYPERPARAMS_SAMPLER[name] = partial(sample_hyperparams, SEARCH_SPACES[name])
+        HYPERPARAMS_CONVERTER[name] = to_hyperparams
+    wrap(ExperimentManager, "__init__", init_manager)
+    wrap(ExperimentManager, "read_hyperparameters", read_hyperparameters)
+    wrap(ExperimentManager, "objective", objective)
+    wrap(StoreDict, "__call__", store_hyperparams)
+    resume.install()
+
+
+def wrap(cls: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """Route a method through ``wrapper(original, self, ...)``."""
+    original = getattr(cls, name)
+    setattr(cls, name, wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+
+
+def init_manager(original: Callable[..., None], manager: ExperimentManager, *args: Any, **kwargs: Any) -> None:
+    """Without ``-conf``, read our own file: the Zoo would look in its own folder."""
+    original(manager, *args, **kwargs)
+    if manager.algo in ZOO_ALGOS and not signature(original).bind(manager, *args, **kwargs).arguments.get("config"):
+        manager.config = str(hyperparams_file(manager.algo))
+
+
+def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManager) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return clean hyperparameters, and a copy to save. ``--hyperparams`` beats a trial, which beats the file."""
+    if manager.algo not in ZOO_ALGOS:
+        return original(manager)
+    name, entry = read_entry(manager.config, [manager.env_name.gym_id, *(["atari"] if manager._is_atari else []), "default"])
+    overrides = manager.custom_hyperparams or {}
+    length = {"n_timesteps": manager.n_timesteps} if manager.n_timesteps > 0 else {}
+    hyperparams = clean_hyperparams(ZOO_ALGOS[manager.algo], length, entry, overrides)
+    if manager.trial_id is not None:
+        explicit = {key: value for key, value in hyperparams.items() if letters(key) in map(letters, overrides)}
+        hyperparams |= fill_groups(load_trial(manager), hyperparams)
+        hyperparams |= fill_groups(explicit, hyperparams)
+    if "env_kwargs" in hyperparams:
+        hyperparams["env_kwargs"] = manager.env_kwargs or hyperparams["env_kwargs"]
+        manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams["env_kwargs"]
+    # The Zoo and SB3 later write into nested dictionaries.
+    saved = OrderedDict((key, dict(value) if type(value) is dict else value) for key, value in sorted(hyperparams.items()))
+    print(f"Hyperparameters from the {name!r} entry of {manager.config} (those being tuned will be overridden):")
+    pprint(saved)
+    return hyperparams, saved
+
+
+def load_trial(manager: ExperimentManager) -> dict[str, Any]:
+    if not (manager.storage and manager.study_name):
+        raise ValueError("--trial-id needs the --storage and --study-name that the search was run with.")
+    try:
+        return manager.load_trial(manager.storage, manager.study_name, manager.trial_id)
+    except (KeyError, IndexError):
+        raise ValueError(
+            f"{manager.storage} holds no trial {manager.trial_id} of a study named {manager.study_name!r}. "
+            "Check --storage, --study-name and --trial-id; trials are numbered from 0."
+        ) from None
+
+
+def fill_groups(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """Return ``new``, with the keys of ``old`` kept in the nested dictionaries, which the Zoo would replace as a whole."""
+    groups = new.keys() & {"policy_kwargs", "replay_buffer_kwargs"}
+    return new | {key: (evaluate(key, old.get(key)) or {}) | (evaluate(key, new[key]) or {}) for key in groups}
+
+
+def objective(original: Callable[..., float], manager: ExperimentManager, trial: Trial) -> float:
+    token = _untuned.set(manager._hyperparams)
+    try:
+        return original(manager, trial)
+    finally:
+        _untuned.reset(token)
+
+
+def sample_hyperparams(space: SearchSpace, trial: Trial, n_actions: int, n_envs: int, additional_args: dict) -> dict[str, Any]:
+    """Draw a trial's hyperparameters, with the signature of the Zoo's samplers. ``n_actions`` is 0 for discrete tasks."""
+    params = space.suggest(trial, continuous=n_actions > 0, her=additional_args["using_her_replay_buffer"])
+    return fill_groups(to_hyperparams(params), _untuned.get({}))
+
+
+def store_hyperparams(
+    original: Callable[..., None], action: StoreDict, parser: Any, namespace: Any, values: list[str], option: str | None = None
+) -> None:
+    """Take as text each ``--hyperparams`` value that is not Python, so that ``ent_coef:auto`` needs no inner quotes."""
+    # --algo may come later on the command line, so the namespace need not hold it yet.
+    algo_parser = argparse.ArgumentParser(add_help=False)
+    algo_parser.add_argument("--algo", nargs="?", default=getattr(namespace, "algo", None))
+    if action.dest == "hyperparams" and algo_parser.parse_known_args()[0].algo in ZOO_ALGOS:
+        values = list(values)
+        for index, pair in enumerate(values):
+            try:
+                original(action, parser, argparse.Namespace(), [pair])
+            except (NameError, SyntaxError, AttributeError):
+                key, _, text = pair.partition(":")
+                values[index] = f"{key}:{text!r}"
+    original(action, parser, namespace, values, option)

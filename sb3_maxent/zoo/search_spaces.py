@@ -1,0 +1,74 @@
+"""What ``-optimize`` searches, and how a trial's parameters become hyperparameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from optuna import Trial
+
+# Draws the parameter of the given name. The name "a.b" stands for the key "b" of the dictionary "a".
+Draw = Callable[[Trial, str], Any]
+
+
+def log_uniform(low: float, high: float) -> Draw:
+    return lambda trial, name: trial.suggest_float(name, low, high, log=True)
+
+
+def one_of(*choices: float | str) -> Draw:
+    return lambda trial, name: trial.suggest_categorical(name, choices)
+
+
+HER = {
+    "replay_buffer_kwargs.n_sampled_goal": one_of(1, 2, 4, 8),
+    "replay_buffer_kwargs.goal_selection_strategy": one_of("future", "final", "episode"),
+}
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """
+    The parameters to draw for one Zoo name. Every combination must be valid: the Zoo ends a study when a constructor fails.
+
+    :param always: Drawn for every task
+    :param continuous: Also drawn when the actions are a Box
+    """
+
+    always: dict[str, Draw]
+    continuous: dict[str, Draw] = field(default_factory=dict)
+
+    def suggest(self, trial: Trial, continuous: bool, her: bool) -> dict[str, Any]:
+        """Draw the parameters of one trial, in the form in which the study stores them."""
+        draws = self.always | (self.continuous if continuous else {}) | (HER if her else {})
+        return {name: draw(trial, name) for name, draw in draws.items()}
+
+
+def to_hyperparams(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    """Turn the parameters of a trial, new or stored, into the algorithm's keyword arguments."""
+    hyperparams: dict[str, Any] = {}
+    for name, value in sampled_params.items():
+        if name == "one_minus_gamma":
+            name, value = "gamma", 1 - value
+        elif name == "policy_kwargs.net_arch":
+            value = [int(width) for width in value.split("x")]
+        group, _, key = name.rpartition(".")
+        (hyperparams.setdefault(group, {}) if group else hyperparams)[key] = value
+    return hyperparams
+
+
+# The number of updates per step is left to the YAML file: it sets what a trial costs, and it defines some presets.
+OFF_POLICY = {
+    "learning_rate": log_uniform(5e-5, 3e-3),
+    "one_minus_gamma": log_uniform(1e-3, 5e-2),
+    "tau": log_uniform(1e-3, 5e-2),
+    "batch_size": one_of(64, 128, 256, 512),
+    "policy_kwargs.net_arch": one_of("64x64", "128x128", "256x256"),
+}
+SVGD = {"n_particles": one_of(8, 16, 32), "sampler_batch_size": one_of(16, 32, 64)}
+
+SAC = SearchSpace(OFF_POLICY)
+SQL = SearchSpace(OFF_POLICY, continuous=SVGD)
+# With a fixed temperature the reward scale matters most. The paper copies its target network, so tau stays as it is.
+SQL_PAPER = SearchSpace(
+    {name: draw for name, draw in OFF_POLICY.items() if name != "tau"} | {"reward_scale": log_uniform(0.1, 300)},
+    continuous=SVGD | {"n_value_samples": one_of(8, 16, 32)},
+)

@@ -1,0 +1,157 @@
+"""Every registered name trains, replays and tunes through the Zoo's own functions."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import optuna
+import pytest
+import stable_baselines3 as sb3
+import yaml
+from rl_zoo3 import ALGOS
+from rl_zoo3.enjoy import enjoy
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.train import train
+from stable_baselines3.common.envs import BitFlippingEnv
+
+from sb3_maxent import SQL, NonFiniteError
+from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.algos import hyperparams_file
+
+# The names whose actor or critic needs Box actions.
+BOX_ONLY = {"sac_gmm", "sac_lsp"}
+TASKS = [(name, "Pendulum-v1") for name in ZOO_ALGOS] + [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in BOX_ONLY]
+ENTRIES = [(name, entry) for name in ZOO_ALGOS for entry in yaml.safe_load(hyperparams_file(name).read_text(encoding="utf-8"))]
+TINY = "-n 12 --eval-episodes 1 --hyperparams learning_starts:8 buffer_size:100 train_freq:4 gradient_steps:1"
+STUDY = "--storage study.log --study-name study"
+
+HER_CONFIG = """
+default:
+  n_timesteps: 24
+  policy: MultiInputPolicy
+  learning_starts: 20
+  buffer_size: 100
+  policy_kwargs: "dict(n_critics=3, activation_fn=nn.Tanh)"
+  replay_buffer_class: HerReplayBuffer
+  replay_buffer_kwargs: "dict(copy_info_dict=True)"
+"""
+
+
+@pytest.fixture
+def zoo(tmp_path, monkeypatch):
+    """Run one of the Zoo's commands in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, arguments):
+        monkeypatch.setattr(sys, "argv", [command.__name__, *arguments.split()])
+        command()
+
+    return run
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The models that have learned, in order."""
+    models = []
+    learn = SQL.learn
+    monkeypatch.setattr(SQL, "learn", lambda model, *args, **kwargs: models.append(learn(model, *args, **kwargs)))
+    return models
+
+
+def load_study():
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("study.log"))
+    return optuna.load_study(storage=storage, study_name="study")
+
+
+def manager_for(name, env_id, **kwargs):
+    return ExperimentManager(argparse.Namespace(), name, env_id, "logs", verbose=0, eval_freq=-1, **kwargs)
+
+
+def test_the_zoos_own_names_keep_their_meaning():
+    assert ALGOS["sac"] is sb3.SAC
+    assert "rl_zoo3" in Path(manager_for("sac", "Pendulum-v1").config).parts
+
+
+@pytest.mark.parametrize(("name", "env_id"), TASKS)
+def test_trains_and_replays(zoo, capsys, name, env_id):
+    zoo(train, f"--algo {name} --env {env_id} {TINY} batch_size:8")
+    assert ZOO_ALGOS[name].load(f"logs/{name}/{env_id}_1/{env_id}.zip")._n_updates > 0
+    zoo(enjoy, f"--algo {name} --env {env_id} -f logs --no-render -n 200 --stochastic")
+    assert "Mean reward" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "env_id"), TASKS)
+def test_the_search_space_is_valid_and_round_trips(tmp_path, monkeypatch, name, env_id):
+    monkeypatch.chdir(tmp_path)
+    overrides = dict(learning_starts=4, buffer_size=100, train_freq=6, gradient_steps=1)
+    manager = manager_for(name, env_id, hyperparams=overrides, n_timesteps=6, n_eval_episodes=1, optimize_hyperparameters=True)
+    manager.setup_experiment()
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+    study.optimize(manager.objective, n_trials=1)
+    (trial,) = study.trials
+    assert trial.state == optuna.trial.TrialState.COMPLETE
+
+    # Between them, the lowest and the highest choices have the most chances to be refused.
+    for end in (0, -1):
+        params = {key: getattr(d, "choices", None) or (d.low, d.high) for key, d in trial.distributions.items()}
+        params = {key: choices[end] for key, choices in params.items()}
+        corner = optuna.trial.FixedTrial(params)
+        assert manager.objective(corner) < float("inf")
+        sampled = HYPERPARAMS_SAMPLER[name](corner, manager.n_actions, 1, {"using_her_replay_buffer": False})
+        assert HYPERPARAMS_CONVERTER[name](params) == sampled
+
+
+@pytest.mark.filterwarnings("ignore:.*settotalmass")
+@pytest.mark.parametrize(("name", "entry"), ENTRIES)
+def test_every_entry_builds_its_model(tmp_path, monkeypatch, name, entry):
+    monkeypatch.chdir(tmp_path)
+    env_id = "InvertedPendulum-v5" if entry == "default" else entry
+    try:
+        gym.make(env_id).close()
+    except gym.error.DependencyNotInstalled as error:
+        manager_for(name, env_id).read_hyperparameters()
+        pytest.skip(f"The keys are valid, but the model was not built: {error}")
+    model, _ = manager_for(name, env_id, hyperparams=dict(buffer_size=100)).setup_experiment()
+    assert type(model) is ZOO_ALGOS[name]
+
+
+def test_trial_zero_is_rebuilt_with_her_and_the_files_other_arguments(zoo, trained, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("BitFlipping-v0", lambda: BitFlippingEnv(n_bits=4, continuous=True))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    Path("her.yml").write_text(HER_CONFIG)
+    command = f"--algo sql --env BitFlipping-v0 -conf her.yml --eval-episodes 1 --seed 0 {STUDY}"
+    zoo(train, f"{command} -optimize --n-trials 1 --no-optim-plots")
+    zoo(train, f"{command} --trial-id 0")
+    zoo(train, f"{command} --trial-id 0 --hyperparams Tau:0.5 policy_kwargs:dict(n_critics=1)")
+    zoo(enjoy, "--algo sql --env BitFlipping-v0 -f logs --no-render -n 5")
+
+    params = load_study().trials[0].params
+    searched, rebuilt, overridden = trained
+    for model in (searched, rebuilt):
+        assert (model.gamma, model.tau) == (1 - params["one_minus_gamma"], params["tau"])
+        assert model.lr_schedule(1) == params["learning_rate"]
+        assert "x".join(map(str, model.policy_kwargs["net_arch"])) == params["policy_kwargs.net_arch"]
+        assert (model.policy_kwargs["n_critics"], model.policy_kwargs["activation_fn"].__name__) == (3, "Tanh")
+        assert model.replay_buffer.n_sampled_goal == params["replay_buffer_kwargs.n_sampled_goal"]
+        assert model.replay_buffer.copy_info_dict
+    assert (overridden.tau, overridden.policy_kwargs["n_critics"]) == (0.5, 1)
+    assert overridden.policy_kwargs["net_arch"] == searched.policy_kwargs["net_arch"]
+
+    with pytest.raises(ValueError, match="no trial 1"):
+        zoo(train, f"{command} --trial-id 1")
+    with pytest.raises(ValueError, match="--storage"):
+        zoo(train, "--algo sql --trial-id 0")
+
+
+def test_a_study_outlives_a_diverging_trial(zoo, monkeypatch):
+    errors = [NonFiniteError("critic_loss", 12)]
+
+    def train_or_diverge(*args, **kwargs):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(SQL, "train", train_or_diverge)
+    zoo(train, f"--algo sql -optimize --n-trials 2 --no-optim-plots {STUDY} {TINY}")
+    assert [trial.state.name for trial in load_study().trials] == ["PRUNED", "COMPLETE"]
