@@ -12,6 +12,7 @@ from importlib import import_module
 COMMANDS = {
     "train": "train or tune an agent: the Zoo's command, with this package's algorithms added",
     "enjoy": "replay a trained agent: the Zoo's command, with this package's algorithms added",
+    "resume": "finish an interrupted Zoo run from its last checkpoint",
     "plot": "draw the Q-function and the rollouts of an agent trained on MultiGoal",
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 GOALS = np.array([[5.0, 0.0], [-5.0, 0.0], [0.0, 5.0], [0.0, -5.0]])
+GOAL_NAMES = ("right", "left", "top", "bottom")
 GOAL_RADIUS = 1.0
 ARENA_LIMIT = 7.0
 START_STD = 0.1

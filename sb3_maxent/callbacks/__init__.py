@@ -1,0 +1,6 @@
+"""Callbacks for ``learn``, and for the ``callback`` key of a Zoo hyperparameter file."""
+
+from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback
+from sb3_maxent.callbacks.multigoal import MultiGoalCallback
+
+__all__ = ["ExactCheckpointCallback", "MultiGoalCallback"]

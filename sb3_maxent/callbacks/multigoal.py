@@ -1,0 +1,58 @@
+"""Follow how a policy spreads over MultiGoal's goals while it trains."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Image
+
+from sb3_maxent.envs.multigoal import GOAL_NAMES
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+
+class MultiGoalCallback(BaseCallback):
+    """
+    Log the MultiGoal picture to TensorBoard, and the share of rollouts that reach each goal to every logger.
+    The model trains exactly as it would without this callback.
+
+    :param plot_freq: Steps between two pictures, counted over all environments
+    :param save_path: A folder that also gets each picture, as ``multigoal_STEP.png``
+    :param n_rollouts: How many episodes to play each time
+    """
+
+    model: "MaxEntAlgorithm"
+
+    def __init__(self, plot_freq: int = 2000, save_path: str | Path | None = None, n_rollouts: int = 200) -> None:
+        super().__init__()
+        if plot_freq < 1 or n_rollouts < 1:
+            raise ValueError(f"plot_freq and n_rollouts must be at least 1, not {plot_freq} and {n_rollouts}.")
+        self.plot_freq = plot_freq
+        self.save_path = save_path
+        self.n_rollouts = n_rollouts
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps % self.plot_freq < self.training_env.num_envs:
+            self._log_picture()
+        return True
+
+    def _log_picture(self) -> None:
+        # Imported here, so that the other callbacks come without Matplotlib.
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        from sb3_maxent.plots import goal_shares, plot_multigoal
+
+        figure = plot_multigoal(self.model, n_rollouts=self.n_rollouts)
+        if self.save_path is not None:
+            Path(self.save_path).mkdir(parents=True, exist_ok=True)
+            figure.savefig(Path(self.save_path, f"multigoal_{self.num_timesteps}.png"))
+        # Logged as pixels, because TensorBoard's writer would hand a figure to pyplot.
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        picture = Image(np.asarray(canvas.buffer_rgba())[..., :3], "HWC")
+        self.logger.record("multigoal/picture", picture, exclude=("stdout", "log", "json", "csv"))
+        for name, share in zip(GOAL_NAMES, goal_shares(self.model, self.n_rollouts), strict=True):
+            self.logger.record(f"multigoal/share_{name}", float(share))
+        self.logger.dump(self.num_timesteps)

@@ -1,0 +1,6 @@
+"""Pictures of trained models. They need no display, and leave Matplotlib's settings and the random generators as they were."""
+
+from sb3_maxent.plots.multigoal import goal_shares, plot_multigoal, plot_rollouts
+from sb3_maxent.plots.q_function import plot_q_function
+
+__all__ = ["goal_shares", "plot_multigoal", "plot_q_function", "plot_rollouts"]

@@ -1,0 +1,43 @@
+"""The Q-function of one state over a two-dimensional action space, with the policy's samples on top."""
+
+import numpy as np
+from gymnasium import spaces
+from matplotlib.axes import Axes
+from matplotlib.contour import QuadContourSet
+from numpy.typing import ArrayLike
+
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.plots.sampling import seeded_samples
+
+GRID_SIZE = 64
+SAMPLE_COLOR = "#D55E00"
+
+
+def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: ArrayLike, n_samples: int = 100, seed: int = 0) -> QuadContourSet:
+    """
+    Draw the contours of Q(obs, a), darker where it is higher, and actions sampled from the policy.
+
+    :param ax: The axes to draw on
+    :param model: A model whose actions are a Box of two numbers
+    :param obs: One raw observation
+    :param n_samples: How many actions to draw
+    :param seed: Seed of the samples
+    :return: The filled contours, for a colour bar
+    """
+    space = model.action_space
+    if not isinstance(space, spaces.Box) or space.shape != (2,):
+        raise ValueError(f"A Q-function can be drawn over a Box of two actions, not {space}. Use model.q_values for others.")
+    obs = np.asarray(obs, dtype=np.float32)
+    x, y = np.meshgrid(*np.linspace(space.low, space.high, GRID_SIZE).T)
+    with seeded_samples(model, seed):
+        q_values = model.q_values(obs, np.stack([x.ravel(), y.ravel()], axis=-1)).reshape(x.shape)
+        actions = model.sample_actions(obs, n_samples)
+
+    filled = ax.contourf(x, y, q_values, levels=14, cmap="Blues")
+    ax.contour(filled, colors="white", linewidths=0.4, linestyles="solid")
+    ax.scatter(
+        actions[:, 0], actions[:, 1], s=16, color=SAMPLE_COLOR, edgecolors="white", linewidths=0.5, clip_on=False, zorder=3
+    )
+    ax.set(aspect="equal", xlabel="$a_1$", ylabel="$a_2$")
+    ax.locator_params(nbins=4)
+    return filled

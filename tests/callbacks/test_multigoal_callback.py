@@ -1,0 +1,25 @@
+import pandas as pd
+import torch as th
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import configure
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from sb3_maxent import SQL
+from sb3_maxent.callbacks import MultiGoalCallback
+
+
+def make_model():
+    env = make_vec_env("MaxEnt/MultiGoal-v0", n_envs=3)
+    return SQL("MlpPolicy", env, learning_starts=6, batch_size=8, buffer_size=99, policy_kwargs=dict(net_arch=[16]), seed=0)
+
+
+def test_logs_the_picture_without_changing_the_training(tmp_path):
+    undisturbed = make_model().learn(27)
+    model = make_model()
+    model.set_logger(configure(str(tmp_path), ["stdout", "csv", "tensorboard"]))
+    model.learn(27, callback=MultiGoalCallback(plot_freq=10, save_path=tmp_path / "pictures", n_rollouts=4))
+
+    th.testing.assert_close(model.policy.state_dict(), undisturbed.policy.state_dict(), rtol=0, atol=0)
+    assert {path.name for path in (tmp_path / "pictures").iterdir()} == {"multigoal_12.png", "multigoal_21.png"}
+    assert [image.step for image in EventAccumulator(str(tmp_path)).Reload().Images("multigoal/picture")] == [12, 21]
+    assert pd.read_csv(tmp_path / "progress.csv").filter(like="multigoal/share_").dropna().shape == (2, 4)

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import stable_baselines3 as sb3
+from matplotlib.image import imread
+
+from sb3_maxent import SQL
+from sb3_maxent.cli import main
+from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.runs import algorithm_of
+
+ENV_ID = "MaxEnt/MultiGoal-v0"
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("arguments", [[], ["--help"], ["plot", "--help"], ["resume", "-h"]])
+def test_help_comes_without_loading_pytorch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "sb3_maxent", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stdout.startswith("usage: sb3-maxent")
+    assert "torch" not in {line.split()[-1] for line in result.stderr.splitlines()}
+
+
+def test_plot_takes_the_newest_run_of_a_log_folder(capsys):
+    train = f"train --env {ENV_ID} -n 12 --hyperparams learning_starts:10 batch_size:4"
+    main(f"{train} --algo sql".split())
+    main(f"{train} normalize:True --algo sac_maxent".split())
+    main(["plot", "logs", "--n-rollouts", "3", "--state", "-1", "2.5"])
+
+    run = Path("logs/sac_maxent/MaxEnt-MultiGoal-v0_1")
+    assert capsys.readouterr().out.endswith(f"Wrote {run / 'multigoal.png'}\n")
+    assert imread(run / "multigoal.png").std() > 0
+
+
+def test_plot_takes_a_zip():
+    SQL("MlpPolicy", ENV_ID).save("model")
+    main(["plot", "model", "-o", "new/picture.svg", "--n-rollouts", "3"])
+    assert "<svg" in Path("new/picture.svg").read_text()
+
+
+@pytest.mark.parametrize("algorithm", dict.fromkeys(ZOO_ALGOS.values()))
+def test_a_zip_tells_its_class(algorithm):
+    algorithm("MlpPolicy", ENV_ID).save("model")
+    assert algorithm_of(Path("model.zip")) is algorithm
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("nowhere", "does not exist. Pass"),
+        (".", "holds no model of MaxEnt/MultiGoal-v0. Train one"),
+        ("notes.txt", "is not a saved model. Pass"),
+        ("ppo.zip", "not a maximum-entropy model"),
+        ("pendulum.zip", "Use a model trained on MaxEnt/MultiGoal-v0"),
+    ],
+)
+def test_a_wrong_path_gets_one_line(path, message):
+    Path("notes.txt").write_text("Not a model")
+    sb3.PPO("MlpPolicy", ENV_ID).save("ppo")
+    SQL("MlpPolicy", "Pendulum-v1", policy_kwargs=dict(net_arch=[8])).save("pendulum")
+    with pytest.raises(SystemExit, match=message) as stop:
+        main(["plot", path])
+    assert "\n" not in stop.value.code
