@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
+from matplotlib.ticker import MaxNLocator
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.envs.multigoal import ARENA_LIMIT, GOAL_RADIUS, GOALS, MultiGoalEnv
@@ -97,13 +98,16 @@ def plot_multigoal(
     :param seed: Seed of the rollouts and of the samples
     :return: A figure that pyplot does not know of; write it with ``savefig``
     """
-    figure = Figure(figsize=(3.3 * (1 + len(states)), 3.4), dpi=150, layout="constrained")
+    figure = Figure(figsize=(3.2 + 3.7 * len(states), 3.3), dpi=150, layout="constrained")
     arena, *panels = figure.subplots(1, 1 + len(states), squeeze=False)[0]
     plot_rollouts(arena, model, n_rollouts, seed)
     arena.set_title(f"{n_rollouts} rollouts over the reward", size=11)
     for letter, (x, y), ax in zip(ascii_uppercase, states, panels, strict=False):
-        plot_q_function(ax, model, (x, y), seed=seed)
-        ax.set_title(f"{letter}: Q and samples at ({x:g}, {y:g})", size=11)
+        contours = plot_q_function(ax, model, (x, y), seed=seed)
+        bar = ax.inset_axes((1.04, 0, 0.04, 1))
+        figure.colorbar(contours, cax=bar, ticks=MaxNLocator(4))
+        bar.tick_params(labelsize=8)
+        ax.set_title(f"{letter}: Q and samples at ({x:g}, {y:g})".replace("-", "\N{MINUS SIGN}"), size=11)
         marker = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "linewidth": 0.6}
         arena.annotate(letter, (x, y), ha="center", va="center_baseline", size=8, bbox=marker, zorder=4)
     return figure

@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.contour import QuadContourSet
 from numpy.typing import ArrayLike
 
@@ -10,7 +11,9 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.plots.sampling import seeded_samples
 
 GRID_SIZE = 64
-SAMPLE_COLOR = "#D55E00"
+# Pale, so that the samples stand out.
+Q_COLORS = LinearSegmentedColormap.from_list("q_values", ["#FFFFFF", "#E3EDF6", "#AECBE4", "#5B9BCB"])
+SAMPLE_COLOR = "#A50F15"
 
 
 def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: ArrayLike, n_samples: int = 100, seed: int = 0) -> QuadContourSet:
@@ -33,8 +36,8 @@ def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: ArrayLike, n_samples:
         q_values = model.q_values(obs, np.stack([x.ravel(), y.ravel()], axis=-1)).reshape(x.shape)
         actions = model.sample_actions(obs, n_samples)
 
-    filled = ax.contourf(x, y, q_values, levels=14, cmap="Blues")
-    ax.contour(filled, colors="white", linewidths=0.4, linestyles="solid")
+    filled = ax.contourf(x, y, q_values, levels=14, cmap=Q_COLORS)
+    ax.contour(filled, colors="white", linewidths=0.5, linestyles="solid")
     ax.scatter(
         actions[:, 0], actions[:, 1], s=16, color=SAMPLE_COLOR, edgecolors="white", linewidths=0.5, clip_on=False, zorder=3
     )

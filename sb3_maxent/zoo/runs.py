@@ -1,4 +1,4 @@
-"""Find the models that the Zoo saves, and the classes that load them."""
+"""Find and open the models that the Zoo saves."""
 
 import json
 from pathlib import Path
@@ -27,8 +27,8 @@ def find_model(path: Path, env_id: str) -> Path:
     raise ValueError(f"{path} holds no model of {env_id}. Train one: python -m rl_zoo3.train --algo sql --env {env_id}")
 
 
-def algorithm_of(path: Path) -> type[MaxEntAlgorithm]:
-    """Tell which class saved a zip. SB3 does not record it, but it does record the constructor's arguments."""
+def load_model(path: Path) -> MaxEntAlgorithm:
+    """Load a zip on the CPU. SB3 does not record its class, so try those whose arguments fit it best first."""
     try:
         with ZipFile(path) as archive:
             saved = json.loads(archive.read("data")).keys()
@@ -36,4 +36,10 @@ def algorithm_of(path: Path) -> type[MaxEntAlgorithm]:
         raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
     if "target_entropy" not in saved:
         raise ValueError(f"{path} is not a maximum-entropy model. Pass one trained with {', '.join(ZOO_ALGOS)}.")
-    return min(ZOO_ALGOS.values(), key=lambda algorithm: len(saved ^ set(algorithm.argument_names())))
+    errors = []
+    for algorithm in sorted(ZOO_ALGOS.values(), key=lambda algorithm: len(saved ^ set(algorithm.argument_names()))):
+        try:
+            return algorithm.load(path, device="cpu", verbose=0)
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]

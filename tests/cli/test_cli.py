@@ -9,7 +9,7 @@ from matplotlib.image import imread
 from sb3_maxent import SQL
 from sb3_maxent.cli import main
 from sb3_maxent.zoo import ZOO_ALGOS
-from sb3_maxent.zoo.runs import algorithm_of
+from sb3_maxent.zoo.runs import load_model
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
 
@@ -47,7 +47,7 @@ def test_plot_takes_a_zip():
 @pytest.mark.parametrize("algorithm", dict.fromkeys(ZOO_ALGOS.values()))
 def test_a_zip_tells_its_class(algorithm):
     algorithm("MlpPolicy", ENV_ID).save("model")
-    assert algorithm_of(Path("model.zip")) is algorithm
+    assert type(load_model(Path("model.zip"))) is algorithm
 
 
 @pytest.mark.parametrize(
