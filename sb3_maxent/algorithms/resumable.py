@@ -144,6 +144,7 @@ class ResumableAlgorithm(OffPolicyAlgorithm):
             model._vec_normalize_env = detached_normalizer(state["env"], model.observation_space, model.action_space)
         else:
             model._restore_run(checkpoint, state, replay)
+        vars(model).update(dict.fromkeys(state["model"]["normalizer_names"], model._vec_normalize_env))
         return model
 
     def save(

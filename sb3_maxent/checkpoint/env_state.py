@@ -3,7 +3,7 @@
 from typing import Any
 
 import gymnasium as gym
-from gymnasium import spaces
+from gymnasium import Space
 from gymnasium.wrappers import PassiveEnvChecker
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import (
 
 from sb3_maxent.checkpoint.layers import EnvStateError, capture_layer, has_own_state_methods, restore_layer
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
-from sb3_maxent.checkpoint.workers import call_on_envs
+from sb3_maxent.checkpoint.workers import call_on_env
 
 
 def capture_env(venv: VecEnv) -> dict[str, Any]:
@@ -56,12 +56,14 @@ def restore_env(venv: VecEnv, state: dict[str, Any]) -> str | None:
     return None
 
 
-def detached_normalizer(state: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space) -> Any:
+def detached_normalizer(state: dict[str, Any], observation_space: Space, action_space: Space) -> VecNormalize | None:
     """Return the saved ``VecNormalize`` without an environment, as unpickling gives it, or ``None`` if there was none."""
     if state["normalization"] is None:
         return None
     normalizer = VecNormalize.__new__(VecNormalize)
-    normalizer.__setstate__({**state["normalization"], "observation_space": observation_space, "action_space": action_space})
+    normalizer.__setstate__(
+        dict(state["normalization"], observation_space=observation_space, action_space=action_space, class_attributes={})
+    )
     return normalizer
 
 
@@ -86,7 +88,7 @@ def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
     layers, base = _vec_layers(venv), venv.unwrapped
     return {
         "vec_layers": [(type(layer).__name__, capture_layer(layer)) for layer in layers],
-        "envs": None if base in layers else call_on_envs(base, _capture_one),
+        "envs": [] if base in layers else [call_on_env(base, index, _capture_one) for index in range(base.num_envs)],
         # What the next reset will be given: the seeds wait here until the first one.
         "next_reset": (base._seeds, base._options),
     }
@@ -95,13 +97,12 @@ def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
 def _restore_episodes(venv: VecEnv, state: dict[str, Any]) -> None:
     layers, base = _vec_layers(venv), venv.unwrapped
     _check_same([name for name, _ in state["vec_layers"]], [type(layer).__name__ for layer in layers])
-    if state["envs"] is not None:
-        for saved, description in zip(state["envs"], call_on_envs(base, _describe), strict=True):
-            _check_same(saved["description"], description)
+    for index, saved in enumerate(state["envs"]):
+        _check_same(saved["description"], call_on_env(base, index, _describe))
     # Much of an environment exists only after its first reset.
     base.reset()
-    if state["envs"] is not None:
-        call_on_envs(base, _restore_one, state["envs"])
+    for index, saved in enumerate(state["envs"]):
+        call_on_env(base, index, _restore_one, saved)
     for layer, (_, layer_state) in zip(layers, state["vec_layers"], strict=True):
         restore_layer(layer, layer_state)
     base._seeds, base._options = state["next_reset"]

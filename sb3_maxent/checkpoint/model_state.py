@@ -17,8 +17,11 @@ def capture_model(model: BaseAlgorithm) -> tuple[dict[str, Any], str]:
     """Return the model's plain state, and its other attributes (classes, spaces, schedules) pickled as in SB3's zip."""
     state_dict_names, variable_names = model._get_torch_save_params()
     excluded = {*model._excluded_save_params(), *(name.split(".")[0] for name in state_dict_names + variable_names)}
-    attributes = {name: value for name, value in vars(model).items() if name not in excluded}
-    state = {
+    # The normalizer is stored with the env, also if an algorithm keeps it under a second name.
+    normalizer_names = [name for name, value in vars(model).items() if value is not None and value is model._vec_normalize_env]
+    attributes = {name: value for name, value in vars(model).items() if name not in {*excluded, *normalizer_names}}
+    state: dict[str, Any] = {
+        "normalizer_names": normalizer_names,
         "parameters": model.get_parameters(),
         "variables": {name: recursive_getattr(model, name) for name in variable_names},
         "attributes": {name: value for name, value in attributes.items() if is_plain(value)},

@@ -60,10 +60,13 @@ def write_segments(folder: Path, buffer: ReplayBuffer, previous: list[Segment], 
     row_bytes = sum(column.nbytes for column in read_rows(buffer, 0, 1).values())
     max_rows = min(max(MAX_SEGMENT_BYTES // row_bytes, 1), MAX_SEGMENT_ROWS)
     segments = [part for segment in previous if (part := _unchanged_part(segment, folder, buffer))]
-    _drop_smallest_neighbours(segments, max_rows)
+    _drop_smallest_neighbours(segments, max_rows, buffer.pos)
 
-    gaps = zip([0, *(kept.stop for kept in segments)], [*(kept.start for kept in segments), buffer.size()], strict=True)
-    for gap_start, gap_stop in gaps:
+    # No new segment spans the write position, so the ring always overwrites a segment from its start.
+    edges = sorted({0, buffer.pos, buffer.size(), *(row for kept in segments for row in (kept.start, kept.stop))})
+    for gap_start, gap_stop in pairwise(edges):
+        if any(kept.start <= gap_start < kept.stop for kept in segments):
+            continue
         for start in range(gap_start, gap_stop, max_rows):
             segments.append(_write_segment(folder, buffer, start, min(start + max_rows, gap_stop), step))
     return sorted(segments, key=lambda segment: segment.start)
@@ -103,10 +106,11 @@ def _unchanged_part(segment: Segment, folder: Path, buffer: ReplayBuffer) -> Seg
     return rest if fingerprint(stored) == rest.rows_fingerprint else None
 
 
-def _drop_smallest_neighbours(segments: list[Segment], max_rows: int) -> None:
+def _drop_smallest_neighbours(segments: list[Segment], max_rows: int, pos: int) -> None:
     """Bound the number of files: two neighbours that are dropped get written again as one."""
     while len(segments) > MAX_SEGMENTS:
-        n_rows, index = min((right.stop - left.start, index) for index, (left, right) in enumerate(pairwise(segments)))
+        spans = [(left.start, right.stop) for left, right in pairwise(segments)]
+        n_rows, index = min((stop - start, index) for index, (start, stop) in enumerate(spans) if not start < pos < stop)
         if n_rows > max_rows:
             return
         del segments[index : index + 2]

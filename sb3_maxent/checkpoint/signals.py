@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
-from sb3_maxent.checkpoint.workers import call_on_envs
+from sb3_maxent.checkpoint.workers import call_on_env
 
 # Launchers such as `timeout` deliver one signal twice. A Ctrl-C that comes later than this is a person insisting.
 REPEAT_SECONDS = 1.0
@@ -59,16 +59,16 @@ _worker_traps: list[SignalTrap] = []
 @contextmanager
 def shielded_workers(venvs: Sequence[VecEnv]) -> Iterator[None]:
     """Keep subprocess environments alive through a signal: terminals and schedulers send it to the whole process group."""
-    with_workers = [venv for venv in venvs if isinstance(venv.unwrapped, SubprocVecEnv)]
-    for venv in with_workers:
-        call_on_envs(venv, _shield)
+    workers = [(venv, index) for venv in venvs if isinstance(venv.unwrapped, SubprocVecEnv) for index in range(venv.num_envs)]
+    for venv, index in workers:
+        call_on_env(venv, index, _shield)
     try:
         yield
     finally:
-        for venv in with_workers:
-            # After an error a worker may be gone, or may answer with the step that was cut short.
+        for venv, index in workers:
+            # One worker may have crashed. The others must obey SIGTERM again, or Python would wait for them at exit.
             with suppress(EOFError, OSError):
-                call_on_envs(venv, _unshield)
+                call_on_env(venv, index, _unshield)
 
 
 def _shield(env: gym.Env) -> None:

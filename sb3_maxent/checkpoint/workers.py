@@ -1,6 +1,6 @@
-"""Run a function on each environment of a ``VecEnv``, in whichever process the environment lives."""
+"""Run a function on an environment of a ``VecEnv``, in whichever process the environment lives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -19,19 +19,15 @@ def _apply(env: gym.Env, function: Callable[..., Any], *args: Any) -> Any:
 gym.Env._sb3_maxent_call = lambda env, function, *args: function(env, *args)  # type: ignore[attr-defined]
 
 
-def call_on_envs(venv: VecEnv, function: Callable[..., Any], arguments: Sequence[Any] | None = None) -> list[Any]:
+def call_on_env(venv: VecEnv, index: int, function: Callable[..., Any], *args: Any) -> Any:
     """
-    Return ``function(env)`` for each environment, or ``function(env, argument)``.
+    Return ``function(env, *args)`` for one environment.
 
     :param venv: A ``DummyVecEnv`` or a ``SubprocVecEnv``, wrapped or not
+    :param index: Which of its environments
     :param function: A function that workers can import
-    :param arguments: One argument for each environment
     """
-    results = []
-    for index in range(venv.num_envs):
-        args = () if arguments is None else (arguments[index],)
-        [result] = venv.env_method("_sb3_maxent_call", _apply, function, *args, indices=index)
-        if isinstance(result, Exception):
-            raise result
-        results.append(result)
-    return results
+    [result] = venv.env_method("_sb3_maxent_call", _apply, function, *args, indices=index)
+    if isinstance(result, Exception):
+        raise result
+    return result

@@ -27,7 +27,7 @@ from sb3_maxent.checkpoint.env_state import capture_env, env_layers, restore_env
 from sb3_maxent.checkpoint.files import replace_atomically
 from sb3_maxent.checkpoint.folder import checkpoint_paths
 from sb3_maxent.checkpoint.layers import has_own_state_methods
-from sb3_maxent.checkpoint.workers import call_on_envs
+from sb3_maxent.checkpoint.workers import call_on_env
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 
 CHECKPOINT_FOLDER = "checkpoints"
@@ -109,7 +109,7 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         super()._save(
             {
                 "callbacks": [(type(callback).__name__, _capture_callback(callback)) for callback in callbacks],
-                "monitor_sizes": [_synced_size(path) for path in _monitor_files(self.run_folder, self.model.n_envs)],
+                "monitor_sizes": [_synced_size(_monitor_file(self.run_folder, rank)) for rank in range(self.model.n_envs)],
                 "tensorboard_folder": self.logger.get_dir() if self.model.tensorboard_log else None,
             }
         )
@@ -193,8 +193,8 @@ def _roll_back(model: ResumableAlgorithm, callback: BaseCallback, run_folder: Pa
     for member, (name, state) in zip(all_callbacks(callback), extras["callbacks"], strict=False):
         if type(member).__name__ == name:
             _restore_callback(member, state)
-    logs = list(zip(_monitor_files(run_folder, model.n_envs), extras["monitor_sizes"], strict=True))
-    call_on_envs(model.env, _continue_monitor_file, logs)
+    for rank, size in enumerate(extras["monitor_sizes"]):
+        call_on_env(model.env, rank, _continue_monitor_file, _monitor_file(run_folder, rank), size)
     if extras["tensorboard_folder"]:
         # SB3 would continue the folder with the highest number, which may be another run's.
         model.set_logger(configure(extras["tensorboard_folder"], ["tensorboard", *(["stdout"] if model.verbose else [])]))
@@ -231,8 +231,8 @@ def _rewrite_evaluations(callback: EvalCallback, path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _monitor_files(run_folder: Path, n_envs: int) -> list[Path]:
-    return [run_folder / f"{rank}.{Monitor.EXT}" for rank in range(n_envs)]
+def _monitor_file(run_folder: Path, rank: int) -> Path:
+    return run_folder / f"{rank}.{Monitor.EXT}"
 
 
 def _synced_size(path: Path) -> int:
@@ -242,9 +242,8 @@ def _synced_size(path: Path) -> int:
         return file.tell()
 
 
-def _continue_monitor_file(env: gym.Env, log: tuple[Path, int]) -> None:
+def _continue_monitor_file(env: gym.Env, path: Path, size: int) -> None:
     """Cut the monitor's file to the size that it had at the checkpoint, and append to it from now on."""
-    path, size = log
     monitor = next(layer for layer in env_layers(env) if isinstance(layer, Monitor))
     is_whole = path.is_file() and 0 < size <= path.stat().st_size
     if is_whole:

@@ -1,0 +1,83 @@
+"""Tiny runs for the checkpoint tests, built alike in the test's process and in the one that resumes them."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+import yaml
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_maxent import SAC
+from sb3_maxent.checkpoint.plain_data import fingerprint
+from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.algos import hyperparams_file
+
+REPOSITORY = Path(__file__).parents[2]
+CHILD_ENVIRONMENT = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREADS": "1"}
+OFF_POLICY_NAMES = [name for name, algorithm in ZOO_ALGOS.items() if issubclass(algorithm, OffPolicyAlgorithm)]
+TINY = dict(learning_starts=16, batch_size=8, buffer_size=200, seed=0, device="cpu")
+
+
+def short_pendulum(**kwargs):
+    return gym.make("Pendulum-v1", max_episode_steps=13, **kwargs)
+
+
+def tiny_model(env=None, algorithm=SAC, policy="MlpPolicy", **kwargs):
+    return algorithm(policy, env or short_pendulum(), **{**TINY, "policy_kwargs": dict(net_arch=[8]), **kwargs})
+
+
+def zoo_task(name):
+    """Return Pendulum if the name's YAML file lists it, and otherwise its first task."""
+    tasks = [key for key in yaml.safe_load(hyperparams_file(name).read_text()) if key in gym.registry]
+    return "Pendulum-v1" if "Pendulum-v1" in tasks or not tasks else tasks[0]
+
+
+def zoo_env_and_hyperparams(name, task=None):
+    """Return what the Zoo builds for ``name`` from its YAML file, with only the sizes made small."""
+    with tempfile.TemporaryDirectory() as folder:
+        manager = ExperimentManager(argparse.Namespace(), name, task or zoo_task(name), folder, verbose=0)
+    hyperparams, saved = manager.read_hyperparameters()
+    hyperparams, manager.env_wrapper, _, manager.vec_env_wrapper = manager._preprocess_hyperparams(hyperparams)
+    manager.env_kwargs = {**manager.env_kwargs, "max_episode_steps": 13}
+    env = manager.create_envs(min(manager.n_envs, 2), no_log=True)
+    hyperparams = manager._preprocess_action_noise(hyperparams, saved, env)
+    hyperparams["policy_kwargs"] = {**hyperparams.get("policy_kwargs", {}), "net_arch": [8]}
+    hyperparams["train_freq"] = min(frequency, 4) if isinstance(frequency := hyperparams.get("train_freq", 1), int) else 1
+    hyperparams["gradient_steps"] = min(hyperparams.get("gradient_steps", 1), 2)
+    return env, {**hyperparams, **TINY}
+
+
+def weights(model):
+    """Return a hash of every bit of the networks, the optimizers and the temperature."""
+    variables = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
+    return fingerprint([_sorted(model.get_parameters()), variables])
+
+
+def _sorted(value):
+    return [(str(key), _sorted(value[key])) for key in sorted(value, key=str)] if isinstance(value, dict) else value
+
+
+def run_python(*arguments, **kwargs):
+    """Run Python in a new process, which must succeed, and return what it printed."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=CHILD_ENVIRONMENT, capture_output=True, text=True, timeout=600, **kwargs
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+class AtStep(BaseCallback):
+    """Calls ``action(model)`` during one step, and stops training if that returns False."""
+
+    def __init__(self, step, action):
+        super().__init__()
+        self.step, self.action = step, action
+
+    def _on_step(self):
+        return self.num_timesteps != self.step or self.action(self.model) is not False

@@ -1,0 +1,148 @@
+"""Environments in mid-episode, those whose state cannot be captured, and normalization statistics."""
+
+import itertools
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_maxent import SAC
+from sb3_maxent.checkpoint.env_state import capture_env, restore_env
+from sb3_maxent.checkpoint.plain_data import from_bytes, to_bytes
+from tests.checkpoint.runs import short_pendulum, tiny_model, weights
+
+MUJOCO_TASKS = [env_id for env_id, spec in gym.registry.items() if ".mujoco." in str(spec.entry_point) and spec.version == 5]
+
+
+class Clock(gym.Env):
+    """Observes the episode's step and a random start. Its count lives in an object that cannot be captured."""
+
+    observation_space = spaces.Box(0, 1000, (2,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ticks, self.start = itertools.count(1), self.np_random.random()
+        return np.array([0, self.start], np.float32), {}
+
+    def step(self, action):
+        tick = next(self.ticks)
+        return np.array([tick, self.start], np.float32), 1.0, False, tick == 13, {}
+
+
+class CooperativeClock(Clock):
+    def get_checkpoint_state(self):
+        tick = next(self.ticks)
+        self.ticks = itertools.count(tick)
+        return tick, self.start
+
+    def set_checkpoint_state(self, state):
+        self.ticks, self.start = itertools.count(state[0]), state[1]
+
+
+class OpaqueWrapper(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.handle = object()
+
+
+class OwnNStepBuffer(NStepReplayBuffer):
+    pass
+
+
+def assert_same_steps(original, twin, n_steps):
+    assert restore_env(twin, from_bytes(to_bytes(capture_env(original)))) is None
+    for _ in range(n_steps):
+        actions = original.action_space.sample()[None]
+        for expected, actual in zip(original.step(actions)[:3], twin.step(actions)[:3], strict=True):
+            assert expected.tobytes() == actual.tobytes()
+
+
+@pytest.mark.parametrize("env_id", MUJOCO_TASKS)
+def test_mujoco_tasks_continue_bit_for_bit(env_id):
+    original, twin = (make_vec_env(env_id, seed=seed, env_kwargs=dict(max_episode_steps=50)) for seed in (0, 1))
+    original.reset()
+    for _ in range(43):  # long enough to touch the ground, so that the solver's warm start matters
+        original.step(original.action_space.sample()[None])
+    assert_same_steps(original, twin, 15)
+
+
+def test_a_randomized_mujoco_model_travels():
+    original, twin = make_vec_env("Hopper-v5", seed=0), make_vec_env("Hopper-v5")
+    original.reset()
+    original.envs[0].unwrapped.model.dof_damping[:] *= 2
+    assert_same_steps(original, twin, 5)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_an_env_with_the_two_methods_resumes_exactly(tmp_path):
+    tiny_model(CooperativeClock()).learn(20).save_checkpoint(tmp_path)
+    model = SAC.load_checkpoint(tmp_path, env=CooperativeClock(), device="cpu").learn(20, reset_num_timesteps=False)
+    assert weights(model) == weights(tiny_model(CooperativeClock()).learn(40))
+
+
+@pytest.mark.parametrize("buffer_class", [None, OwnNStepBuffer])
+def test_an_opaque_env_starts_a_new_episode_that_n_step_returns_do_not_join(tmp_path, buffer_class):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        tiny_model(Clock(), n_steps=3, gamma=1.0, replay_buffer_class=buffer_class).learn(20).save_checkpoint(tmp_path)
+        model = SAC.load_checkpoint(tmp_path, env=Clock(), device="cpu")
+        model.learn(6, reset_num_timesteps=False).save_checkpoint(tmp_path)
+    [message] = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    assert "new episode" in message and "Clock.ticks" in message and "get_checkpoint_state" in message
+
+    ticks, starts = model.replay_buffer.observations[:26, 0].T
+    assert ticks[19:22].tolist() == [6, 0, 1]
+    assert starts[20] not in starts[:20]
+    samples = model.replay_buffer._get_samples(np.array([17, 18, 19]))
+    assert samples.rewards.flatten().tolist() == [3, 2, 1]
+    assert not samples.dones.any()
+
+
+def test_hindsight_does_not_join_the_cut_episode_to_the_next(tmp_path):
+    def make_env():
+        return OpaqueWrapper(BitFlippingEnv(n_bits=20, continuous=True, max_steps=8))
+
+    tiny_model(make_env(), policy="MultiInputPolicy", replay_buffer_class=HerReplayBuffer).learn(19).save_checkpoint(tmp_path)
+    with pytest.warns(UserWarning, match="OpaqueWrapper.handle") as caught:
+        model = SAC.load_checkpoint(tmp_path, env=make_env(), device="cpu").learn(8, reset_num_timesteps=False)
+    assert len(caught) == 1
+    assert model.replay_buffer.ep_length[16:27, 0].tolist() == [3] * 3 + [8] * 8
+
+
+def test_an_env_with_other_settings_keeps_them(tmp_path):
+    tiny_model().learn(20).save_checkpoint(tmp_path)
+    env = short_pendulum(g=3.0)
+    with pytest.warns(UserWarning, match="new episode.*settings"):
+        SAC.load_checkpoint(tmp_path, env=env)
+    assert env.unwrapped.g == 3.0
+
+
+def test_another_number_of_envs_is_refused(tmp_path):
+    tiny_model().learn(5).save_checkpoint(tmp_path)
+    with pytest.raises(ValueError, match="1 envs at once, not 2"):
+        SAC.load_checkpoint(tmp_path, env=make_vec_env(short_pendulum, 2))
+
+
+def test_normalization_travels_with_the_checkpoint(tmp_path):
+    normalizer = VecNormalize(make_vec_env(short_pendulum), clip_obs=3.0)
+    model = tiny_model(normalizer).learn(20)
+    model.save_checkpoint(tmp_path)
+    obs = np.array([[0.5, -0.5, 7.0]], np.float32)
+
+    frozen = VecNormalize(make_vec_env(short_pendulum), training=False)
+    for env in (frozen, None):
+        loaded = SAC.load_checkpoint(tmp_path, env=env, device="cpu")
+        assert np.array_equal(loaded.get_vec_normalize_env().normalize_obs(obs), normalizer.normalize_obs(obs))
+        loaded.save(tmp_path / "model")
+        assert SAC.load(tmp_path / "model", device="cpu").q_values(obs, [[1.0]]) == model.q_values(obs, [[1.0]])
+    assert not frozen.training
+    with pytest.raises(ValueError, match="trained with VecNormalize"):
+        SAC.load_checkpoint(tmp_path, env=short_pendulum())

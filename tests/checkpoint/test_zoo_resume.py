@@ -1,0 +1,168 @@
+"""``sb3-maxent resume`` turns an interrupted Zoo run into the run that was never interrupted."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rl_zoo3.train import train
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import load_results
+
+from sb3_maxent import SAC
+from sb3_maxent.checkpoint.folder import checkpoint_paths
+from sb3_maxent.cli import main
+from tests.checkpoint.runs import CHILD_ENVIRONMENT, run_python, weights
+
+CONFIG = """
+Pendulum-v1:
+  n_timesteps: 120
+  n_envs: 2
+  policy: MlpPolicy
+  policy_kwargs: dict(net_arch=[8])
+  learning_rate: lin_0.01
+  learning_starts: 20
+  batch_size: 8
+  buffer_size: 100
+  normalize: true
+  noise_type: ornstein-uhlenbeck
+  noise_std: 0.3
+  env_kwargs: {max_episode_steps: 7}
+  callback: tests.checkpoint.test_zoo_resume.Interrupt
+"""
+RUN = Path("logs/sac_maxent/Pendulum-v1_1")
+TRAIN = "--algo sac_maxent --env Pendulum-v1 -conf config.yml --seed 1 --save-freq 50 --eval-freq 16 --eval-episodes 1"
+TRAIN_ARGUMENTS = [*TRAIN.split(), "--device", "cpu", "--verbose", "0"]
+
+
+class Interrupt(BaseCallback):
+    """With INTERRUPT="STEP HOW" in the environment, sends a signal or crashes. It also counts its steps."""
+
+    n_steps = 0
+
+    def _on_step(self):
+        self.n_steps += self.training_env.num_envs
+        assert self.n_steps == self.num_timesteps
+        step, how = os.environ.get("INTERRUPT", "0 never").split()
+        if self.num_timesteps == int(step):
+            if how == "crash":
+                raise MemoryError
+            signal.raise_signal(signal.Signals[how])
+        return True
+
+    def get_checkpoint_state(self):
+        return self.n_steps
+
+    def set_checkpoint_state(self, state):
+        self.n_steps = state
+
+
+def train_in(folder, *arguments, interrupt="0 never"):
+    (folder / "config.yml").write_text(CONFIG)
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("INTERRUPT", interrupt)
+        patch.setattr(sys, "argv", ["train", *TRAIN_ARGUMENTS, *arguments])
+        try:
+            train()
+        except MemoryError:
+            assert interrupt.endswith("crash")
+        finally:
+            signal.signal(signal.SIGINT, previous_handler)
+    return folder / RUN
+
+
+def results(run):
+    """Return all that a run leaves, without times."""
+    with np.load(run / "evaluations.npz") as evaluations:
+        history = {key: array.tolist() for key, array in evaluations.items()}
+    assert load_results(str(run))["t"].min() > 0
+    return {
+        "evaluations": history,
+        "episodes": [[row.split(",")[:2] for row in path.read_text().splitlines()[1:]] for path in sorted(run.glob("*.csv"))],
+        "models": {path.name: weights(SAC.load(path, device="cpu")) for path in run.glob("*.zip")},
+    }
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    expected = results(train_in(tmp_path_factory.mktemp("unbroken")))
+    assert expected["evaluations"]["timesteps"] == list(range(16, 120, 16))
+    assert [len(rows) for rows in expected["episodes"]] == [1 + 8] * 2
+    assert {"best_model.zip", "Pendulum-v1.zip", "rl_model_100_steps.zip"} < expected["models"].keys()
+    return expected
+
+
+@pytest.mark.parametrize("interrupt", ["6 crash", "98 crash", "116 crash", "70 SIGINT"])
+def test_resume_finishes_the_run_as_if_nothing_had_happened(tmp_path, unbroken, interrupt):
+    run = train_in(tmp_path, interrupt=interrupt)
+    assert (run / "Pendulum-v1.zip").exists() == interrupt.endswith("SIGINT")
+    main(["resume", str(run)])
+    assert results(run) == unbroken
+
+
+def test_a_moved_run_with_broken_logs_resumes_and_is_interrupted_again(tmp_path, unbroken, monkeypatch):
+    (tmp_path / "home").mkdir()
+    run = shutil.move(train_in(tmp_path / "home", interrupt="60 crash"), tmp_path / "moved")
+    shutil.rmtree(tmp_path / "home")
+    os.truncate(run / "evaluations.npz", 10)
+    os.truncate(run / "0.monitor.csv", 10)
+
+    monkeypatch.setenv("INTERRUPT", "110 crash")
+    with pytest.warns(UserWarning, match="has lost rows"), pytest.raises(MemoryError):
+        main(["resume", str(run)])
+    monkeypatch.delenv("INTERRUPT")
+    main(["resume", str(run)])
+    assert results(run) == unbroken
+
+
+def test_logs_go_back_with_a_damaged_checkpoint(tmp_path, unbroken):
+    run = train_in(tmp_path, "-tb", "boards", interrupt="116 crash")
+    (checkpoint_paths(run / "checkpoints")[0] / "state.safetensors").unlink()
+    (tmp_path / "boards/Pendulum-v1/SAC_2").mkdir()
+    with pytest.warns(UserWarning, match="is damaged"):
+        main(["resume", str(run)])
+    assert results(run) == unbroken
+    assert [path.parent.name for path in tmp_path.glob("boards/*/*/events*")] == ["SAC_1"] * 2
+
+
+def test_a_finished_run_is_not_trained_again_but_gets_its_final_zip(tmp_path, unbroken, capsys):
+    run = train_in(tmp_path)
+    (run / "Pendulum-v1.zip").unlink()
+    main(["resume", str(run)])
+    assert "already finished" in capsys.readouterr().out
+    assert results(run) == unbroken
+
+
+def test_folders_that_cannot_be_resumed_are_named(tmp_path):
+    with pytest.raises(SystemExit, match="is not a folder"):
+        main(["resume", str(tmp_path / "nowhere")])
+    with pytest.raises(SystemExit, match="not the folder of a Zoo run"):
+        main(["resume", str(tmp_path)])
+    with pytest.raises(SystemExit, match=r"no checkpoint.*--save-freq"):
+        main(["resume", str(train_in(tmp_path, "--save-freq", "-1", "-n", "2"))])
+
+
+def test_the_zoos_own_algorithms_keep_no_checkpoint(tmp_path):
+    train_in(tmp_path, "--algo", "sac", "-n", "2")
+    assert (tmp_path / "logs/sac/Pendulum-v1_1/Pendulum-v1.zip").exists()
+    assert not list(tmp_path.rglob("checkpoints"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "vec_env"), [("SIGKILL", "dummy"), ("SIGTERM", "subproc")])
+def test_the_commands_survive_a_real_signal(tmp_path, tmp_path_factory, name, vec_env):
+    # The two kinds of VecEnv round rewards differently.
+    unbroken = results(train_in(tmp_path_factory.mktemp("unbroken"), "--vec-env", vec_env))
+    (tmp_path / "config.yml").write_text(CONFIG)
+    command = [sys.executable, "-m", "sb3_maxent", "train", *TRAIN_ARGUMENTS, "--vec-env", vec_env]
+    stopped = subprocess.run(command, cwd=tmp_path, env={**CHILD_ENVIRONMENT, "INTERRUPT": f"90 {name}"}, timeout=600)
+    assert stopped.returncode == -signal.Signals[name]
+    printed = run_python("-m", "sb3_maxent", "resume", RUN.name, cwd=tmp_path / RUN.parent)
+    assert ("Resuming at step 90" in printed) == (name == "SIGTERM")
+    assert results(tmp_path / RUN) == unbroken
