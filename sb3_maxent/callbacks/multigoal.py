@@ -1,16 +1,14 @@
 """Follow how a policy spreads over MultiGoal's goals while it trains."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Image
 
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.checks import check_count
 from sb3_maxent.envs.multigoal import GOAL_NAMES
-
-if TYPE_CHECKING:
-    from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
 
 class MultiGoalCallback(BaseCallback):
@@ -23,15 +21,13 @@ class MultiGoalCallback(BaseCallback):
     :param n_rollouts: How many episodes to play each time
     """
 
-    model: "MaxEntAlgorithm"
+    model: MaxEntAlgorithm
 
     def __init__(self, plot_freq: int = 2000, save_path: str | Path | None = None, n_rollouts: int = 200) -> None:
         super().__init__()
-        if plot_freq < 1 or n_rollouts < 1:
-            raise ValueError(f"plot_freq and n_rollouts must be at least 1, not {plot_freq} and {n_rollouts}.")
-        self.plot_freq = plot_freq
+        self.plot_freq = check_count("plot_freq", plot_freq)
         self.save_path = save_path
-        self.n_rollouts = n_rollouts
+        self.n_rollouts = check_count("n_rollouts", n_rollouts)
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.plot_freq < self.training_env.num_envs:

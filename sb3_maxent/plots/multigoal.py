@@ -12,6 +12,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.checks import check_count
 from sb3_maxent.envs.multigoal import ARENA_LIMIT, GOAL_RADIUS, GOALS, MultiGoalEnv
 from sb3_maxent.plots.q_function import plot_q_function
 from sb3_maxent.plots.sampling import seeded_samples
@@ -33,8 +34,7 @@ def run_rollouts(model: MaxEntAlgorithm, n_rollouts: int, seed: int) -> list[Rol
             f"The model has observations {model.observation_space} and actions {model.action_space}, but MultiGoal has "
             f"two numbers for each. Use a model trained on {ENV_ID}, without wrappers that change them."
         )
-    if n_rollouts < 1:
-        raise ValueError(f"n_rollouts is {n_rollouts}. Ask for at least 1.")
+    n_rollouts, seed = check_count("n_rollouts", n_rollouts), check_count("seed", seed, low=0)
     envs = [MultiGoalEnv() for _ in range(n_rollouts)]
     paths = [[env.reset(seed=seed * n_rollouts + index)[0]] for index, env in enumerate(envs)]
     goals: list[int | None] = [None] * n_rollouts

@@ -62,9 +62,11 @@ def read_config(config: str) -> Any:
     path = Path(config).expanduser()
     if path.is_file():
         return runpy.run_path(str(path))["hyperparams"] if path.suffix == ".py" else read_yaml(path)
-    if path.suffix.lower() in (".yml", ".yaml", ".py") or path.name != config:
-        raise ValueError(f"There is no file {config}. Give -conf the path of a YAML file, or leave it out for the defaults.")
-    return import_module(config).hyperparams
+    try:
+        return import_module(config).hyperparams
+    except (ModuleNotFoundError, TypeError) as error:  # a relative path looks like a relative import
+        advice = "Give -conf the path of a YAML file, or leave it out for the defaults."
+        raise ValueError(f"There is no file {config}, and no such module can be imported ({error}). {advice}") from None
 
 
 def read_entry(config: str, names: list[str]) -> tuple[str, dict[str, Any]]:

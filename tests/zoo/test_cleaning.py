@@ -141,9 +141,10 @@ def test_a_schedule_is_left_to_the_zoo(tmp_path):
     assert model.lr_schedule(0.5) == 1.5e-4
 
 
-def test_a_missing_file_is_named(tmp_path):
-    manager = ExperimentManager(argparse.Namespace(), "sql", "Pendulum-v1", str(tmp_path), config="sql.yaml")
-    with pytest.raises(ValueError, match=r"no file sql\.yaml"):
+@pytest.mark.parametrize("config", ["sql.yaml", "./missing/sql.yml", "no_such_module"])
+def test_a_missing_file_is_named(tmp_path, config):
+    manager = ExperimentManager(argparse.Namespace(), "sql", "Pendulum-v1", str(tmp_path), config=config)
+    with pytest.raises(ValueError, match=f"no file {config}"):
         manager.setup_experiment()
 
 
