@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_maxent.checkpoint.layers import EnvStateError, capture_layer, has_own_state_methods, restore_layer
+from sb3_maxent.checkpoint.layers import NOT_STATE, EnvStateError, capture_layer, has_own_state_methods, restore_layer
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
 from sb3_maxent.checkpoint.workers import call_on_env
 
@@ -22,7 +22,7 @@ from sb3_maxent.checkpoint.workers import call_on_env
 def capture_env(venv: VecEnv) -> dict[str, Any]:
     """Return the normalization statistics, and either the state of the episodes or the reason why there is none."""
     normalizer = unwrap_vec_normalize(venv)
-    state: dict[str, Any] = {"normalization": None if normalizer is None else capture_layer(normalizer)["values"]}
+    state: dict[str, Any] = {"normalization": None if normalizer is None else _statistics_and_settings(normalizer)}
     try:
         state["episodes"] = _capture_episodes(venv)
     except EnvStateError as error:
@@ -73,6 +73,10 @@ def env_layers(env: gym.Env) -> list[gym.Env]:
     return inner if isinstance(env, PassiveEnvChecker) else [env, *inner]
 
 
+def _statistics_and_settings(normalizer: VecNormalize) -> dict[str, Any]:
+    return {name: value for name, value in vars(normalizer).items() if name not in NOT_STATE and is_plain(value)}
+
+
 def _vec_layers(venv: VecEnv) -> list[VecEnv]:
     """Return the wrappers but ``VecNormalize``, which is stored apart, and a base that manages its own state."""
     if isinstance(venv, VecEnvWrapper):
@@ -115,7 +119,8 @@ def _check_same(saved: list[str], given: list[str]) -> None:
 
 def _describe(env: gym.Env) -> list[str]:
     """Say how ``env`` was made. The state holds settings too, and must not undo those that a user has changed."""
-    description = [type(layer).__name__ for layer in env_layers(env)]
+    # Importing the Zoo swaps Gymnasium's TimeLimit for a subclass with the same state.
+    description = [type(layer).__name__.replace("PatchedTimeLimit", "TimeLimit") for layer in env_layers(env)]
     if spec := env.unwrapped.spec:
         settings = sorted((name, value) for name, value in spec.kwargs.items() if name != "render_mode" and is_plain(value))
         time_limits = [vars(layer).get("_max_episode_steps") for layer in env_layers(env)]

@@ -11,6 +11,7 @@ from inspect import isclass, isroutine
 from pathlib import PurePath
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
@@ -18,12 +19,12 @@ from stable_baselines3.common.vec_env import VecMonitor
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from sb3_maxent.checkpoint.physics import capture_physics, has_physics, physics_fits, restore_physics
-from sb3_maxent.checkpoint.plain_data import is_plain
+from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
 
-_NOT_STATE = {
-    *("env", "venv", "class_attributes"),  # links to other layers
+# Attributes to which Gymnasium and SB3 give a meaning: how the layer was made, and where its output goes.
+NOT_STATE = {
     *("spec", "_cached_spec", "metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "fullpath"),
-    *("render_mode", "screen", "surf", "clock", "window", "isopen", "mujoco_renderer", "results_writer"),  # output
+    *("venv", "class_attributes", "render_mode", "mujoco_renderer", "results_writer"),
 }
 
 
@@ -45,8 +46,10 @@ def capture_layer(layer: Any) -> dict[str, Any]:
         # Gymnasium's generator is stored for the layer, as nearly every task has one and it is easily forgotten.
         return {"own": own_state, "np_random": vars(layer).get("_np_random")}
 
-    attributes = {name: value for name, value in vars(layer).items() if name not in _NOT_STATE and not _is_constant(value)}
+    attributes = {name: value for name, value in vars(layer).items() if name not in NOT_STATE and not _is_stateless(value)}
     state: dict[str, Any] = {"values": {}, "parts": {}}
+    if isinstance(layer, gym.Wrapper):
+        del attributes["env"]
     if has_physics(layer):
         del attributes["model"], attributes["data"]
         state["physics"] = capture_physics(layer)
@@ -62,7 +65,7 @@ def capture_layer(layer: Any) -> dict[str, Any]:
                 f"{type(layer).__name__}.{name} holds a {type(value).__name__}, which a checkpoint cannot capture "
                 "(give the class the methods `get_checkpoint_state()` and `set_checkpoint_state(state)`)"
             )
-    return state
+    return {**state, "aliases": _aliases(state["values"])}
 
 
 def restore_layer(layer: Any, state: dict[str, Any]) -> None:
@@ -79,22 +82,32 @@ def restore_layer(layer: Any, state: dict[str, Any]) -> None:
         restore_physics(layer, state["physics"])
     if "seconds" in state:
         layer.t_start = time.time() - state["seconds"]
-    for name, value in state["values"].items():
-        # An array that is already right stays: it may be a view of the simulation.
-        if not _is_same_array(vars(layer).get(name), value):
-            vars(layer)[name] = value
+    _restore_values(vars(layer), state["values"], state["aliases"])
     for name, part_states in state["parts"].items():
         for key, part in _parts(vars(layer).get(name)).items():
             _restore_part(part, part_states[key])
 
 
-def _is_constant(value: Any) -> bool:
-    return isroutine(value) or isclass(value) or isinstance(value, partial | np.ufunc | np.dtype | PurePath | range | slice)
+def _restore_values(attributes: dict[str, Any], values: dict[str, Any], aliases: dict[str, str]) -> None:
+    for name, value in values.items():
+        # What is already right stays: it may be a view of the simulation, or be shared with another layer.
+        current = attributes.setdefault(name, value)
+        if not (is_plain(current) and fingerprint(current) == fingerprint(value)):
+            attributes[name] = value
+    for name, first_name in aliases.items():
+        attributes[name] = attributes[first_name]
 
 
-def _is_same_array(current: Any, saved: Any) -> bool:
-    both_are_arrays = isinstance(current, np.ndarray) and isinstance(saved, np.ndarray)
-    return both_are_arrays and (current.dtype, current.shape, current.tobytes()) == (saved.dtype, saved.shape, saved.tobytes())
+def _is_stateless(value: Any) -> bool:
+    is_for_drawing = type(value).__module__.startswith("pygame") and type(value).__name__ in ("Surface", "Clock")
+    return is_for_drawing or isroutine(value) or isclass(value) or isinstance(value, partial | np.ufunc | np.dtype | PurePath)
+
+
+def _aliases(values: dict[str, Any]) -> dict[str, str]:
+    """Map each further name of one mutable object to its first, so that they are one object again after restoring."""
+    first_names: dict[int, str] = {}
+    mutable = {name: value for name, value in values.items() if not isinstance(value, int | float | str | tuple | None)}
+    return {name: first for name, value in mutable.items() if (first := first_names.setdefault(id(value), name)) != name}
 
 
 def _parts(value: Any) -> dict[Any, Any]:

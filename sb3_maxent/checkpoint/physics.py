@@ -49,7 +49,7 @@ def restore_physics(env: Any, saved: dict[str, Any]) -> None:
     import mujoco
 
     for name, array in saved["model"].items():
-        if np.shape(getattr(env.model, name, None)) == array.shape:
+        if hasattr(env.model, name) and getattr(env.model, name).shape == array.shape:
             getattr(env.model, name)[...] = array
     env.model.opt.gravity[...] = saved["gravity"]
     mujoco.mj_setState(env.model, env.data, saved["state"], mujoco.mjtState.mjSTATE_INTEGRATION)

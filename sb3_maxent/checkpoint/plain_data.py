@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +13,7 @@ from gymnasium.wrappers.utils import RunningMeanStd as GymnasiumRunningMeanStd
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 STRUCTURE_KEY = "structure"
-_COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set}
+_COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "bytes": bytes, "dict": dict, "ordered_dict": OrderedDict}
 _STATISTICS: dict[str, type] = {"running_mean_std": RunningMeanStd, "gymnasium_running_mean_std": GymnasiumRunningMeanStd}
 _KIND_OF_CLASS = {cls: kind for kind, cls in (_COLLECTIONS | _STATISTICS).items()}
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
@@ -89,15 +89,17 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
 
 def _take_apart(value: Any) -> tuple[str, list[Any]]:
     """Return the kind of ``value`` and the simpler values from which ``_put_together`` rebuilds it."""
-    if isinstance(value, dict) and not hasattr(value, "default_factory"):
-        return "dict", [[key, item] for key, item in value.items()]
-    if kind := _KIND_OF_CLASS.get(type(value)):
-        return kind, [vars(value)] if kind in _STATISTICS else list(value)
-    if isinstance(value, deque):
+    # Exact types, because a subclass would come back without its behaviour.
+    kind = _KIND_OF_CLASS.get(type(value), "")
+    if kind in _COLLECTIONS:
+        return kind, [[key, item] for key, item in value.items()] if isinstance(value, dict) else list(value)
+    if kind in _STATISTICS:
+        return kind, [vars(value)]
+    if type(value) is deque:
         return "deque", [list(value), value.maxlen]
-    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+    if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
         return "scalar", [value.item(), value.dtype.str]
-    if type(value) is np.ndarray and value.dtype.kind in "OU":
+    if type(value) is np.ndarray and value.dtype.kind in "OUS":
         return "object_array", [value.ravel().tolist(), list(value.shape), value.dtype.str]
     if isinstance(value, th.Tensor):
         # NumPy has no bfloat16. The strides are kept because fused optimizers need a state laid out like its parameter.
@@ -120,8 +122,6 @@ def _decode(node: Any, arrays: dict[str, np.ndarray], device: th.device | str) -
 
 
 def _put_together(kind: str, content: list[Any], device: th.device | str) -> Any:
-    if kind == "dict":
-        return dict(content)
     if kind in _COLLECTIONS:
         return _COLLECTIONS[kind](content)
     if kind in _STATISTICS:

@@ -69,6 +69,11 @@ def dict_observations():
     return VecNormalize(VecFrameStack(env, 2)), dict(policy="MultiInputPolicy")
 
 
+def subprocesses():
+    quickest = dict(start_method="fork" if sys.platform == "linux" else "spawn")
+    return VecNormalize(make_vec_env("Hopper-v5", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs=quickest)), {}
+
+
 def images():
     env = DummyVecEnv([lambda: wrappers.TimeLimit(SeededImages(8, 8, 3, discrete=False), 13)])
     return VecFrameStack(env, 2), dict(policy_kwargs=dict(net_arch=[8], features_extractor_class=FlattenExtractor))
@@ -86,6 +91,7 @@ SCENARIOS = {
     **{f"zoo-{name}": partial(zoo_name, name) for name in OFF_POLICY_NAMES},
     "mountain-car": task("MountainCarContinuous-v0"),
     "cartpole": task("CartPole-v1"),
+    "frozen-lake": task("FrozenLake-v1"),
     "acrobot-sql": task("Acrobot-v1", algorithm=SQL),
     "multigoal-sql": task("MaxEnt/MultiGoal-v0", algorithm=SQL),
     "half-cheetah": task("HalfCheetah-v5"),
@@ -96,7 +102,7 @@ SCENARIOS = {
     "three-envs": lambda: (VecMonitor(DummyVecEnv([short_pendulum] * 3)), dict(gradient_steps=-1)),
     "stacked-normalized": lambda: (VecNormalize(VecFrameStack(make_vec_env(short_pendulum, 2), 3)), {}),
     "stacked-normalized-dict": dict_observations,
-    "subprocesses": lambda: (VecNormalize(make_vec_env("Hopper-v5", 2, vec_env_cls=SubprocVecEnv)), {}),
+    "subprocesses": subprocesses,
     "her": hindsight,
     "her-infos": partial(hindsight, copy_info_dict=True),
     "wrapped-ring": pendulums(buffer_size=20),

@@ -11,7 +11,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_maxent import SAC
 from sb3_maxent.checkpoint.env_state import capture_env, restore_env
@@ -47,6 +47,21 @@ class CooperativeClock(Clock):
         self.ticks, self.start = itertools.count(state[0]), state[1]
 
 
+class Drift(Clock):
+    """Has plain state only, with two names for one array and two for one generator."""
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        self.clock, self.rng = 0, self.np_random
+        self.position = self.observed = np.zeros(2, np.float32)
+        return self.observed.copy(), {}
+
+    def step(self, action):
+        self.clock += 1
+        self.position += self.rng.random()
+        return self.observed.copy(), self.clock + self.np_random.random(), False, False, {}
+
+
 class OpaqueWrapper(gym.Wrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -62,7 +77,7 @@ def assert_same_steps(original, twin, n_steps):
     for _ in range(n_steps):
         actions = original.action_space.sample()[None]
         for expected, actual in zip(original.step(actions)[:3], twin.step(actions)[:3], strict=True):
-            assert expected.tobytes() == actual.tobytes()
+            assert np.array_equal(expected.astype(actual.dtype), actual)  # DummyVecEnv rounds rewards to float32
 
 
 @pytest.mark.parametrize("env_id", MUJOCO_TASKS)
@@ -72,6 +87,35 @@ def test_mujoco_tasks_continue_bit_for_bit(env_id):
     for _ in range(43):  # long enough to touch the ground, so that the solver's warm start matters
         original.step(original.action_space.sample()[None])
     assert_same_steps(original, twin, 15)
+
+
+@pytest.mark.slow
+def test_a_worker_that_has_imported_neither_this_package_nor_the_zoo_gives_its_state():
+    original = make_vec_env("Pendulum-v1", seed=0, vec_env_cls=SubprocVecEnv, vec_env_kwargs=dict(start_method="spawn"))
+    original.reset()
+    assert_same_steps(original, make_vec_env("Pendulum-v1"), 5)
+    original.close()
+
+
+def test_plain_attributes_travel_whatever_their_names_and_stay_one_object():
+    original = make_vec_env(Drift, seed=0)
+    original.reset()
+    original.step(np.ones((1, 1)))
+    assert_same_steps(original, make_vec_env(Drift), 3)
+
+
+def test_an_env_hidden_inside_another_is_not_taken_for_captured():
+    env = Drift()
+    env.env = short_pendulum()
+    assert "Drift.env holds" in capture_env(make_vec_env(lambda: env))["obstacle"]
+
+
+def test_a_rendered_env_is_captured(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    original = make_vec_env("Pendulum-v1", seed=0)
+    original.reset()
+    original.render()
+    assert_same_steps(original, make_vec_env("Pendulum-v1"), 3)
 
 
 def test_a_randomized_mujoco_model_travels():

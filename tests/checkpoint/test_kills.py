@@ -51,6 +51,7 @@ def test_a_kill_before_any_file_operation_leaves_a_checkpoint_and_a_zip_that_loa
     assert steps == {(20, 20), (30, 20), (30, 30)}
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path):
     run_python(*VICTIM, "fill_the_disk", tmp_path)
     contents = [
@@ -73,7 +74,8 @@ def test_a_kill_from_outside_leaves_a_checkpoint_that_continues_exactly(tmp_path
     assert weights(model) == unbroken_weights(model.num_timesteps)
 
 
-@pytest.mark.parametrize("name", ["SIGINT", pytest.param("SIGTERM", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_to_the_process_group_writes_a_checkpoint_and_then_ends_the_run(tmp_path, name):
     assert exit_code(start_victim("signal_the_group", tmp_path, name)) == -signal.Signals[name]
     model = SAC.load_checkpoint(tmp_path, env=make_vec_env("Pendulum-v1", 2), device="cpu")

@@ -1,5 +1,5 @@
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from sb3_maxent.checkpoint.plain_data import fingerprint, from_bytes, is_plain, 
         [None, True, 2**100, 0.1, -np.inf, "text"],
         {"array": 1, 2: (3, [4]), (5, 6): {7}},
         deque([1, 2], maxlen=3),
+        OrderedDict(map=np.asarray(["SF", "HG"], dtype="c")),
         [np.float32(0.1), np.int64(3), np.bool_(True)],
         [np.arange(6).reshape(2, 3).T, np.zeros((0, 2)), np.array(1.5), np.array(["a", "bc"])],
         np.array([[{"goal": np.ones(2)}], [{}]]),

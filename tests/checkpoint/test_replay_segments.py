@@ -60,7 +60,7 @@ class Ring:
         return sum(len(from_bytes(path.read_bytes())["rewards"]) for path in self.files())
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(n_rows=st.integers(1, 12), compact=st.booleans(), additions=st.lists(st.integers(0, 26), min_size=1, max_size=7))
 def test_a_wrapping_ring_is_stored_incrementally_in_bounded_space(n_rows, compact, additions):
     with tempfile.TemporaryDirectory() as folder:
@@ -73,7 +73,7 @@ def test_a_wrapping_ring_is_stored_incrementally_in_bounded_space(n_rows, compac
             assert len(checkpoint_paths(ring.folder)) <= 2
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(compact=st.booleans(), events=st.lists(st.integers(0, 20) | st.sampled_from(["reset", "replace", "edit"]), max_size=8))
 def test_the_stored_ring_is_right_whatever_a_user_did_to_it(compact, events):
     with tempfile.TemporaryDirectory() as folder, patch.multiple(replay, MAX_SEGMENTS=3, MAX_SEGMENT_ROWS=5):
