@@ -10,15 +10,17 @@ from sb3_maxent.errors import NonFiniteError
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.sac import SAC
     from sb3_maxent.algorithms.sql import SQL
+    from sb3_maxent.algorithms.value_sac import ValueSAC
     from sb3_maxent.policies import GMMPolicy, LatentSpacePolicy
 
 __version__ = (Path(__file__).parent / "version.txt").read_text().strip()
-__all__ = ["SAC", "SQL", "GMMPolicy", "LatentSpacePolicy", "NonFiniteError"]
+__all__ = ["SAC", "SQL", "GMMPolicy", "LatentSpacePolicy", "NonFiniteError", "ValueSAC"]
 
 # These load on first use, so that the command line can answer without importing PyTorch.
 _MODULES = {
     "SAC": "algorithms.sac",
     "SQL": "algorithms.sql",
+    "ValueSAC": "algorithms.value_sac",
     "GMMPolicy": "policies",
     "LatentSpacePolicy": "policies",
 }

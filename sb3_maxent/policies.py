@@ -11,16 +11,19 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_maxent.checks import check_count, check_flag, check_known, check_number, named_arguments
+from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.actors.base import pick
-from sb3_maxent.networks.critics import Critic, DiscreteCritic, DuelingCritic
-from sb3_maxent.networks.fast import make_optimizer
+from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
+from sb3_maxent.networks.fast import make_optimizer, set_mode
 from sb3_maxent.networks.shell import ActingModel, Model, Observation
+from sb3_maxent.networks.targets import Follower
 from sb3_maxent.networks.value import ValueNet
 
 ModelT = TypeVar("ModelT", bound=Model)
+
+CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection")
 
 
 class MaxEntPolicy(ActingModel):
@@ -42,6 +45,9 @@ class MaxEntPolicy(ActingModel):
     :param share_features_extractor: Whether the actor uses the critic's encoder, which only the critic then trains
     :param dropout_rate: Dropout in the critics, as in DroQ
     :param layer_norm: Whether the critics use layer normalization, as in DroQ
+    :param batch_norm: Whether the critics use batch normalization, as in XQC
+    :param weight_projection: Whether each critic unit's weights are kept at length 1, as in XQC
+    :param n_atoms: If given, critics predict a distribution over this many values in [-5, 5], as in XQC
     :param dueling: Whether critics of discrete actions have a dueling head
     :param actor_class: The actor; by default the one that the policy's name or the algorithm suggests
     :param with_value_net: Whether a state-value network and its target replace the target critics; ``ValueSAC`` sets it
@@ -69,6 +75,9 @@ class MaxEntPolicy(ActingModel):
         share_features_extractor: bool = False,
         dropout_rate: float = 0.0,
         layer_norm: bool = False,
+        batch_norm: bool = False,
+        weight_projection: bool = False,
+        n_atoms: int | None = None,
         dueling: bool = False,
         actor_class: type[actors.Actor] | None = None,
         with_value_net: bool = False,
@@ -96,12 +105,8 @@ class MaxEntPolicy(ActingModel):
         is_boltzmann = issubclass(actor_class, actors.BoltzmannActor)
         self.share_features_extractor = check_flag("share_features_extractor", share_features_extractor) or is_boltzmann
 
-        critic_class = self._critic_class(check_flag("dueling", dueling))
-        critic_kwargs = {
-            "n_critics": check_count("n_critics", n_critics),
-            "dropout_rate": check_number("dropout_rate", dropout_rate, 0, 1, "[)"),
-            "layer_norm": check_flag("layer_norm", layer_norm),
-        }
+        critic_class = self._critic_class(check_flag("dueling", dueling), n_atoms)
+        critic_kwargs = {name: arguments[name] for name in CRITIC_SETTINGS} | ({} if n_atoms is None else {"n_atoms": n_atoms})
         critic = self._make(critic_class, critic_arch, None, **critic_kwargs)
         shared = critic.features_extractor if self.share_features_extractor else None
         self.actor = self._make(
@@ -111,10 +116,12 @@ class MaxEntPolicy(ActingModel):
         self.trained: list[Model] = [self.critic] if is_boltzmann else [self.critic, self.actor]
         if with_value_net:
             self.value_net = self._make(ValueNet, critic_arch, shared)
-            self.value_net_target = _as_target(self._make(ValueNet, critic_arch, None), self.value_net)
+            self.value_net_target = self._make(ValueNet, critic_arch, None)
             self.trained.append(self.value_net)
+            self.follower = Follower(self.value_net_target, self.value_net)
         else:
-            self.critic_target = _as_target(self._make(critic_class, critic_arch, None, **critic_kwargs), self.critic)
+            self.critic_target = self._make(critic_class, critic_arch, None, **critic_kwargs)
+            self.follower = Follower(self.critic_target, self.critic)
         self._make_optimizers(lr_schedule(1))
 
     def _checked_actor(self, actor_class: type[actors.Actor] | None, use_sde: bool) -> type[actors.Actor]:
@@ -128,12 +135,14 @@ class MaxEntPolicy(ActingModel):
             raise ValueError(f"use_sde needs the Gaussian actor, not {actor_class.__name__}. Use action_smoothing instead.")
         return actor_class
 
-    def _critic_class(self, dueling: bool) -> type[Critic]:
-        if not isinstance(self.action_space, spaces.Box):
-            return DuelingCritic if dueling else DiscreteCritic
-        if dueling:
-            raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
-        return Critic
+    def _critic_class(self, dueling: bool, n_atoms: int | None) -> type[Critic]:
+        if isinstance(self.action_space, spaces.Box):
+            if dueling:
+                raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
+            return Critic if n_atoms is None else CategoricalCritic
+        if n_atoms is not None:
+            raise ValueError("n_atoms needs continuous actions. Set it to None for a discrete action space.")
+        return DuelingCritic if dueling else DiscreteCritic
 
     def _make(self, network: Callable[..., ModelT], net_arch: list[int], extractor: nn.Module | None, **kwargs: Any) -> ModelT:
         extractor = self.make_features_extractor() if extractor is None else extractor
@@ -151,6 +160,11 @@ class MaxEntPolicy(ActingModel):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)
+
+    def set_training_mode(self, mode: bool) -> None:
+        """As in SB3, the target's encoder stays in evaluation mode. Its own layers do not: DroQ drops units there too."""
+        set_mode(self, mode)
+        set_mode(self.follower.target.features_extractor, False)
 
     def features_for_actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         """The actor's features and the critic's. Only an encoder of the actor's own gets a gradient."""
@@ -251,8 +265,3 @@ def _split_arch(net_arch: Any) -> tuple[list[int], list[int]]:
         raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
     actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)
     return actor_arch, critic_arch
-
-
-def _as_target(target: ModelT, online: ModelT) -> ModelT:
-    target.load_state_dict(online.state_dict())
-    return target

@@ -12,11 +12,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq
 
 from sb3_maxent import policies
-from sb3_maxent.algorithms.collecting import CollectingAlgorithm
 from sb3_maxent.algorithms.inspection import InspectableAlgorithm
 from sb3_maxent.algorithms.loading import LoadingAlgorithm, as_maxent_policy
 from sb3_maxent.algorithms.resumable import ResumableAlgorithm
-from sb3_maxent.algorithms.updating import UpdatingAlgorithm
+from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import check_fits_in_memory, make_replay_buffer
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_known, check_number, named_arguments
 from sb3_maxent.networks.actors import Actor
@@ -28,7 +27,7 @@ SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 DEFAULT_TIMESTEPS = 20_000
 
 
-class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm, InspectableAlgorithm, LoadingAlgorithm):
+class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm):
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
@@ -61,7 +60,8 @@ class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm
     :param seed: Seed of all random generators
     :param device: ``"cpu"``, ``"cuda"``, ... or ``"auto"``
     :param _init_setup_model: Whether to build the networks now
-    :param reward_scale: Factor on all rewards. Only ``ent_coef / reward_scale`` matters at the optimum.
+    :param reward_scale: Factor on all rewards, or ``"auto"`` to keep returns of order one. Only ``ent_coef / reward_scale``
+        matters at the optimum.
     :param precision: ``"float32"``, or ``"bf16"`` for the wide hidden products of the updates
     :param prioritized_replay: Whether the critic replays transitions in proportion to their errors
     :param n_target_critics: Size of the random subset of critics in each target, as in REDQ; the actor then follows their mean
@@ -111,7 +111,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        reward_scale: float = 1.0,
+        reward_scale: float | str = 1.0,
         precision: str = "float32",
         prioritized_replay: bool = False,
         n_target_critics: int | None = None,
@@ -153,6 +153,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm
         self.target_entropy = target_entropy
         self.target_update_interval = target_update_interval
         self.reward_scale = reward_scale
+        self._return_scale = ReturnScale()
         self.precision = precision
         self.prioritized_replay = prioritized_replay
         self.n_target_critics = n_target_critics
@@ -196,7 +197,10 @@ class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
         self._setup_temperature(self.policy.codec)
-        self._setup_targets()
+        self.batch_norm_stats, self.batch_norm_stats_target = (
+            self.policy.follower.online_stats,
+            self.policy.follower.target_stats,
+        )
         self._setup_replay()
         self._dense_dtype = self._usable_dtype()
 
@@ -211,7 +215,10 @@ class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm
         self.gradient_steps = check_count("gradient_steps", self.gradient_steps, low=-1)
         self.sde_sample_freq = check_count("sde_sample_freq", self.sde_sample_freq, low=-1)
         self.precision = check_choice("precision", self.precision, ("float32", "bf16"))
-        check_number("reward_scale", self.reward_scale, low=0, ends="()")
+        is_auto = str(self.reward_scale).lower() == "auto"
+        self.reward_scale = (
+            "auto" if is_auto else check_number("reward_scale, unless 'auto',", self.reward_scale, 0, ends="()")
+        )
         check_number("learning_rate", float(self.learning_rate(1)) if callable(self.learning_rate) else self.learning_rate, 0)
         self._check_exploration()
         self._check_train_freq()
@@ -309,7 +316,6 @@ class MaxEntAlgorithm(ResumableAlgorithm, UpdatingAlgorithm, CollectingAlgorithm
     def _excluded_save_params(self) -> list[str]:
         networks = ["actor", "critic", "critic_target", "value_net", "value_net_target"]
         derived = [
-            "_follower",
             "batch_norm_stats",
             "batch_norm_stats_target",
             "_dense_dtype",

@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.errors import NonFiniteError
 from sb3_maxent.networks.actors import Actor, ContinuousActor
 from sb3_maxent.networks.shell import without_float64
@@ -28,6 +29,8 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
     policy: MaxEntPolicy
     actor: Actor
     action_smoothing: float
+    reward_scale: float | str
+    _return_scale: ReturnScale
     # The actor's noise in each env, (n_envs, noise_dim), carried from step to step by action smoothing.
     _smoothed_noise: np.ndarray | None = None
 
@@ -87,7 +90,12 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
             self._check_from_env("observation", infos[index].get("terminal_observation", 0))
             if self._smoothed_noise is not None and len(self._smoothed_noise) == len(dones):
                 self._smoothed_noise[index] = np.random.standard_normal(self._smoothed_noise.shape[1])
+        if self.reward_scale == "auto":
+            self._return_scale.update(reward, dones, self.gamma)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def _reward_factor(self) -> float:
+        return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale
 
     def _check_from_env(self, quantity: str, value: Any) -> None:
         if isinstance(value, dict):

@@ -1,39 +1,27 @@
 """Ask a model for its Q-values, soft values, samples and densities, in NumPy and in the environment's units."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_maxent.algorithms.updating import UpdatingAlgorithm
 from sb3_maxent.checks import check_count
-from sb3_maxent.networks.actors import Actor
-from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.shell import Observation
-from sb3_maxent.policies import MaxEntPolicy
 
 
-class InspectableAlgorithm(BaseAlgorithm):
+class InspectableAlgorithm(UpdatingAlgorithm):
     """
     The inspection methods. Each takes one raw observation or a batch, applies the normalization that training used, and
     leaves training's random generators as they were.
     """
 
-    policy: MaxEntPolicy
-    actor: Actor
-    critic: Critic
-    reward_scale: float
     # The VecNormalize of the last call to ``learn``. It is saved with the model, without its env.
     _normalizer: VecNormalize | None = None
     _side_rng: np.random.Generator
-
-    @abstractmethod
-    def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
-        """V under the online networks, (B,)."""
 
     def q_values(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
         """
@@ -84,6 +72,12 @@ class InspectableAlgorithm(BaseAlgorithm):
             log_prob = self.actor.log_prob(self.actor.features(obs_tensor), coded)
         return log_prob.cpu().numpy().reshape(shape) - self.actor.codec.log_scale
 
+    def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
+        """V under the online networks, (B,)."""
+        sample = self.actor.sample(self.actor.features(obs), n_samples)
+        q_values = self.critic.values(self.critic.features(obs), sample.actions).amin(0)
+        return sample.expect(q_values) + self._temperature() * sample.entropy()
+
     @contextmanager
     def _side_randomness(self) -> Iterator[None]:
         """Inside, PyTorch draws from a stream that training does not use."""
@@ -118,4 +112,4 @@ class InspectableAlgorithm(BaseAlgorithm):
     def _reward_unit(self) -> float:
         """How much of the environment's reward one unit of the critic is."""
         normalizer = self._vec_normalize_env or self._normalizer
-        return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self.reward_scale
+        return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self._reward_factor()

@@ -9,15 +9,21 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.temperature import parse_ent_coef
-from sb3_maxent.algorithms.updating import Stats
+from sb3_maxent.algorithms.updating import Stats, minimize
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
+from sb3_maxent.functional.densities import standard_normal_log_prob
+from sb3_maxent.functional.entropy import standardize
 from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
 from sb3_maxent.functional.stein import Kernel, adaptive_rbf_kernel, pre_squash_score, stein_direction
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, ContinuousActor, ImplicitActor
+from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.critics import DiscreteCritic
+from sb3_maxent.networks.discriminator import Discriminator
+from sb3_maxent.networks.fast import make_optimizer
 
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
+DISCRIMINATOR_ARCH = [64, 64]
 
 
 class SQL(MaxEntAlgorithm):
@@ -36,6 +42,7 @@ class SQL(MaxEntAlgorithm):
     :param update_ratio: Share of the particles that is updated. The others are held fixed, and give the direction.
     :param sampler_batch_size: States in the sampler's update, or None for the whole batch
     :param kernel: SVGD's kernel, a function like :func:`~sb3_maxent.functional.stein.adaptive_rbf_kernel`
+    :param sampler_update: ``"svgd"``, or ``"ras"`` for the adversarial update, which ignores ``update_ratio`` and ``kernel``
     :param double_q: For discrete actions, whether the online critic gives the next policy and the target only values it
     """
 
@@ -50,6 +57,7 @@ class SQL(MaxEntAlgorithm):
         update_ratio: float = 0.5,
         sampler_batch_size: int | None = 32,
         kernel: Kernel = adaptive_rbf_kernel,
+        sampler_update: str = "svgd",
         double_q: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -59,8 +67,19 @@ class SQL(MaxEntAlgorithm):
         self.update_ratio = update_ratio
         self.sampler_batch_size = sampler_batch_size
         self.kernel = kernel
+        self.sampler_update = sampler_update
         self.double_q = double_q
         super().__init__(policy, env, *args, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._share_temperature()
+        if self.sampler_update == "ras":
+            self.discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH).to(
+                self.device
+            )
+            parameters = list(self.discriminator.parameters())
+            self.discriminator.optimizer = make_optimizer(th.optim.Adam, parameters, lr=self.lr_schedule(1))
 
     def _default_actor(self) -> type[Actor]:
         return ImplicitActor if isinstance(self.action_space, spaces.Box) else BoltzmannActor
@@ -87,6 +106,9 @@ class SQL(MaxEntAlgorithm):
             )
         if not callable(self.kernel):
             raise ValueError(f"kernel must be a function like adaptive_rbf_kernel, not {self.kernel!r}.")
+        self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
+        if self.sampler_update == "ras" and not isinstance(self.action_space, spaces.Box):
+            raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
         if check_flag("double_q", self.double_q) and isinstance(self.action_space, spaces.Box):
             raise ValueError("double_q needs discrete actions. Leave it out for a Box action space.")
         if parse_ent_coef(self.ent_coef)[0] == 0:
@@ -139,21 +161,37 @@ class SQL(MaxEntAlgorithm):
             super()._update_actor(_first(obs, self.sampler_batch_size), ent_coef, stats)
 
     def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
+        sampler_loss = self._svgd_loss if self.sampler_update == "svgd" else self._adversarial_loss
+        return sampler_loss(*self.policy.features_for_actor_loss(obs), ent_coef, stats)
+
+    def _svgd_loss(self, features: th.Tensor, critic_features: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
         """Amortized SVGD, equations 13 and 14, on the particles before the tanh, where their density has no edge."""
-        features, critic_features = self.policy.features_for_actor_loss(obs)
         n_updated = int(self.n_particles * self.update_ratio)
         updated = self._particles(features, n_updated)
         with th.no_grad():
             fixed = self._particles(features, self.n_particles - n_updated)
         actions = fixed.tanh().requires_grad_()
-        (q_gradient,) = th.autograd.grad(self._actor_q(critic_features, actions).sum(), actions)
+        q_values = self._actor_q(critic_features, actions)
+        (q_gradient,) = th.autograd.grad(q_values.sum(), actions)
 
         with th.no_grad():
             kernel = self.kernel(fixed, updated)
             # The factor ent_coef keeps the step's size steady while the temperature falls.
             direction = ent_coef * stein_direction(pre_squash_score(actions, q_gradient, ent_coef), kernel)
-            stats.update(_particle_stats(th.cat([fixed, updated], dim=1)), bandwidth=kernel.bandwidth.mean())
+            _describe_particles(th.cat([fixed, updated], dim=1), q_values, ent_coef, stats)
+            stats["bandwidth"] = kernel.bandwidth.mean()
         return -(direction * updated).sum(-1).mean()
+
+    def _adversarial_loss(
+        self, features: th.Tensor, critic_features: th.Tensor, ent_coef: th.Tensor, stats: Stats
+    ) -> th.Tensor:
+        """RAS (Li et al., 2019): SAC's actor loss, with a discriminator's estimate in place of the density."""
+        particles, features = self._particles(features, self.n_particles), features.detach()
+        stats["discriminator_loss"] = minimize(self.discriminator, self.discriminator.loss(features, particles.detach()))
+        sample = squash(particles, self.discriminator.log_prob(features, particles))
+        q_values = self._actor_q(critic_features, sample.actions)
+        _describe_particles(particles.detach(), q_values.detach(), ent_coef, stats)
+        return -(q_values.mean() + ent_coef * sample.entropy().mean())
 
     def _particles(self, features: th.Tensor, n: int) -> th.Tensor:
         assert isinstance(self.actor, ContinuousActor)
@@ -164,9 +202,12 @@ class SQL(MaxEntAlgorithm):
         self._share_temperature()
         return stats
 
-    def _setup_temperature(self, *args: Any) -> None:
-        super()._setup_temperature(*args)
-        self._share_temperature()
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return super()._optimizers() + ([self.discriminator.optimizer] if self.sampler_update == "ras" else [])
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, variables = super()._get_torch_save_params()
+        return state_dicts + (["discriminator", "discriminator.optimizer"] if self.sampler_update == "ras" else []), variables
 
     def _share_temperature(self) -> None:
         if isinstance(self.actor, BoltzmannActor):
@@ -177,6 +218,14 @@ def _first(obs: Any, n: int | None) -> Any:
     return {key: value[:n] for key, value in obs.items()} if isinstance(obs, dict) else obs[:n]
 
 
-def _particle_stats(pre_squash: th.Tensor) -> Stats:
-    particles = ActionSample(pre_squash.tanh(), log_prob=None, pre_squash=pre_squash)
-    return {"entropy": particles.entropy().mean(), "particle_spread": particles.actions.std(1).mean()}
+def _describe_particles(pre_squash: th.Tensor, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> None:
+    """Add the statistics of particles (B, K, A), of which the first few have the Q-values (B, J)."""
+    standardized, _ = standardize(pre_squash)
+    # A Gaussian fit, up to a constant, stands in for the sampler's density.
+    fitted = squash(pre_squash, standard_normal_log_prob(standardized))
+    stats["entropy"] = fitted._replace(log_prob=None).entropy().mean()
+    stats["particle_spread"] = fitted.actions.std(1).mean()
+    if "effective_sample_size" not in stats and fitted.log_prob is not None:
+        stats["effective_sample_size"] = effective_sample_size(
+            q_values, fitted.log_prob[:, : q_values.shape[1]], ent_coef
+        ).mean()

@@ -7,7 +7,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_maxent.checks import check_number
-from sb3_maxent.networks.fast import make_optimizer
+from sb3_maxent.networks import fast
 from sb3_maxent.spaces import ActionCodec, BoxCodec
 
 # The default target for discrete actions, as a share of the uniform policy's entropy.
@@ -27,7 +27,7 @@ class TemperedAlgorithm(BaseAlgorithm):
         self.target_entropy = parse_target_entropy(self.target_entropy, codec)
         if is_learned:
             self.log_ent_coef = th.full((1,), math.log(initial), device=self.device, requires_grad=True)
-            self.ent_coef_optimizer = make_optimizer(th.optim.Adam, [self.log_ent_coef], lr=self.lr_schedule(1))
+            self.ent_coef_optimizer = fast.make_optimizer(th.optim.Adam, [self.log_ent_coef], lr=self.lr_schedule(1))
         else:
             self.log_ent_coef = self.ent_coef_optimizer = None
             self.ent_coef_tensor = th.tensor(initial, device=self.device)
@@ -43,7 +43,7 @@ class TemperedAlgorithm(BaseAlgorithm):
         excess = entropy - float(self.target_entropy)
         loss = self.log_ent_coef.detach()[0] * excess
         self.log_ent_coef.grad = excess.unsqueeze(0)
-        self.ent_coef_optimizer.step()
+        fast.step(self.ent_coef_optimizer)
         return {"ent_coef_loss": loss}
 
 

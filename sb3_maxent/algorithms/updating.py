@@ -4,21 +4,18 @@ import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch as th
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_maxent.algorithms.collecting import DIVERGENCE_ADVICE
+from sb3_maxent.algorithms.collecting import DIVERGENCE_ADVICE, CollectingAlgorithm
 from sb3_maxent.algorithms.temperature import TemperedAlgorithm
 from sb3_maxent.buffers import PrioritizedReplayBuffer, can_sample
 from sb3_maxent.errors import NonFiniteError
-from sb3_maxent.networks.actors import ActionSample, Actor, DiscreteActor
-from sb3_maxent.networks.critics import Critic
-from sb3_maxent.networks.fast import dense_path
+from sb3_maxent.networks import fast
+from sb3_maxent.networks.actors import ActionSample, DiscreteActor
+from sb3_maxent.networks.critics import Critic, Target
+from sb3_maxent.networks.discriminator import Discriminator
 from sb3_maxent.networks.shell import Model
-from sb3_maxent.networks.targets import Follower
-from sb3_maxent.policies import MaxEntPolicy
 
 # Scalars to log under train/, kept as tensors so that computing them never waits for a GPU.
 Stats = dict[str, th.Tensor]
@@ -41,15 +38,16 @@ class Batch(NamedTuple):
     rewards: th.Tensor
     discounts: th.Tensor
 
+    def backup(self, next_values: th.Tensor) -> th.Tensor:
+        """r + γ V(s'), (B,)."""
+        return th.addcmul(self.rewards, self.discounts, next_values)
 
-class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
+
+class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
     """An algorithm supplies ``_actor_loss``, and changes the soft value through ``_value_sample`` and ``_soft_value``."""
 
-    policy: MaxEntPolicy
-    actor: Actor
     critic: Critic
     critic_target: Critic
-    reward_scale: float
     n_target_critics: int | None
     policy_delay: int
     target_update_interval: int
@@ -60,9 +58,8 @@ class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
         if self.replay_buffer is None or not can_sample(self.replay_buffer):
             return
         self.policy.set_training_mode(True)
-        optimizers = [network.optimizer for network in self.policy.trained]
-        self._update_learning_rate([*optimizers, self.ent_coef_optimizer] if self.ent_coef_optimizer else optimizers)
-        with dense_path(self._dense_dtype):
+        self._update_learning_rate(self._optimizers())
+        with fast.dense_path(self._dense_dtype):
             history = [self._update(batch_size) for _ in range(gradient_steps)]
         self._log(history)
 
@@ -75,27 +72,26 @@ class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
             self._update_actor(obs, ent_coef, stats)
             stats.update(self._update_temperature(stats["entropy"]))
         if self._n_updates % self.target_update_interval == 0:
-            self._follower.step(self.tau)
+            self.policy.follower.step(self.tau)
         return stats
 
     def _update_critic(self, batch_size: int, ent_coef: th.Tensor, stats: Stats) -> PyTorchObs:
         """Return the observations for the actor's update, which are drawn uniformly even if the critic's were not."""
         buffer, normalizer = self.replay_buffer, self._vec_normalize_env
         assert buffer is not None
-        if not isinstance(buffer, PrioritizedReplayBuffer):
-            batch = self._as_batch(buffer.sample(batch_size, normalizer))
-            losses, _ = self._critic_losses(batch, ent_coef, stats)
-            stats["critic_loss"] = minimize(self.critic, losses.mean())
-            return batch.observations
-
-        buffer.anneal(self._current_progress_remaining)
-        samples = buffer.sample(batch_size, normalizer)
-        losses, errors = self._critic_losses(self._as_batch(samples), ent_coef, stats)
-        stats["critic_loss"] = minimize(self.critic, (samples.weights.squeeze(1) * losses).mean())
-        priorities = errors.detach().abs().mean(0).cpu().numpy()
-        if np.isfinite(priorities).all():
-            buffer.update_priorities(samples.indices, priorities)
-        return buffer.sample_uniform(batch_size, normalizer).observations
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            buffer.anneal(self._current_progress_remaining)
+        samples: Any = buffer.sample(batch_size, normalizer)
+        outputs, target = self._critic_outputs_and_target(self._as_batch(samples), ent_coef, stats)
+        losses = self.critic.losses(outputs, target)
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            losses = losses * samples.weights.T
+            errors = self.critic.mean(outputs.detach()).squeeze(2) - target.values
+            buffer.update_priorities(samples.indices, errors.abs().mean(0).cpu().numpy())
+            samples = buffer.sample_uniform(batch_size, normalizer)
+        stats["critic_loss"] = minimize(self.critic, losses.sum() / batch_size)
+        self.critic.project_weights()
+        return samples.observations
 
     def _as_batch(self, samples: Any) -> Batch:
         discounts = getattr(samples, "discounts", None)
@@ -103,23 +99,20 @@ class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
             samples.observations,
             self.critic.codec.encode(samples.actions).unsqueeze(1),
             samples.next_observations,
-            samples.rewards.squeeze(1) * self.reward_scale,
+            samples.rewards.squeeze(1) * self._reward_factor(),
             ((1 - samples.dones) * (self.gamma if discounts is None else discounts)).squeeze(1),
         )
 
-    def _critic_losses(self, batch: Batch, ent_coef: th.Tensor, stats: Stats) -> tuple[th.Tensor, th.Tensor]:
-        """Each transition's loss ½ Σ (Q - r - γ V(s'))², (B,), and each critic's error, (E, B)."""
+    def _critic_outputs_and_target(self, batch: Batch, ent_coef: th.Tensor, stats: Stats) -> tuple[th.Tensor, Target]:
+        """Q(s, a), and the soft Bellman backup r + γ V(s') under the lowest of the target critics."""
         with th.no_grad():
-            targets = th.addcmul(batch.rewards, batch.discounts, self._next_value(batch.next_observations, ent_coef, stats))
-        errors = self.critic.values(self.critic.features(batch.observations), batch.actions).squeeze(2) - targets
-        return 0.5 * errors.square().sum(0), errors
-
-    def _next_value(self, next_obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
-        sample = self._value_sample(next_obs)
-        q_values = self.critic_target.values(self.critic_target.features(next_obs), sample.actions)
-        if self.n_target_critics is not None:
-            q_values = q_values[th.randperm(len(q_values), device=self.device)[: self.n_target_critics]]
-        return self._soft_value(sample, q_values.amin(0), ent_coef, stats)
+            sample = self._value_sample(batch.next_observations)
+            taken, following = (batch.observations, batch.actions), (batch.next_observations, sample.actions)
+            next_outputs = self.critic_target.td_outputs(*following, *taken)
+            if self.n_target_critics is not None:
+                next_outputs = next_outputs[th.randperm(len(next_outputs), device=self.device)[: self.n_target_critics]]
+            next_value = self._soft_value(sample, self.critic.mean(next_outputs).amin(0), ent_coef, stats)
+        return self.critic.td_outputs(*taken, *following), Target(batch.backup(next_value), batch.discounts, next_outputs)
 
     def _value_sample(self, obs: PyTorchObs) -> ActionSample:
         """The actions at which the target critics are asked: all discrete ones, or one draw."""
@@ -129,11 +122,6 @@ class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
     def _soft_value(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
         """V = E[Q] + ent_coef · H, from the Q-values (B, N) of a sample's actions -> (B,)."""
         return th.addcmul(sample.expect(q_values), ent_coef, sample.entropy())
-
-    def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
-        sample = self.actor.sample(self.actor.features(obs), n_samples)
-        q_values = self.critic.values(self.critic.features(obs), sample.actions).amin(0)
-        return sample.expect(q_values) + self._temperature() * sample.entropy()
 
     def _update_actor(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> None:
         with self.critic.frozen():
@@ -148,9 +136,9 @@ class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
         q_values = self.critic.values(critic_features, actions)
         return q_values.min(0).values if self.n_target_critics is None else q_values.mean(0)
 
-    def _setup_targets(self) -> None:
-        self._follower = Follower(self.critic_target, self.critic)
-        self.batch_norm_stats, self.batch_norm_stats_target = self._follower.online_stats, self._follower.target_stats
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        optimizers = [network.optimizer for network in self.policy.trained]
+        return optimizers if self.ent_coef_optimizer is None else [*optimizers, self.ent_coef_optimizer]
 
     def _log(self, history: list[Stats]) -> None:
         """Read all statistics back at once, and stop at the first that is not finite."""
@@ -166,9 +154,9 @@ class UpdatingAlgorithm(TemperedAlgorithm, OffPolicyAlgorithm):
             self.logger.record(f"train/{name}", sum(numbers) / len(numbers))
 
 
-def minimize(network: Model, loss: th.Tensor) -> th.Tensor:
+def minimize(network: Model | Discriminator, loss: th.Tensor) -> th.Tensor:
     """Take one step of the network's optimizer, and return the loss as a statistic."""
-    network.optimizer.zero_grad()
+    fast.clear_gradients(network.optimizer)
     loss.backward()
-    network.optimizer.step()
+    fast.step(network.optimizer)
     return loss.detach()

@@ -24,15 +24,19 @@ def sample_entropy(samples: th.Tensor) -> th.Tensor:
     return _log_volume_per_sample(samples) + _calibration(n_samples, dim)
 
 
+def standardize(samples: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """Samples (B, N, A) at mean 0 and variance 1 per state and axis, and their log std (B, 1, A). The moments are constants."""
+    centered = samples - samples.detach().mean(1, keepdim=True)
+    variance = centered.detach().square().mean(1, keepdim=True) + SMALLEST_SQUARE
+    return centered * variance.rsqrt(), 0.5 * variance.log()
+
+
 def _log_volume_per_sample(samples: th.Tensor) -> th.Tensor:
-    _, n_samples, dim = samples.shape
-    centered = samples - samples.mean(1, keepdim=True)
-    variance = centered.square().mean(1, keepdim=True) + SMALLEST_SQUARE
-    standardized = centered * variance.rsqrt()
+    standardized, log_std = standardize(samples)
     squared_distances = (standardized.unsqueeze(1) - standardized.unsqueeze(2)).square().sum(-1)
     squared_distances.diagonal(dim1=1, dim2=2).fill_(th.inf)
-    nearest = squared_distances.amin(-1) + SMALLEST_SQUARE
-    return 0.5 * (variance.log().sum((1, 2)) + nearest.log().sum(1) * (dim / n_samples))
+    log_nearest = (squared_distances.amin(-1) + SMALLEST_SQUARE).log()
+    return log_std.sum((1, 2)) + 0.5 * samples.shape[2] * log_nearest.mean(1)
 
 
 @cache

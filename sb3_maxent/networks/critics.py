@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch as th
 from gymnasium import spaces
@@ -9,14 +10,33 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_maxent.networks.mlp import make_mlp, run_ensemble
+from sb3_maxent.checks import check_count, check_flag, check_number
+from sb3_maxent.functional.categorical import project
+from sb3_maxent.networks.mlp import OnDemandBatchNorm, make_mlp, run_ensemble
 from sb3_maxent.networks.shell import Model
 from sb3_maxent.spaces import DiscreteCodec
+
+# A categorical critic's atoms span this far to either side of zero.
+VALUE_BOUND = 5.0
+
+
+class Target(NamedTuple):
+    """
+    What a critic regresses on.
+
+    :param values: r + γ V(s'), (B,)
+    :param discounts: The factor on V(s'), (B,)
+    :param next_outputs: The target critics' outputs at the next actions, (E, B, N, O), if V came from them
+    """
+
+    values: th.Tensor
+    discounts: th.Tensor
+    next_outputs: th.Tensor | None = None
 
 
 class Critic(Model):
     """
-    Q-functions of continuous actions.
+    Q-functions of continuous actions. The arguments from ``n_critics`` on are given in ``policy_kwargs``.
 
     :param observation_space: Observation space
     :param action_space: Action space
@@ -26,7 +46,9 @@ class Critic(Model):
     :param normalize_images: Whether images are divided by 255
     :param n_critics: Number of Q-functions
     :param dropout_rate: Dropout in the hidden layers, as in DroQ
-    :param layer_norm: Whether the hidden layers are normalized, as in DroQ
+    :param layer_norm: Whether the hidden layers use layer normalization, as in DroQ
+    :param batch_norm: Whether the input and the hidden layers use batch normalization, as in XQC
+    :param weight_projection: Whether each unit's weights are kept at length 1, as in XQC
     """
 
     def __init__(
@@ -40,30 +62,75 @@ class Critic(Model):
         n_critics: int = 2,
         dropout_rate: float = 0.0,
         layer_norm: bool = False,
+        batch_norm: bool = False,
+        weight_projection: bool = False,
     ) -> None:
         super().__init__(
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
         )
-        self.n_critics = n_critics
+        self.n_critics = check_count("n_critics", n_critics)
+        check_number("dropout_rate", dropout_rate, 0, 1, "[)")
+        options = (activation_fn, dropout_rate, check_flag("layer_norm", layer_norm), check_flag("batch_norm", batch_norm))
         input_dim, output_dim = self._sizes(features_extractor.features_dim)
-        self.q_networks = [
-            make_mlp(input_dim, output_dim, net_arch, activation_fn, dropout_rate, layer_norm) for _ in range(n_critics)
-        ]
+        self.q_networks = [make_mlp(input_dim, output_dim, net_arch, *options) for _ in range(self.n_critics)]
         for index, network in enumerate(self.q_networks):
             self.add_module(f"qf{index}", network)
-        self._weights = [weight for network in self.q_networks for weight in network.parameters()]
+
+        layers = [layer for network in self.q_networks for layer in network]
+        self._weights = [weight for layer in layers for weight in layer.parameters()]
+        self._batch_norms = [layer for layer in layers if isinstance(layer, OnDemandBatchNorm)]
+        is_projected = check_flag("weight_projection", weight_projection)
+        self._projected = [layer.weight for layer in layers if is_projected and isinstance(layer, nn.Linear)]
+        for weight in self._projected:
+            nn.init.orthogonal_(weight)
+        self.project_weights()
 
     def _sizes(self, features_dim: int) -> tuple[int, int]:
         """Each network's number of inputs and outputs."""
         return features_dim + self.codec.dim, 1
 
+    def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """Features (B, F) and coded actions (B, N, A) -> the O numbers that describe each value, (E, B, N, O)."""
+        return run_ensemble(self.q_networks, features, actions)
+
+    def mean(self, outputs: th.Tensor) -> th.Tensor:
+        """The value that outputs describe, (..., O) -> (...)."""
+        return outputs.squeeze(-1)
+
     def values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Features (B, F) and coded actions (B, N, A) -> (E, B, N)."""
-        return run_ensemble(self.q_networks, features, actions).squeeze(-1)
+        return self.mean(self.outputs(features, actions))
 
     def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """As in SB3: observations and actions as replay holds them give one (B, 1) tensor per Q-function."""
         return self.values(self.features(obs), self.codec.encode(actions).unsqueeze(1)).unbind()
+
+    def td_outputs(self, obs: PyTorchObs, actions: th.Tensor, other_obs: PyTorchObs, other_actions: th.Tensor) -> th.Tensor:
+        """
+        The outputs at one end of B transitions. Batch norm takes its statistics over both ends together, as in CrossQ:
+        replayed and freshly drawn actions differ, and Q(s, a) and Q(s', a') must be normalized alike.
+        """
+        features = self.features(obs)
+        if not self._batch_norms:
+            return self.outputs(features, actions)
+        for layer in self._batch_norms:
+            layer.training = True
+        try:
+            joined = th.cat([features, self.features(other_obs)]), th.cat(th.broadcast_tensors(actions, other_actions))
+            return self.outputs(*joined)[:, : len(actions), : actions.shape[1]]
+        finally:
+            for layer in self._batch_norms:
+                layer.training = False
+
+    def losses(self, outputs: th.Tensor, target: Target) -> th.Tensor:
+        """Each Q-function's loss on each transition, (E, B, 1, O) -> (E, B)."""
+        return 0.5 * (outputs.flatten(1) - target.values).square()
+
+    def project_weights(self) -> None:
+        """With ``weight_projection``, rescale each unit's weights to length 1, which holds its effective learning rate steady."""
+        for weight in self._projected:
+            rows = weight.detach()
+            rows /= rows.norm(dim=1, keepdim=True)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -76,6 +143,40 @@ class Critic(Model):
         finally:
             for weight in trainable:
                 weight.requires_grad = True
+
+
+class CategoricalCritic(Critic):
+    """
+    Q-functions that give a distribution over returns, trained by cross-entropy, whose gradients are bounded.
+
+    :param n_atoms: Number of values, evenly spaced on [-5, 5], that a return can take
+    """
+
+    atoms: th.Tensor
+
+    def __init__(self, *args: Any, n_atoms: int, **kwargs: Any) -> None:
+        self.n_atoms = check_count("n_atoms", n_atoms, low=2)
+        super().__init__(*args, **kwargs)
+        self.register_buffer("atoms", th.linspace(-VALUE_BOUND, VALUE_BOUND, self.n_atoms), persistent=False)
+
+    def _sizes(self, features_dim: int) -> tuple[int, int]:
+        return features_dim + self.codec.dim, self.n_atoms
+
+    def mean(self, outputs: th.Tensor) -> th.Tensor:
+        return outputs.softmax(-1) @ self.atoms
+
+    def losses(self, outputs: th.Tensor, target: Target) -> th.Tensor:
+        return -(self.target_probs(target) * outputs.squeeze(2).log_softmax(-1)).sum(-1)
+
+    def target_probs(self, target: Target) -> th.Tensor:
+        """The most pessimistic target critic's distribution, discounted, and shifted to the target's mean, (B, Z)."""
+        if target.next_outputs is None:
+            return project(target.values.unsqueeze(1), th.ones_like(target.values).unsqueeze(1), self.atoms)
+        probs = target.next_outputs.softmax(-1)
+        lowest = (probs @ self.atoms).min(0).indices
+        probs = probs.take_along_dim(lowest[None, ..., None], dim=0).mean((0, 2))
+        deviations = self.atoms - (probs @ self.atoms).unsqueeze(1)
+        return project(th.addcmul(target.values.unsqueeze(1), target.discounts.unsqueeze(1), deviations), probs, self.atoms)
 
 
 class DiscreteCritic(Critic):
@@ -94,8 +195,12 @@ class DiscreteCritic(Critic):
         """Features (B, F) -> the value of every entry of the code, (E, B, A)."""
         return run_ensemble(self.q_networks, features)
 
-    def values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return th.einsum("eba,bna->ebn", self.table(features), actions)
+    def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        table = self.table(features)
+        if actions.stride(0) == 0:
+            # All states share their actions, as enumerated ones do: one product, and no (B, N, A) copy.
+            return (table @ actions[0].T).unsqueeze(-1)
+        return (table.unsqueeze(2) * actions).sum(-1, keepdim=True)
 
 
 class DuelingCritic(DiscreteCritic):

@@ -46,6 +46,17 @@ class MLP(nn.Sequential):
         return _join(hidden, particles)
 
 
+class OnDemandBatchNorm(nn.BatchNorm1d):
+    """Batch normalization that uses its running statistics in any mode, except while its owner sets ``training``."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, eps=1e-3, momentum=0.01)
+        self.training = False
+
+    def train(self, mode: bool = True) -> "OnDemandBatchNorm":
+        return self
+
+
 def run_ensemble(networks: Sequence[MLP], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
     """Run networks of equal shape on the same input, and stack their outputs along a new first axis."""
     members = [layers for network in networks if (layers := network.fusible_layers())]
@@ -73,19 +84,15 @@ def make_mlp(
     :param layer_norm: Whether layer normalization precedes each activation
     :param batch_norm: Whether batch normalization is applied to the input and precedes each activation
     """
-    layers: list[nn.Module] = [_batch_norm(input_dim)] if batch_norm else []
+    layers: list[nn.Module] = [OnDemandBatchNorm(input_dim)] if batch_norm else []
     for width in net_arch:
         layers.append(nn.Linear(input_dim, width, bias=not batch_norm))
         layers += [nn.Dropout(dropout_rate)] if dropout_rate > 0 else []
         layers += [nn.LayerNorm(width)] if layer_norm else []
-        layers += [_batch_norm(width)] if batch_norm else []
+        layers += [OnDemandBatchNorm(width)] if batch_norm else []
         layers.append(activation_fn())
         input_dim = width
     return MLP(*layers) if output_dim is None else MLP(*layers, nn.Linear(input_dim, output_dim))
-
-
-def _batch_norm(width: int) -> nn.Module:
-    return nn.BatchNorm1d(width, eps=1e-3, momentum=0.01)
 
 
 def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:

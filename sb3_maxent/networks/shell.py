@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel, BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.spaces import make_codec
@@ -16,13 +17,14 @@ Observation = np.ndarray | dict[str, np.ndarray]
 class Model(BaseModel):
     """A network with a features extractor and an action codec."""
 
+    features_extractor: BaseFeaturesExtractor
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.codec = make_codec(self.action_space)
 
     def features(self, obs: PyTorchObs) -> th.Tensor:
         """Encode a batch of observations, (B, F)."""
-        assert self.features_extractor is not None
         return self.extract_features(_as_sb3_expects(obs, self.observation_space), self.features_extractor)
 
     def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:

@@ -9,6 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import tanh_log_det, unsquash
 from sb3_maxent.functional.entropy import sample_entropy
 from sb3_maxent.networks.shell import ActingModel
@@ -177,6 +178,7 @@ class MultimodalActor(ContinuousActor):
     noise_bank: th.Tensor
 
     def make_noise_bank(self, n_candidates: int) -> None:
+        n_candidates = check_count("n_candidates", n_candidates)
         bank = th.randn(n_candidates, self.noise_dim)
         # Radii from 0 to a typical draw's: in many dimensions every typical draw lies far from its mode.
         self.register_buffer("noise_bank", bank * th.linspace(0, 1, n_candidates).pow(0.25).unsqueeze(1))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch as th
 
+from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob
 from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, ActionSample, ContinuousActor, pick, squash
 from sb3_maxent.networks.mlp import make_mlp
@@ -29,7 +30,7 @@ class MixtureActor(ContinuousActor):
 
     def build(self, n_components: int = 4) -> None:
         """:param n_components: Number of Gaussians"""
-        self.n_components = n_components
+        self.n_components = n_components = check_count("n_components", n_components)
         dim = self.codec.dim
         self.network = make_mlp(self.features_dim, n_components * (1 + 2 * dim), self.net_arch, self.activation_fn)
         # Identical components would get identical gradients, so they start apart: spread along each axis in a random order.

@@ -1,7 +1,21 @@
-"""The fast path of dense layers. It is active only inside ``dense_path``, which training enters; elsewhere layers run as usual."""
+"""
+The fast path: everything that trades plainness for speed, and every use of a private PyTorch operator.
 
-from sb3_maxent.networks.fast.adam import make_optimizer
+Dense layers take it only inside ``dense_path``, which training enters. Elsewhere they run as ordinary modules.
+"""
+
+from sb3_maxent.networks.fast.bookkeeping import clear_gradients, lerp_all, make_optimizer, set_mode, step
 from sb3_maxent.networks.fast.products import supports_bf16
 from sb3_maxent.networks.fast.stack import active_dtype, dense_path, run_stacks
 
-__all__ = ["active_dtype", "dense_path", "make_optimizer", "run_stacks", "supports_bf16"]
+__all__ = [
+    "active_dtype",
+    "clear_gradients",
+    "dense_path",
+    "lerp_all",
+    "make_optimizer",
+    "run_stacks",
+    "set_mode",
+    "step",
+    "supports_bf16",
+]

@@ -18,6 +18,8 @@ def product(inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None,
     """``inputs @ weight.T + bias``, then the ReLU if asked: (R, K), (O, K) -> (R, O)."""
     if inputs.shape[0] * weight.numel() >= SMALLEST_ONEDNN_PRODUCT and inputs.is_cpu and inputs.dtype is th.float32:
         if operator := onednn_linear():
+            # A slice of a matrix would fall to oneDNN's reference kernel, which is a thousand times slower.
+            weight = weight if weight.stride() == (1, weight.shape[0]) else weight.contiguous()
             return operator(inputs, weight, bias, "relu" if relu else "none", [], "")
     outputs = th.nn.functional.linear(inputs, weight, bias)
     return outputs.relu_() if relu else outputs

@@ -1,0 +1,28 @@
+"""``reward_scale="auto"``: scale rewards so that returns are of order one (Lee et al., 2025)."""
+
+import math
+
+import numpy as np
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+from sb3_maxent.networks.critics import VALUE_BOUND
+
+
+class ReturnScale:
+    """Follows each env's discounted sum of past rewards, G ← γ G + r."""
+
+    def __init__(self) -> None:
+        self.returns = np.zeros(1)
+        self.moments = RunningMeanStd()
+        self.largest = 0.0
+
+    def update(self, rewards: np.ndarray, dones: np.ndarray, gamma: float) -> None:
+        returns = rewards + (gamma * self.returns if len(self.returns) == len(rewards) else 0.0)
+        self.moments.update(returns)
+        self.largest = max(self.largest, float(np.abs(returns).max()))
+        self.returns = np.where(dones, 0.0, returns)
+
+    @property
+    def factor(self) -> float:
+        """One over G's standard deviation, or less if the largest G would then lie beyond a categorical critic's atoms."""
+        return 1 / max(math.sqrt(self.moments.var), self.largest / VALUE_BOUND) if self.largest > 0 else 1.0
