@@ -1,19 +1,60 @@
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+
 default: &default
   policy: MlpPolicy
   n_timesteps: 1_000_000
   learning_starts: 1000
 
-CartPole-v1:
+# Classic control
+
+CartPole-v1: &discrete  # measured
   <<: *default
   n_timesteps: 50_000
-  learning_rate: 0.001
+  learning_rate: lin_0.001
+  batch_size: 128
+  tau: 0.02
+  policy_kwargs: "dict(net_arch=[64, 64])"
 
-Pendulum-v1:
+Acrobot-v1:  # measured
+  <<: *discrete
+  n_timesteps: 100_000
+
+Pendulum-v1: &pendulum  # measured
   <<: *default
   n_timesteps: 20_000
   learning_rate: 0.001
+  batch_size: 128
+  policy_kwargs: "dict(net_arch=[64, 64])"
 
-MaxEnt/MultiGoal-v0:
+MountainCarContinuous-v0:
+  <<: *pendulum
+  n_timesteps: 50_000
+  learning_starts: 0
+  gamma: 0.999
+  ent_coef: 0.1
+  action_smoothing: 0.95
+
+# MuJoCo
+
+HalfCheetah-v5: &mujoco  # measured
+  <<: *default
+  learning_starts: 5000
+
+Ant-v5: *mujoco
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+
+Humanoid-v5:
+  <<: *mujoco
+  n_timesteps: 2_000_000
+
+Swimmer-v5:
+  <<: *mujoco
+  gamma: 0.9999
+
+# Ours
+
+MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all four goals
   <<: *default
   n_timesteps: 10_000
   learning_rate: 0.001

@@ -11,19 +11,24 @@ from sb3_maxent.errors import did_you_mean
 
 def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
     """Return ``value`` if it is a finite number in the interval, whose ``ends`` are written like ``"(]"``."""
-    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(number := float(value)):
-        if (low < number or (ends[0] == "[" and low == number)) and (number < high or (ends[1] == "]" and number == high)):
-            return number
+    number = _as_float(value)
+    if math.isfinite(number) and (low < number < high or (number, ends[0]) == (low, "[") or (number, ends[1]) == (high, "]")):
+        return number
     interval = f"{ends[0] if math.isfinite(low) else '('}{low:g}, {high:g}{ends[1] if math.isfinite(high) else ')'}"
     raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
 
 
 def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     """Return ``value`` as an ``int`` if it is a whole number in the range. ``1e6`` counts as whole."""
-    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer() and low <= float(value) <= high:
-        return int(float(value))
+    number = _as_float(value)
+    if number.is_integer() and low <= number <= high:
+        return int(number)
     bounds = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
     raise ValueError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def _as_float(value: Any) -> float:
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 
 
 def check_flag(name: str, value: Any) -> bool:

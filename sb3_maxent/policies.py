@@ -88,7 +88,7 @@ class MaxEntPolicy(ActingModel):
         super().__init__(
             observation_space,
             action_space,
-            features_extractor_class or self.default_extractor or _extractor_for(observation_space),
+            features_extractor_class or self._usual_extractor(observation_space, normalize_images),
             dict(features_extractor_kwargs or {}),
             normalize_images=normalize_images,
             optimizer_class=optimizer_class,
@@ -123,6 +123,21 @@ class MaxEntPolicy(ActingModel):
             self.critic_target = self._make(critic_class, critic_arch, None, **critic_kwargs)
             self.follower = Follower(self.critic_target, self.critic)
         self._make_optimizers(lr_schedule(1))
+
+    @classmethod
+    def _usual_extractor(cls, space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
+        if isinstance(space, spaces.Dict):
+            if cls.default_extractor not in (None, CombinedExtractor):
+                raise ValueError(f"{cls.__name__} cannot read Dict observations. Use MultiInputPolicy.")
+            return CombinedExtractor
+        if cls.default_extractor is CombinedExtractor:
+            raise ValueError(f"{cls.__name__} needs a Dict of observations, not {space}. Use MlpPolicy or CnnPolicy.")
+        if cls.default_extractor is NatureCNN and not is_image_space(space, normalized_image=not normalize_images):
+            raise ValueError(
+                f"{cls.__name__} needs images of type uint8 from 0 to 255, not {space}. Use MlpPolicy, or for images that "
+                "are already scaled pass policy_kwargs=dict(normalize_images=False)."
+            )
+        return cls.default_extractor or (NatureCNN if is_image_space(space) else FlattenExtractor)
 
     def _checked_actor(self, actor_class: type[actors.Actor] | None, use_sde: bool) -> type[actors.Actor]:
         is_continuous = isinstance(self.action_space, spaces.Box)
@@ -250,12 +265,6 @@ class LatentSpacePolicy(MaxEntPolicy):
         if np.size(array) != n_rows * width:
             raise ValueError(f"{name} needs {width} entries for each of {n_rows} observations, not shape {np.shape(array)}.")
         return th.as_tensor(np.reshape(array, (n_rows, width)).astype(np.float32), device=self.device)
-
-
-def _extractor_for(space: spaces.Space) -> type[BaseFeaturesExtractor]:
-    if isinstance(space, spaces.Dict):
-        return CombinedExtractor
-    return NatureCNN if is_image_space(space) else FlattenExtractor
 
 
 def _split_arch(net_arch: Any) -> tuple[list[int], list[int]]:

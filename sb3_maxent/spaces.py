@@ -24,7 +24,7 @@ class BoxCodec:
     """Converts between the forms of a continuous action. An axis with equal bounds is hidden from the networks."""
 
     def __init__(self, space: spaces.Box) -> None:
-        self.space = space
+        self.space = self.stored_space = space
         low, high = space.low.astype(np.float64), space.high.astype(np.float64)
         self.center, self.radius = (high + low) / 2, (high - low) / 2
         self.free_axes = np.flatnonzero(self.radius).tolist()
@@ -71,6 +71,8 @@ class DiscreteCodec:
         else:
             self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         self.starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), len(self.sizes)).tolist()
+        # SB3's buffers hold only flat discrete actions.
+        self.stored_space = spaces.MultiDiscrete(self.sizes, start=self.starts) if len(space.shape) > 1 else space
         self.is_joint = math.prod(self.sizes) <= MOST_JOINT_ACTIONS or len(self.sizes) == 1
         self.groups = [math.prod(self.sizes)] if self.is_joint else self.sizes
         self.strides = [math.prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes))]

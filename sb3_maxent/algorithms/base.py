@@ -31,7 +31,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
-    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"GMMPolicy"``, ``"LatentSpacePolicy"`` or a class
+    :param policy: MlpPolicy, CnnPolicy, MultiInputPolicy, GMMPolicy or LatentSpacePolicy, by name or as a class
     :param env: The environment, or its Gymnasium id
     :param learning_rate: Rate of all optimizers, or a function of the remaining progress (1 to 0)
     :param buffer_size: Capacity of the replay buffer, in transitions
@@ -177,6 +177,8 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
         """Refuse an actor that the algorithm cannot train."""
 
     def _policy_arguments(self) -> dict[str, Any]:
+        if "with_value_net" in self.policy_kwargs:
+            raise ValueError("with_value_net is the algorithm's to set. Use ValueSAC for a state-value network.")
         default_actor = as_maxent_policy(self.policy_class).default_actor or self._default_actor()
         return {"actor_class": default_actor, **self.policy_kwargs}
 
@@ -194,6 +196,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
         for name, network in self.policy.named_children():
             setattr(self, name, network)
         self._check_actor()
+        self._check_exploration()
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
         self._setup_temperature(self.policy.codec)
@@ -202,6 +205,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
             self.policy.follower.target_stats,
         )
         self._setup_replay()
+        self._setup_normalizer()
         self._dense_dtype = self._usable_dtype()
 
     def _check_arguments(self) -> None:
@@ -220,7 +224,6 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
             "auto" if is_auto else check_number("reward_scale, unless 'auto',", self.reward_scale, 0, ends="()")
         )
         check_number("learning_rate", float(self.learning_rate(1)) if callable(self.learning_rate) else self.learning_rate, 0)
-        self._check_exploration()
         self._check_train_freq()
 
     def _check_train_freq(self) -> None:
@@ -240,7 +243,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
             self.replay_buffer = make_replay_buffer(
                 self.buffer_size,
                 self.observation_space,
-                self.action_space,
+                self.policy.codec.stored_space,
                 device=self.device,
                 env=self.env,
                 n_envs=self.n_envs,

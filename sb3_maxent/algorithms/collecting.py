@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.errors import NonFiniteError
 from sb3_maxent.networks.actors import Actor, ContinuousActor
-from sb3_maxent.networks.shell import without_float64
+from sb3_maxent.networks.shell import standard_arrays
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.spaces import check_observation_space, make_codec
 
@@ -56,7 +56,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
 
     def _explore(self) -> np.ndarray:
         with th.no_grad():
-            features = self.actor.features(obs_as_tensor(without_float64(self._last_obs), self.device))
+            features = self.actor.features(obs_as_tensor(standard_arrays(self._last_obs), self.device))
             if self.action_smoothing > 0 and isinstance(self.actor, ContinuousActor):
                 actions = self.actor.act(features, th.as_tensor(self._next_noise(self.actor.noise_dim), device=self.device))
             else:
@@ -109,6 +109,10 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
             raise ValueError(
                 "action_noise and action_smoothing need continuous actions. Raise the temperature to explore more."
             )
+        # SB3's noises keep their mean in this attribute.
+        n_entries, action_size = np.size(getattr(self.action_noise, "_mu", 0)), math.prod(self.actor.codec.space.shape)
+        if n_entries not in (1, action_size):
+            raise ValueError(f"action_noise has {n_entries} entries, but an action has {action_size}. Give it that many.")
         if self.use_sde and self.action_smoothing > 0:
             raise ValueError("use_sde and action_smoothing both replace the actor's noise. Choose one.")
 

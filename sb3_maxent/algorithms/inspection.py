@@ -72,6 +72,11 @@ class InspectableAlgorithm(UpdatingAlgorithm):
             log_prob = self.actor.log_prob(self.actor.features(obs_tensor), coded)
         return log_prob.cpu().numpy().reshape(shape) - self.actor.codec.log_scale
 
+    def _setup_normalizer(self) -> None:
+        """A VecNormalize that was unpickled without an env lacks two attributes, and could not be saved again."""
+        if self._normalizer is not None and self._normalizer.venv is None:
+            vars(self._normalizer).update(class_attributes={}, returns=np.zeros(self.n_envs))
+
     def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
         """V under the online networks, (B,)."""
         sample = self.actor.sample(self.actor.features(obs), n_samples)

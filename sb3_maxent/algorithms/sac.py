@@ -27,9 +27,9 @@ class SAC(MaxEntAlgorithm):
             )
 
     def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
-        """-(E[Q] + ent_coef · H), equation 9."""
+        """E[ent_coef · log π - Q], equation 7."""
         features, critic_features = self.policy.features_for_actor_loss(obs)
         sample = self.actor.sample(features)
-        entropy = sample.entropy().mean()
-        stats["entropy"] = entropy.detach()
-        return -th.addcmul(sample.expect(self._actor_q(critic_features, sample.actions)).mean(), ent_coef, entropy)
+        assert sample.log_prob is not None
+        stats["entropy"] = -sample.average(sample.log_prob.detach()).detach()
+        return sample.average(ent_coef * sample.log_prob - self._actor_q(critic_features, sample.actions))

@@ -73,7 +73,6 @@ class SQL(MaxEntAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._share_temperature()
         if self.sampler_update == "ras":
             self.discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH).to(
                 self.device
@@ -197,21 +196,12 @@ class SQL(MaxEntAlgorithm):
         assert isinstance(self.actor, ContinuousActor)
         return self.actor.transform(features, self.actor.noise(features, n))[0]
 
-    def _update_temperature(self, entropy: th.Tensor) -> Stats:
-        stats = super()._update_temperature(entropy)
-        self._share_temperature()
-        return stats
-
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return super()._optimizers() + ([self.discriminator.optimizer] if self.sampler_update == "ras" else [])
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()
         return state_dicts + (["discriminator", "discriminator.optimizer"] if self.sampler_update == "ras" else []), variables
-
-    def _share_temperature(self) -> None:
-        if isinstance(self.actor, BoltzmannActor):
-            self.actor.ent_coef.copy_(self._temperature())
 
 
 def _first(obs: Any, n: int | None) -> Any:

@@ -8,6 +8,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_maxent.checks import check_number
 from sb3_maxent.networks import fast
+from sb3_maxent.networks.actors import Actor, BoltzmannActor
 from sb3_maxent.spaces import ActionCodec, BoxCodec
 
 # The default target for discrete actions, as a share of the uniform policy's entropy.
@@ -17,6 +18,7 @@ DISCRETE_ENTROPY_SHARE = 0.3
 class TemperedAlgorithm(BaseAlgorithm):
     """Holds the temperature in the attributes that SB3's SAC has."""
 
+    actor: Actor
     ent_coef: str | float
     target_entropy: str | float
     log_ent_coef: th.Tensor | None = None
@@ -31,6 +33,12 @@ class TemperedAlgorithm(BaseAlgorithm):
         else:
             self.log_ent_coef = self.ent_coef_optimizer = None
             self.ent_coef_tensor = th.tensor(initial, device=self.device)
+        self._share_temperature()
+
+    def _share_temperature(self) -> None:
+        """Call after every change: a Boltzmann actor keeps a copy."""
+        if isinstance(self.actor, BoltzmannActor):
+            self.actor.ent_coef.copy_(self._temperature())
 
     def _temperature(self) -> th.Tensor:
         """A scalar that carries no gradient."""
@@ -42,8 +50,8 @@ class TemperedAlgorithm(BaseAlgorithm):
             return {}
         excess = entropy - float(self.target_entropy)
         loss = self.log_ent_coef.detach()[0] * excess
-        self.log_ent_coef.grad = excess.unsqueeze(0)
-        fast.step(self.ent_coef_optimizer)
+        fast.step(self.ent_coef_optimizer, [excess.unsqueeze(0)])
+        self._share_temperature()
         return {"ent_coef_loss": loss}
 
 

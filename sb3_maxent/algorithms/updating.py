@@ -141,14 +141,16 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
         return optimizers if self.ent_coef_optimizer is None else [*optimizers, self.ent_coef_optimizer]
 
     def _log(self, history: list[Stats]) -> None:
-        """Read all statistics back at once, and stop at the first that is not finite."""
+        """Read all statistics back at once, and stop if one is not finite."""
         values: dict[str, list[float]] = {}
         names = [name for stats in history for name in stats]
         numbers = th.stack([value for stats in history for value in stats.values()]).tolist() if history else []
         for name, number in zip(names, numbers, strict=True):
-            if not math.isfinite(number):
-                raise NonFiniteError(name, self.num_timesteps, DIVERGENCE_ADVICE)
             values.setdefault(name, []).append(number)
+        if not math.isfinite(sum(numbers)):
+            non_finite = [name for name, number in zip(names, numbers, strict=True) if not math.isfinite(number)]
+            first_loss = next((name for name in non_finite if name.endswith("_loss")), non_finite[0])
+            raise NonFiniteError(first_loss, self.num_timesteps, DIVERGENCE_ADVICE)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, numbers in values.items():
             self.logger.record(f"train/{name}", sum(numbers) / len(numbers))
@@ -156,7 +158,5 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
 
 def minimize(network: Model | Discriminator, loss: th.Tensor) -> th.Tensor:
     """Take one step of the network's optimizer, and return the loss as a statistic."""
-    fast.clear_gradients(network.optimizer)
-    loss.backward()
-    fast.step(network.optimizer)
+    fast.minimize(network.optimizer, loss)
     return loss.detach()

@@ -23,8 +23,18 @@ def normal_log_prob(value: th.Tensor, mean: th.Tensor, log_std: th.Tensor) -> th
 
 def tanh_log_det(pre_squash: th.Tensor) -> th.Tensor:
     """Σ log(1 - tanh² u), (..., A) -> (...), in a form that stays exact where tanh saturates."""
-    # softplus(u, beta=-2) = -log(1 + exp(-2u)) / 2
-    return 2 * (LOG_2 - pre_squash + 2 * softplus(pre_squash, beta=-2)).sum(-1)
+    return th.rsub(_log_2_cosh(pre_squash).sum(-1), 2 * LOG_2 * pre_squash.shape[-1], alpha=2)
+
+
+def squashed_normal_log_prob(pre_squash: th.Tensor, noise: th.Tensor, log_std: th.Tensor) -> th.Tensor:
+    """Log density of tanh u, where u = μ + σ · noise, (..., A) -> (...). Every SAC update runs it, so its terms are merged."""
+    surprise = th.addcmul(log_std, noise, noise, value=0.5).sub(_log_2_cosh(pre_squash), alpha=2)
+    return th.rsub(surprise.sum(-1), -(0.5 * LOG_2_PI + 2 * LOG_2) * noise.shape[-1])
+
+
+def _log_2_cosh(values: th.Tensor) -> th.Tensor:
+    """x + log(1 + exp(-2x))."""
+    return th.sub(values, softplus(values, beta=-2), alpha=2)
 
 
 def unsquash(actions: th.Tensor) -> th.Tensor:

@@ -18,30 +18,20 @@ class MLP(nn.Sequential):
         :param particles: Actions or noise (B, N, A). The network's input is each of them joined to its state's context.
         :return: (B, outputs), or (B, N, outputs) with particles
         """
-        layers = self.fusible_layers()
-        if layers:
-            outputs = _run_fused([layers], context, particles).squeeze(0)
-        else:
-            outputs = self._run_layer_by_layer(context, particles)
+        outputs = _run_fused([self], context, particles)
+        if outputs is not None:
+            return outputs.squeeze(0)
+        outputs = self._run_layer_by_layer(context, particles)
         return outputs if particles is None else outputs.view(*particles.shape[:2], -1)
 
-    def fusible_layers(self) -> list[nn.Module] | None:
-        """The layers, if the fast path is active and they are linear layers and ReLUs in turn."""
-        if active_dtype() is None:
-            return None
-        layers = list(self)
-        is_fusible = all(_is_plain(layer, nn.ReLU if index % 2 else nn.Linear) for index, layer in enumerate(layers))
-        return layers if is_fusible else None
-
     def _run_layer_by_layer(self, hidden: th.Tensor, particles: th.Tensor | None) -> th.Tensor:
-        last = len(self) - 1
-        for index, layer in enumerate(self):
-            if not _is_plain(layer, nn.Linear):
+        for index, layer in enumerate(self, start=1):
+            if not (isinstance(layer, nn.Linear) and _is_plain(layer, nn.Linear)):
                 hidden = layer(_join(hidden, particles))
             elif active_dtype() is not None:
-                hidden = run_stacks([[layer]], hidden, particles, last_relu=False, has_head=index == last).squeeze(0)  # type: ignore[list-item]
+                hidden = run_stacks([layer.weight, layer.bias], [False], index == len(self), hidden, particles).flatten(0, -2)
             else:
-                hidden = layer(hidden) if particles is None else _shared_linear(layer, hidden, particles)  # type: ignore[arg-type]
+                hidden = layer(hidden) if particles is None else _shared_linear(layer, hidden, particles)
             particles = None
         return _join(hidden, particles)
 
@@ -59,11 +49,8 @@ class OnDemandBatchNorm(nn.BatchNorm1d):
 
 def run_ensemble(networks: Sequence[MLP], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
     """Run networks of equal shape on the same input, and stack their outputs along a new first axis."""
-    members = [layers for network in networks if (layers := network.fusible_layers())]
-    if len(members) < len(networks):
-        return th.stack([network(context, particles) for network in networks])
-    outputs = _run_fused(members, context, particles)
-    return outputs if particles is None else outputs.view(len(networks), *particles.shape[:2], -1)
+    outputs = _run_fused(networks, context, particles)
+    return th.stack([network(context, particles) for network in networks]) if outputs is None else outputs
 
 
 def make_mlp(
@@ -100,9 +87,19 @@ def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
     return type(layer) is kind and not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
-def _run_fused(members: list[list[nn.Module]], context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:
-    has_head = len(members[0]) % 2 == 1
-    return run_stacks([layers[::2] for layers in members], context, particles, last_relu=not has_head, has_head=has_head)  # type: ignore[misc]
+def _run_fused(networks: Sequence[MLP], context: th.Tensor, particles: th.Tensor | None) -> th.Tensor | None:
+    """The stacked outputs, if the fast path is active and the networks are linear layers and ReLUs in turn."""
+    n_layers = len(networks[0])
+    if active_dtype() is None or n_layers == 0:
+        return None
+    parameters: list[nn.Parameter | None] = []
+    for network in networks:
+        for index, layer in enumerate(network):
+            if not _is_plain(layer, nn.ReLU if index % 2 else nn.Linear):
+                return None
+            parameters += layer._parameters.values()
+    has_head = n_layers % 2 == 1
+    return run_stacks(parameters, [True] * (n_layers // 2) + [False] * has_head, has_head, context, particles)
 
 
 def _join(context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel, BasePolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.spaces import make_codec
@@ -22,13 +22,16 @@ class Model(BaseModel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.codec = make_codec(self.action_space)
+        self._reads_vectors = isinstance(self.observation_space, spaces.Box) and len(self.observation_space.shape) == 1
 
     def features(self, obs: PyTorchObs) -> th.Tensor:
         """Encode a batch of observations, (B, F)."""
+        if self._reads_vectors and type(self.features_extractor) is FlattenExtractor:
+            return obs.float()  # type: ignore[union-attr]
         return self.extract_features(_as_sb3_expects(obs, self.observation_space), self.features_extractor)
 
     def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
-        return super().obs_to_tensor(without_float64(observation))
+        return super().obs_to_tensor(standard_arrays(observation))
 
 
 class ActingModel(Model, BasePolicy):
@@ -54,11 +57,13 @@ class ActingModel(Model, BasePolicy):
         return self.codec.to_env(scaled_action)
 
 
-def without_float64(observation: Any) -> Any:
-    """Cast before the move to a device: Apple's GPUs reject float64."""
+def standard_arrays(observation: Any) -> Any:
+    """Copies in C order, since a convolution's rounding depends on the layout, and without float64, which Apple's GPUs reject."""
     if isinstance(observation, dict):
-        return {key: without_float64(value) for key, value in observation.items()}
-    return observation.astype(np.float32) if getattr(observation, "dtype", None) == np.float64 else observation
+        return {key: standard_arrays(value) for key, value in observation.items()}
+    if not isinstance(observation, np.ndarray):
+        return observation
+    return observation.astype(np.float32 if observation.dtype == np.float64 else observation.dtype, order="C")
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:

@@ -39,6 +39,10 @@ class ActionSample(NamedTuple):
             return (self.weights * values).sum(1)
         return values.squeeze(1) if values.shape[1] == 1 else values.mean(1)
 
+    def average(self, values: th.Tensor) -> th.Tensor:
+        """The expectation, averaged over the states, (B, N) -> ()."""
+        return values.mean() if self.weights is None else self.expect(values).mean()
+
     def entropy(self) -> th.Tensor:
         """An estimate of each state's entropy, (B,). Without densities it needs at least two actions."""
         if self.log_prob is not None:
@@ -192,6 +196,11 @@ class MultimodalActor(ContinuousActor):
         distances = (candidates.unsqueeze(1) - candidates.unsqueeze(2)).square().sum(-1)
         n_neighbours = len(self.noise_bank) // 8 + 1
         return pick(candidates, -distances.topk(n_neighbours, largest=False).values.sum(-1))
+
+
+def bounded_log_std(log_std: th.Tensor) -> th.Tensor:
+    """``clamp``, with a cheaper backward pass."""
+    return nn.functional.hardtanh(log_std, LOG_STD_MIN, LOG_STD_MAX)
 
 
 def squash(pre_squash: th.Tensor, log_prob: th.Tensor | None, weights: th.Tensor | None = None) -> ActionSample:

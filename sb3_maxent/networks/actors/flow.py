@@ -7,7 +7,7 @@ from torch import nn
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import standard_normal_log_prob
-from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, MultimodalActor
+from sb3_maxent.networks.actors.base import MultimodalActor, bounded_log_std
 from sb3_maxent.networks.mlp import make_mlp
 
 LARGEST_LOG_SCALE = 3.0
@@ -78,7 +78,7 @@ class FlowActor(MultimodalActor):
     def _condition(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor, Gap, th.Tensor]:
         """μ and log σ, each (B, 1, A), the gap, and the embedding."""
         mean, log_std, center, log_slope, embedding = self.network(features).unsqueeze(1).split(self.output_sizes, dim=-1)
-        return mean, log_std.clamp(LOG_STD_MIN, LOG_STD_MAX), Gap(center, _bounded(log_slope).exp()), embedding.squeeze(1)
+        return mean, bounded_log_std(log_std), Gap(center, _bounded(log_slope).exp()), embedding.squeeze(1)
 
     def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         mean, log_std, gap, embedding = self._condition(features)

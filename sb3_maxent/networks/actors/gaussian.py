@@ -5,8 +5,8 @@ from stable_baselines3.common.distributions import StateDependentNoiseDistributi
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_maxent.functional.densities import normal_log_prob, standard_normal_log_prob
-from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, ContinuousActor
+from sb3_maxent.functional.densities import normal_log_prob, squashed_normal_log_prob, standard_normal_log_prob
+from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std
 from sb3_maxent.networks.mlp import make_mlp
 
 
@@ -29,12 +29,18 @@ class GaussianActor(ContinuousActor):
     def mean_and_log_std(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """(B, F) -> twice (B, A)."""
         latent = self.latent_pi(features)
-        return self.mu(latent), self.log_std(latent).clamp(LOG_STD_MIN, LOG_STD_MAX)  # type: ignore[operator]
+        return self.mu(latent), bounded_log_std(self.log_std(latent))  # type: ignore[operator]
 
     def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         mean, log_std = self.mean_and_log_std(features)
         pre_squash = th.addcmul(mean.unsqueeze(1), log_std.exp().unsqueeze(1), noise)
         return pre_squash, standard_normal_log_prob(noise) - log_std.sum(-1, keepdim=True)
+
+    def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
+        mean, log_std = (moment.unsqueeze(1) for moment in self.mean_and_log_std(features))
+        noise = self.noise(features, n)
+        pre_squash = th.addcmul(mean, log_std.exp(), noise)
+        return ActionSample(pre_squash.tanh(), squashed_normal_log_prob(pre_squash, noise, log_std), pre_squash=pre_squash)
 
     def act(self, features: th.Tensor, noise: th.Tensor) -> th.Tensor:
         mean, log_std = self.mean_and_log_std(features)

@@ -2,7 +2,7 @@
 
 import torch as th
 
-from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, MultimodalActor
+from sb3_maxent.networks.actors.base import MultimodalActor, bounded_log_std
 from sb3_maxent.networks.mlp import make_mlp
 
 
@@ -26,4 +26,4 @@ class ImplicitActor(MultimodalActor):
         if not self.noise_skip:
             return outputs, None
         shift, log_scale = outputs.chunk(2, dim=-1)
-        return th.addcmul(shift, log_scale.clamp(LOG_STD_MIN, LOG_STD_MAX).exp(), noise), None
+        return th.addcmul(shift, bounded_log_std(log_scale).exp(), noise), None

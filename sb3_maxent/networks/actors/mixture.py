@@ -6,7 +6,7 @@ import torch as th
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob
-from sb3_maxent.networks.actors.base import LOG_STD_MAX, LOG_STD_MIN, ActionSample, ContinuousActor, pick, squash
+from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std, pick, squash
 from sb3_maxent.networks.mlp import make_mlp
 
 
@@ -51,7 +51,7 @@ class MixtureActor(ContinuousActor):
 
     def mixture(self, features: th.Tensor) -> Mixture:
         logits, means, log_stds = self._split(self.network(features))
-        return Mixture(logits.squeeze(-1).log_softmax(-1), means, log_stds.clamp(LOG_STD_MIN, LOG_STD_MAX))
+        return Mixture(logits.squeeze(-1).log_softmax(-1), means, bounded_log_std(log_stds))
 
     def sample(self, features: th.Tensor, n: int = 1) -> ActionSample:
         """

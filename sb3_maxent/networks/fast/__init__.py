@@ -4,16 +4,16 @@ The fast path: everything that trades plainness for speed, and every use of a pr
 Dense layers take it only inside ``dense_path``, which training enters. Elsewhere they run as ordinary modules.
 """
 
-from sb3_maxent.networks.fast.bookkeeping import clear_gradients, lerp_all, make_optimizer, set_mode, step
+from sb3_maxent.networks.fast.bookkeeping import lerp_all, make_optimizer, minimize, set_mode, step
 from sb3_maxent.networks.fast.products import supports_bf16
 from sb3_maxent.networks.fast.stack import active_dtype, dense_path, run_stacks
 
 __all__ = [
     "active_dtype",
-    "clear_gradients",
     "dense_path",
     "lerp_all",
     "make_optimizer",
+    "minimize",
     "run_stacks",
     "set_mode",
     "step",

@@ -1,4 +1,4 @@
-"""Optimizer steps, target updates and mode switches without PyTorch's per-call overhead, which rivals a small update's work."""
+"""Optimizer steps, target updates and mode switches without PyTorch's per-call overhead."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -23,19 +23,29 @@ def _stay_fused(_optimizer: th.optim.Optimizer, state: dict[str, Any]) -> None:
     state["param_groups"] = [{**group, "fused": True, "foreach": None} for group in state["param_groups"]]
 
 
-def clear_gradients(optimizer: th.optim.Optimizer) -> None:
-    """``optimizer.zero_grad()``."""
+def minimize(optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
+    """``optimizer.zero_grad(); loss.backward(); optimizer.step()``, with gradients for the optimizer's own weights only."""
     for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            parameter.grad = None
+        for weight in group["params"]:
+            weight.grad = None
+    weights = _trainable(optimizer)
+    step(optimizer, th.autograd.grad(loss, weights, allow_unused=True) if weights else [])
 
 
-def step(optimizer: th.optim.Optimizer) -> None:
-    """``optimizer.step()``, going straight to the kernel when that is all that the call would do."""
+def step(optimizer: th.optim.Optimizer, gradients: Sequence[th.Tensor | None]) -> None:
+    """Take a step along one gradient per trainable weight, going straight to the kernel when that is all ``step`` would do."""
+    for weight, gradient in zip(_trainable(optimizer), gradients, strict=True):
+        # Fused kernels read a gradient as if it had its weight's layout.
+        is_laid_out = gradient is None or gradient.stride() == weight.stride()
+        weight.grad = gradient if is_laid_out else th.empty_like(weight).copy_(gradient)  # type: ignore[arg-type]
     if _is_plain_fused_adam(optimizer) and _fused_adam_works():
         _fused_adam_step(optimizer)
     else:
         optimizer.step()
+
+
+def _trainable(optimizer: th.optim.Optimizer) -> list[th.Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
 
 
 def _is_plain_fused_adam(optimizer: th.optim.Optimizer) -> bool:
@@ -46,19 +56,19 @@ def _is_plain_fused_adam(optimizer: th.optim.Optimizer) -> bool:
     group = optimizer.param_groups[0]
     if not group["fused"] or group["amsgrad"] or group["maximize"] or group["weight_decay"]:
         return False
-    return len(optimizer.state) == len(group["params"]) and all(parameter.grad is not None for parameter in group["params"])
+    return len(optimizer.state) == len(group["params"]) and all(weight.grad is not None for weight in group["params"])
 
 
 def _fused_adam_step(optimizer: th.optim.Optimizer) -> None:
     group = optimizer.param_groups[0]
-    parameters = group["params"]
-    states = [optimizer.state[parameter] for parameter in parameters]
+    weights = group["params"]
+    states = [optimizer.state[weight] for weight in weights]
     steps = [state["step"] for state in states]
     with th.no_grad():
         th._foreach_add_(steps, [_one(steps[0].device)] * len(steps))
         th._fused_adam_(
-            parameters,
-            [parameter.grad for parameter in parameters],
+            weights,
+            [weight.grad for weight in weights],
             [state["exp_avg"] for state in states],
             [state["exp_avg_sq"] for state in states],
             [],

@@ -10,44 +10,60 @@ from functools import cache
 
 import torch as th
 
-# Below this many multiply-adds, oneDNN's set-up costs more than it saves.
-SMALLEST_ONEDNN_PRODUCT = 2**20
+# Up to this many multiply-adds, oneDNN's set-up costs more than it saves.
+LARGEST_PLAIN_PRODUCT = 2**20
 
 
 def product(inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None, relu: bool = False) -> th.Tensor:
     """``inputs @ weight.T + bias``, then the ReLU if asked: (R, K), (O, K) -> (R, O)."""
-    if inputs.shape[0] * weight.numel() >= SMALLEST_ONEDNN_PRODUCT and inputs.is_cpu and inputs.dtype is th.float32:
-        if operator := onednn_linear():
-            # A slice of a matrix would fall to oneDNN's reference kernel, which is a thousand times slower.
-            weight = weight if weight.stride() == (1, weight.shape[0]) else weight.contiguous()
-            return operator(inputs, weight, bias, "relu" if relu else "none", [], "")
+    n_outputs, width = weight.shape
+    is_large = inputs.shape[0] * n_outputs * width > LARGEST_PLAIN_PRODUCT
+    if is_large and inputs.is_cpu and (operator := onednn_linear(inputs.dtype)):
+        # A slice of a matrix would fall to oneDNN's reference kernel, which is a thousand times slower.
+        weight = weight if weight.stride() == (1, n_outputs) else weight.contiguous()
+        return operator(inputs, weight, bias, "relu" if relu else "none", [], "")
     outputs = th.nn.functional.linear(inputs, weight, bias)
     return outputs.relu_() if relu else outputs
 
 
+def input_gradient(output_gradient: th.Tensor, weight: th.Tensor) -> th.Tensor:
+    """``output_gradient @ weight``: (R, O), (O, K) -> (R, K)."""
+    if weight.shape[0] == 1:
+        return output_gradient * weight
+    if output_gradient.shape[0] * weight.numel() > LARGEST_PLAIN_PRODUCT:
+        return product(output_gradient, weight.t())
+    # MKL is slow on a few columns of a wide matrix.
+    return th.mm(output_gradient, weight) if weight.is_contiguous() else product(output_gradient, weight.t().contiguous())
+
+
 def weight_gradient(output_gradient: th.Tensor, inputs: th.Tensor) -> th.Tensor:
     """``output_gradient.T @ inputs``: (R, O), (R, K) -> (O, K)."""
-    # oneDNN copies a transposed left operand, so that place goes to the narrower one.
+    # oneDNN would copy the transposed left operand, which only its float32 speed repays.
+    if (
+        output_gradient.numel() * inputs.shape[1] <= LARGEST_PLAIN_PRODUCT
+        or inputs.dtype is not th.float32
+        or not inputs.is_cpu
+    ):
+        return th.mm(output_gradient.t(), inputs)
     if inputs.shape[1] < output_gradient.shape[1]:
         return product(inputs.t(), output_gradient.t()).t()
     return product(output_gradient.t(), inputs.t())
 
 
 @cache
-def onednn_linear() -> Callable[..., th.Tensor] | None:
+def onednn_linear(dtype: th.dtype) -> Callable[..., th.Tensor] | None:
     """oneDNN's linear operator, if the processor has wide vectors and the operator exists and gives the right answers."""
     if not th.backends.mkldnn.is_available() or th.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return None
-    inputs, weight, bias = th.randn(3, 32, 32, generator=th.Generator().manual_seed(0)).unbind()
+    # Small whole numbers, so that the right answer is exact in every type.
+    inputs, weight, bias = th.randint(-2, 3, (3, 32, 32), generator=th.Generator().manual_seed(0)).to(dtype)
     try:
         operator = th.ops.mkldnn._linear_pointwise.default
         fused = operator(inputs, weight, bias[0], "relu", [], "")
-        transposed = operator(inputs[:, :20].t(), weight[:, 4:].t(), None, "none", [], "")
-        is_right = th.allclose(fused, (inputs @ weight.T + bias[0]).relu(), atol=1e-4) and th.allclose(
-            transposed, inputs[:, :20].T @ weight[:, 4:], atol=1e-4
-        )
+        transposed = operator(inputs.t(), weight.t(), None, "none", [], "")
     except (AttributeError, RuntimeError, TypeError):
         return None
+    is_right = th.equal(fused, (inputs @ weight.T + bias[0]).relu()) and th.equal(transposed, inputs.T @ weight)
     return operator if is_right else None
 
 

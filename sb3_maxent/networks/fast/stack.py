@@ -3,19 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch as th
-from torch import nn
-from torch.autograd.function import once_differentiable
 
-from sb3_maxent.networks.fast.products import product, weight_gradient
-
-# Narrower layers gain nothing from bfloat16, so they keep their precision.
-NARROWEST_BF16_LAYER = 64
+from sb3_maxent.networks.fast.products import input_gradient, product, weight_gradient
 
 _dtype: ContextVar[th.dtype | None] = ContextVar("dense_dtype", default=None)
 active_dtype = _dtype.get
+_relu_backward = th.ops.aten.threshold_backward.grad_input
+
+# One layer's input, weight and, if a ReLU follows it, output, as the backward pass needs them
+Record = tuple[th.Tensor, th.Tensor, th.Tensor | None]
 
 
 @contextmanager
@@ -23,7 +22,7 @@ def dense_path(dtype: th.dtype | None) -> Iterator[None]:
     """
     Choose how the ``MLP`` modules run in this thread.
 
-    :param dtype: Type of the fast path's wide hidden products, or None for plain autograd, which second derivatives need
+    :param dtype: Type of the fast path's hidden products, or None for plain autograd, which second derivatives need
     """
     token = _dtype.set(dtype)
     try:
@@ -32,135 +31,131 @@ def dense_path(dtype: th.dtype | None) -> Iterator[None]:
         _dtype.reset(token)
 
 
-class _Plan(NamedTuple):
-    """For each layer of a stack, whether a ReLU follows it and the type that it computes in."""
-
-    relus: Sequence[bool]
-    dtypes: Sequence[th.dtype]
-
-
-class _Record(NamedTuple):
-    """What one layer's backward pass needs, in the type that the layer computes in."""
-
-    inputs: th.Tensor
-    weight: th.Tensor
-    relu_outputs: th.Tensor | None
-    # Set in a first layer whose ``inputs`` are N particles per state: the (B, F) input that they share.
-    context: th.Tensor | None = None
-
-
 def run_stacks(
-    stacks: Sequence[Sequence[nn.Linear]], context: th.Tensor, particles: th.Tensor | None, last_relu: bool, has_head: bool
+    parameters: Sequence[Any], relus: Sequence[bool], has_head: bool, context: th.Tensor, particles: th.Tensor | None
 ) -> th.Tensor:
     """
-    Run stacks of equal shape on the same input, with a ReLU between layers.
+    Run E stacks of equal shape on the same input.
 
-    :param stacks: The linear layers of each of E networks
+    :param parameters: Weight and bias of each layer of each stack, in order
+    :param relus: For each layer of a stack, whether a ReLU follows it
+    :param has_head: Whether the last layer gives a network's outputs, which are always computed in the input's type
     :param context: (B, F)
     :param particles: Further inputs (B, N, A), each joined to its state's context, or None
-    :param last_relu: Whether a ReLU follows the last layer too
-    :param has_head: Whether the last layer gives a network's outputs, which always keep their precision
-    :return: (E, B * N, outputs)
+    :return: (E, B, outputs), or (E, B, N, outputs) with particles
     """
-    dtypes = [
-        active_dtype() or context.dtype
-        if min(layer.in_features, layer.out_features) >= NARROWEST_BF16_LAYER
-        else context.dtype
-        for layer in stacks[0]
-    ]
-    if has_head:
-        dtypes[-1] = context.dtype
-    plan = _Plan([True] * (len(dtypes) - 1) + [last_relu], dtypes)
-    parameters = [parameter for stack in stacks for layer in stack for parameter in layer._parameters.values()]
     if th.is_grad_enabled():
-        return _Stacks.apply(plan, context, particles, *parameters)
-    return _forward(plan, context, particles, parameters)[0]
-
-
-def _cast(tensor: Any, dtype: th.dtype) -> Any:
-    return tensor if tensor is None or tensor.dtype is dtype else tensor.to(dtype)
+        return _Stacks.apply(relus, has_head, context, particles, *parameters)
+    return _forward(relus, has_head, context, particles, parameters, records=None)
 
 
 def _forward(
-    plan: _Plan, context: th.Tensor, particles: th.Tensor | None, parameters: Sequence[Any]
-) -> tuple[th.Tensor, list[list[_Record]]]:
+    relus: Sequence[bool],
+    has_head: bool,
+    context: th.Tensor,
+    particles: th.Tensor | None,
+    parameters: Sequence[Any],
+    records: list[Record] | None,
+) -> th.Tensor:
     is_shared = particles is not None and particles.shape[1] > 1
     if particles is None:
         inputs = context
     else:
         inputs = particles.flatten(0, 1) if is_shared else th.cat([context, particles.squeeze(1)], dim=1)
-    inputs = _cast(inputs, plan.dtypes[0])
-    shared = _cast(context, plan.dtypes[0]) if is_shared else None
+    depth, outputs = len(relus), []
+    is_rounded = active_dtype() is th.bfloat16 and depth > has_head
+    if is_rounded:
+        inputs = inputs.bfloat16()
 
-    outputs, records = [], []
-    remaining = iter(parameters)
-    for _ in range(len(parameters) // (2 * len(plan.relus))):
-        hidden, stack_records = inputs, []
-        for relu, dtype in zip(*plan, strict=True):
-            layer_inputs, weight, bias = _cast(hidden, dtype), _cast(next(remaining), dtype), _cast(next(remaining), dtype)
-            layer_context = None if stack_records else shared
-            if layer_context is None:
-                hidden = product(layer_inputs, weight, bias, relu)
-            else:
-                hidden = _shared_product(layer_context, layer_inputs, weight, bias, relu)
-            stack_records.append(_Record(layer_inputs, weight, hidden if relu else None, layer_context))
-        outputs.append(_cast(hidden, context.dtype))
-        records.append(stack_records)
-    return th.stack(outputs), records
+    for index in range(len(parameters) // 2):
+        level, weight, bias = index % depth, parameters[2 * index], parameters[2 * index + 1]
+        relu, is_last = relus[level], level == depth - 1
+        if level == 0:
+            hidden = inputs
+        layer_inputs = hidden
+        if is_rounded and has_head and is_last:
+            hidden = hidden.float()
+        elif is_rounded:
+            weight, bias = weight.bfloat16(), None if bias is None else bias.bfloat16()
+        if is_shared and level == 0:
+            hidden = _shared_product(context.to(hidden.dtype), hidden, weight, bias, relu)
+        else:
+            hidden = product(hidden, weight, bias, relu)
+        if records is not None:
+            records.append((layer_inputs, weight, hidden if relu else None))
+        if is_last:
+            outputs.append(hidden.float() if is_rounded else hidden)
+
+    stacked = th.stack(outputs)
+    return stacked if particles is None else stacked.view(len(outputs), *particles.shape[:2], -1)
 
 
 def _shared_product(context: th.Tensor, rows: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool) -> th.Tensor:
     """A first layer that multiplies each state's context once, however many particles the state has."""
     batch_size, width = context.shape
     outputs = product(rows, weight[:, width:])
-    outputs.view(batch_size, -1, len(weight)).add_(product(context, weight[:, :width], bias).unsqueeze(1))
+    outputs.view(batch_size, -1, weight.shape[0]).add_(product(context, weight[:, :width], bias).unsqueeze(1))
     return outputs.relu_() if relu else outputs
 
 
-def _parameter_gradients(record: _Record, gradient: th.Tensor, needed: Sequence[bool]) -> list[th.Tensor | None]:
-    weight = weight_gradient(gradient, record.inputs) if needed[0] else None
-    if weight is not None and record.context is not None:
-        weight = th.cat([weight_gradient(_sum_particles(gradient, len(record.context)), record.context), weight], dim=1)
-    return [weight, gradient.sum(0) if needed[1] else None]
-
-
-def _sum_particles(gradient: th.Tensor, batch_size: int) -> th.Tensor:
-    return gradient.view(batch_size, -1, gradient.shape[1]).sum(1)
+def _backward(
+    gradient: th.Tensor, records: Sequence[Record], needed: Sequence[bool]
+) -> tuple[th.Tensor, list[th.Tensor | None]]:
+    """One stack's gradient at its first layer's product, and the ``needed`` ones of its weights and biases."""
+    gradients: list[th.Tensor | None] = [None] * len(needed)
+    for level in reversed(range(len(records))):
+        inputs, weight, relu_outputs = records[level]
+        if gradient.dtype is not inputs.dtype:
+            gradient, weight = gradient.to(inputs.dtype), weight.to(inputs.dtype)
+        elif relu_outputs is not None and level == len(records) - 1:
+            gradient = gradient.clone()  # It is autograd's, and the next line writes into it.
+        if relu_outputs is not None:
+            _relu_backward(gradient, relu_outputs, 0, grad_input=gradient)
+        if needed[2 * level]:
+            gradients[2 * level] = weight_gradient(gradient, inputs)
+        if needed[2 * level + 1]:
+            gradients[2 * level + 1] = gradient.sum(0)
+        if level > 0:
+            gradient = input_gradient(gradient, weight)
+    return gradient, gradients
 
 
 class _Stacks(th.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: _Plan, context: th.Tensor, particles: th.Tensor | None, *parameters: th.Tensor) -> th.Tensor:
-        outputs, ctx.records = _forward(plan, context, particles, parameters)
-        # Saved so that autograd notices if one of them changes before the backward pass.
-        ctx.save_for_backward(context, particles, *parameters)
-        return outputs
+    def forward(
+        ctx: Any, relus: Sequence[bool], has_head: bool, context: th.Tensor, particles: Any, *parameters: Any
+    ) -> th.Tensor:
+        ctx.records = []
+        ctx.save_for_backward(context, particles)
+        return _forward(relus, has_head, context, particles, parameters, ctx.records)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, output_gradients: th.Tensor) -> tuple[th.Tensor | None, ...]:
-        context, particles, *_ = ctx.saved_tensors
+        if th.is_grad_enabled():
+            raise RuntimeError("The fast path has no second derivatives. Compute this loss inside `with dense_path(None):`.")
+        context, particles = ctx.saved_tensors
         batch_size, width = context.shape
-        _, needs_context, needs_particles, *needed = ctx.needs_input_grad
-        context_gradient = particle_gradient = None
-        parameter_gradients: list[th.Tensor | None] = []
+        is_shared = particles is not None and particles.shape[1] > 1
+        _, _, needs_context, needs_particles, *needed = ctx.needs_input_grad
+        depth = len(ctx.records) // output_gradients.shape[0]
+        context_parts, particle_parts, parameter_gradients = [], [], []
 
-        for records, gradient in zip(ctx.records[::-1], output_gradients.unbind()[::-1], strict=True):
-            for record in reversed(records):
-                gradient = _cast(gradient, record.weight.dtype).contiguous()
-                if record.relu_outputs is not None:
-                    gradient = th.ops.aten.threshold_backward.default(gradient, record.relu_outputs, 0)
-                parameter_gradients[:0] = _parameter_gradients(record, gradient, needed[-2:])
-                del needed[-2:]
-                if record is not records[0]:
-                    gradient = product(gradient, record.weight.t())
-
-            first_weight = records[0].weight
-            if needs_context:
-                part = product(_sum_particles(gradient, batch_size), first_weight[:, :width].t())
-                context_gradient = part if context_gradient is None else context_gradient + part
+        for member, gradient in enumerate(output_gradients.flatten(1, -2).unbind()):
+            records = ctx.records[member * depth : (member + 1) * depth]
+            gradient, gradients = _backward(gradient, records, needed[2 * member * depth : 2 * (member + 1) * depth])
+            first_weight = records[0][1]
             if needs_particles:
-                part = product(gradient, first_weight[:, width:].t()).view(particles.shape)
-                particle_gradient = part if particle_gradient is None else particle_gradient + part
+                particle_parts.append(input_gradient(gradient, first_weight[:, width:]))
+            if is_shared and (needs_context or gradients[0] is not None):
+                gradient = gradient.view(batch_size, -1, gradient.shape[1]).sum(1)
+            if is_shared and gradients[0] is not None:
+                gradients[0] = th.cat([weight_gradient(gradient, context.to(gradient.dtype)), gradients[0]], dim=1)
+            if needs_context:
+                context_parts.append(input_gradient(gradient, first_weight[:, :width]))
+            parameter_gradients += gradients
         # Autograd casts each gradient to the type of its input.
-        return None, context_gradient, particle_gradient, *parameter_gradients
+        return None, None, _total(context_parts, context), _total(particle_parts, particles), *parameter_gradients
+
+
+def _total(parts: list[th.Tensor], like: th.Tensor) -> th.Tensor | None:
+    return sum(parts[1:], parts[0]).view(like.shape) if parts else None

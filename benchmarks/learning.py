@@ -1,0 +1,81 @@
+"""
+Train through the Zoo, and keep each seed's evaluation curve under benchmarks/results/. Without arguments, print them as a table.
+
+    python benchmarks/learning.py --algo sql --env Pendulum-v1 --steps 20000 --seeds 0 1 2
+
+Further flags, such as --hyperparams, go to the Zoo; name such a variant with --label.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+RESULTS = Path(__file__).parent / "results"
+N_EVALUATIONS = 5
+N_EPISODES = 10
+
+
+def train(algo: str, env_id: str, steps: int, seed: int, zoo_flags: list[str], folder: str) -> Path:
+    """Run the Zoo on one thread, and return the run's folder."""
+    flags = {"--algo": algo, "--env": env_id, "-n": steps, "--seed": seed, "-f": folder, "--num-threads": 1, "--device": "cpu"}
+    flags |= {"--eval-freq": steps // N_EVALUATIONS, "--eval-episodes": N_EPISODES}
+    command = [sys.executable, "-m", "rl_zoo3.train", *(str(word) for flag in flags.items() for word in flag), *zoo_flags]
+    subprocess.run(command, check=True, cwd=folder)
+    return next(Path(folder, algo).iterdir())
+
+
+def curve(run: Path, env_id: str, algo: str) -> pd.DataFrame:
+    """The mean deterministic return at each evaluation, and for MultiGoal the final share of rollouts at each goal."""
+    evaluations = np.load(run / "evaluations.npz")
+    table = pd.DataFrame({"step": evaluations["timesteps"], "return": evaluations["results"].mean(1).round(1)})
+    if "MultiGoal" in env_id:
+        from sb3_maxent.plots import goal_shares
+        from sb3_maxent.zoo import ZOO_ALGOS
+
+        model = ZOO_ALGOS[algo].load(next(run.glob("*MultiGoal*.zip")))
+        table.loc[len(table) - 1, "goal_shares"] = " ".join(f"{share:.3f}" for share in goal_shares(model, n_rollouts=1000))
+    return table
+
+
+def record(path: Path, seed: int, table: pd.DataFrame) -> None:
+    """Replace the seed's rows in the file."""
+    tables = [pd.read_csv(path).query("seed != @seed")] if path.exists() else []
+    table.insert(0, "seed", seed)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pd.concat([*tables, table]).sort_values(["seed", "step"]).to_csv(path, index=False)
+
+
+def print_table(results: Path) -> None:
+    print("| Task | Algorithm | Steps | Seeds | Final returns | Mean |\n|---|---|---|---|---|---|")
+    for path in sorted(results.glob("*/*.csv")):
+        final = pd.read_csv(path).groupby("seed").last()
+        returns = ", ".join(f"{value:.0f}" for value in final["return"])
+        cells = [path.parent.name, path.stem, final["step"].min(), ", ".join(map(str, final.index)), returns]
+        print(f"| {' | '.join(map(str, cells))} | {final['return'].mean():.0f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--algo")
+    parser.add_argument("--env", default="Pendulum-v1")
+    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--label", help="name of the results file; the algorithm's by default")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    args, zoo_flags = parser.parse_known_args()
+    if args.algo is None:
+        print_table(args.results)
+        return
+    path = args.results / args.env.split("/")[-1] / f"{args.label or args.algo}.csv"
+    for seed in args.seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            record(path, seed, curve(train(args.algo, args.env, args.steps, seed, zoo_flags, folder), args.env, args.algo))
+
+
+if __name__ == "__main__":
+    main()

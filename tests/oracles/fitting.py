@@ -1,0 +1,45 @@
+"""Drive the algorithms' real updates towards a known answer."""
+
+import numpy as np
+import torch as th
+
+from sb3_maxent.networks.fast import dense_path
+from tests.tasks import Bandit, box
+
+
+def falling(rate):
+    """A learning rate that ends at zero, so that the last iterate is free of noise."""
+    return lambda progress_remaining: rate * progress_remaining
+
+
+def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):
+    """Update only the actor and the temperature, against a Q that is given in closed form."""
+    settings = {"ent_coef": 1.0, "policy_kwargs": {"net_arch": [64, 64], **dict(policy_kwargs)}, **kwargs}
+    model = algorithm(policy, Bandit(q_function, box(dim)), buffer_size=1, seed=0, device="cpu", **settings)
+    model.critic.values = lambda features, actions: q_function(actions).unsqueeze(0)
+    obs = th.ones(batch_size, 1)
+    optimizers = [optimizer for optimizer in (model.actor.optimizer, model.ent_coef_optimizer) if optimizer]
+    for step in range(steps):
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = rate * min(1, 3 * (1 - step / steps))
+        stats = {}
+        with dense_path(th.float32):
+            model._update_actor(obs, model._temperature(), stats)
+        model._update_temperature(stats["entropy"])
+    return model
+
+
+def draws(model, n=20_000):
+    return model.sample_actions(Bandit.OBS, n)
+
+
+def learn(algorithm, env, updates, policy="MlpPolicy", rate=5e-3, net_arch=(32, 32), policy_kwargs=(), **kwargs):
+    """The whole loop, at a size that suits a task with one or two states."""
+    settings = {"batch_size": 128, "tau": 0.1, "learning_starts": 300, "seed": 0, "device": "cpu", **kwargs}
+    policy_kwargs = {"net_arch": list(net_arch), **dict(policy_kwargs)}
+    model = algorithm(policy, env, falling(rate), buffer_size=10_000, policy_kwargs=policy_kwargs, **settings)
+    return model.learn(settings["learning_starts"] + updates)
+
+
+def mean_soft_value(model, obs):
+    return float(np.mean(model.soft_value(np.repeat(obs[None], 200, axis=0))))
