@@ -123,6 +123,14 @@ def report(env_id: str, results: dict[str, list[float]]) -> None:
         print(f"| {env_id} | {dtype_name} peak | | {medians[dtype_name] / 1e9:.0f} GFLOP/s | | | |", flush=True)
 
 
+def supports_bf16(device: str) -> bool:
+    import torch as th
+
+    from sb3_maxent.networks import fast
+
+    return fast.supports_bf16(th.device(device))
+
+
 def pin(n_cores: int) -> None:
     """The contestants' processes inherit both the cores and the thread count."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-n_cores:])
@@ -142,14 +150,16 @@ def main() -> None:
         parser.error("SBX is missing. Install the extra named benchmark, or leave sbx out of --contestants.")
 
     pin(args.cores)
+    has_bf16 = supports_bf16(args.device)
+    contestants = [name for name in args.contestants if has_bf16 or name != "sac_bf16"]
     os.environ["JAX_PLATFORMS"] = args.device
     models = [line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     print(f"{models[0] if models else platform.machine()}, {args.cores} core(s), device {args.device}\n")
     print("| Task | Contestant | Steps/s | Range | x SB3 | x SBX | Share of peak |\n|---|---|---|---|---|---|---|")
     for env_id in args.envs:
-        makers = {name: partial(make_learner, name, env_id, args.device, args.steps) for name in args.contestants}
+        makers = {name: partial(make_learner, name, env_id, args.device, args.steps) for name in contestants}
         if args.device == "cpu":
-            makers |= {dtype_name: partial(make_peak, dtype_name) for dtype_name in ("float32", "bfloat16")}
+            makers |= {name: partial(make_peak, name) for name in (["float32", "bfloat16"] if has_bf16 else ["float32"])}
         report(env_id, interleave(makers, args.rounds))
 
 

@@ -1,3 +1,4 @@
+# SAC with a learned temperature.
 # Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
 default: &default
@@ -22,17 +23,19 @@ Acrobot-v1:  # measured
 Pendulum-v1: &pendulum  # measured
   <<: *default
   n_timesteps: 20_000
-  learning_rate: 0.001
+  learning_rate: lin_0.002
   batch_size: 128
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-MountainCarContinuous-v0:
+MountainCarContinuous-v0:  # measured
   <<: *pendulum
   n_timesteps: 50_000
   learning_starts: 0
-  gamma: 0.999
+  learning_rate: 0.0003
+  gamma: 0.9999
+  tau: 0.01
   ent_coef: 0.1
-  action_smoothing: 0.95
+  action_smoothing: 0.98
 
 # MuJoCo
 
@@ -54,10 +57,10 @@ Swimmer-v5:
 
 # Ours
 
-MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all four goals
+MaxEnt/MultiGoal-v0:  # a fixed, high temperature is what keeps all four goals
   <<: *default
   n_timesteps: 10_000
-  learning_rate: 0.001
+  learning_rate: lin_0.002
   batch_size: 64
   reward_scale: 0.1
   ent_coef: 1.0

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sb3_maxent import SAC, SQL
+from sb3_maxent import SAC, SQL, ValueSAC
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.zoo import search_spaces as spaces
 
@@ -10,6 +10,11 @@ _TABLE: dict[str, tuple[type[MaxEntAlgorithm], spaces.SearchSpace]] = {
     "sql": (SQL, spaces.SQL),
     "sql_paper": (SQL, spaces.SQL_PAPER),
     "sac_maxent": (SAC, spaces.SAC),
+    "sac_value": (ValueSAC, spaces.VALUE_SAC),
+    "sac_gmm": (SAC, spaces.SAC_GMM),
+    "sac_lsp": (SAC, spaces.SAC_LSP),
+    "droq": (SAC, spaces.DROQ),
+    "xqc": (SAC, spaces.XQC),
 }
 
 ZOO_ALGOS = {name: algorithm for name, (algorithm, _) in _TABLE.items()}

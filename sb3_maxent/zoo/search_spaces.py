@@ -64,11 +64,18 @@ OFF_POLICY = {
     "policy_kwargs.net_arch": one_of("64x64", "128x128", "256x256"),
 }
 SVGD = {"n_particles": one_of(8, 16, 32), "sampler_batch_size": one_of(16, 32, 64)}
+# With a fixed temperature the reward scale matters most.
+REWARD_SCALE = {"reward_scale": log_uniform(0.1, 300)}
 
 SAC = SearchSpace(OFF_POLICY)
+VALUE_SAC = SearchSpace(OFF_POLICY | REWARD_SCALE)
+SAC_GMM = SearchSpace(OFF_POLICY | {"policy_kwargs.n_components": one_of(2, 4, 8)})
+SAC_LSP = SearchSpace(OFF_POLICY | {"policy_kwargs.n_couplings": one_of(2, 4)})
+DROQ = SearchSpace(OFF_POLICY | {"policy_kwargs.dropout_rate": log_uniform(1e-4, 0.1)})
+XQC = SearchSpace(OFF_POLICY | {"policy_delay": one_of(1, 2, 3)})
 SQL = SearchSpace(OFF_POLICY, continuous=SVGD)
-# With a fixed temperature the reward scale matters most. The paper copies its target network, so tau stays as it is.
+# The paper copies its target network, so tau stays as it is.
 SQL_PAPER = SearchSpace(
-    {name: draw for name, draw in OFF_POLICY.items() if name != "tau"} | {"reward_scale": log_uniform(0.1, 300)},
+    {name: draw for name, draw in OFF_POLICY.items() if name != "tau"} | REWARD_SCALE,
     continuous=SVGD | {"n_value_samples": one_of(8, 16, 32)},
 )

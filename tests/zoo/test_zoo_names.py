@@ -21,10 +21,10 @@ from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import hyperparams_file
 
 # The names whose actor or critic needs Box actions.
-BOX_ONLY = {"sac_gmm", "sac_lsp"}
+BOX_ONLY = {"sac_gmm", "sac_lsp", "xqc"}
 TASKS = [(name, "Pendulum-v1") for name in ZOO_ALGOS] + [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in BOX_ONLY]
 ENTRIES = [(name, entry) for name in ZOO_ALGOS for entry in yaml.safe_load(hyperparams_file(name).read_text(encoding="utf-8"))]
-TINY = "-n 12 --eval-episodes 1 --hyperparams learning_starts:8 buffer_size:100 train_freq:4 gradient_steps:1"
+TINY = "-n 12 --eval-episodes 1 --hyperparams learning_starts:8 buffer_size:100 train_freq:4 gradient_steps:1 policy_delay:1"
 STUDY = "--storage study.log --study-name study"
 
 HER_CONFIG = """

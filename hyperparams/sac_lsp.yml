@@ -1,0 +1,55 @@
+# SAC with a latent-space (flow) policy.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+
+default: &default
+  policy: LatentSpacePolicy
+  n_timesteps: 1_000_000
+  learning_starts: 1000
+
+# Classic control
+
+Pendulum-v1: &pendulum  # measured
+  <<: *default
+  n_timesteps: 20_000
+  learning_rate: lin_0.002
+  batch_size: 128
+  policy_kwargs: "dict(net_arch=[64, 64])"
+
+MountainCarContinuous-v0:
+  <<: *pendulum
+  n_timesteps: 50_000
+  learning_starts: 0
+  learning_rate: 0.0003
+  gamma: 0.9999
+  tau: 0.01
+  ent_coef: 0.1
+  action_smoothing: 0.98
+
+# MuJoCo
+
+HalfCheetah-v5: &mujoco
+  <<: *default
+  learning_starts: 5000
+
+Ant-v5: *mujoco
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+
+Humanoid-v5:
+  <<: *mujoco
+  n_timesteps: 2_000_000
+
+Swimmer-v5:
+  <<: *mujoco
+  gamma: 0.9999
+
+# Ours
+
+MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all four goals
+  <<: *default
+  n_timesteps: 10_000
+  learning_rate: lin_0.002
+  batch_size: 64
+  reward_scale: 0.1
+  ent_coef: 1.0
+  policy_kwargs: "dict(net_arch=[128, 128])"
