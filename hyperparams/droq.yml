@@ -15,10 +15,11 @@ Pendulum-v1: &small  # measured
   <<: *default
   n_timesteps: 20_000
   learning_starts: 1000
-  learning_rate: lin_0.001
+  learning_rate: lin_0.003
   batch_size: 128
-  gradient_steps: 2
-  policy_delay: 2
+  tau: 0.02
+  gradient_steps: 1
+  policy_delay: 4
   policy_kwargs: "dict(net_arch=[64, 64], dropout_rate=0.01, layer_norm=True)"
 
 CartPole-v1:

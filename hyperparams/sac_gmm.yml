@@ -11,17 +11,19 @@ default: &default
 Pendulum-v1: &pendulum  # measured
   <<: *default
   n_timesteps: 20_000
-  learning_rate: lin_0.002
+  learning_rate: lin_0.003
   batch_size: 128
+  train_freq: 2
+  tau: 0.02
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 MountainCarContinuous-v0:
   <<: *pendulum
   n_timesteps: 50_000
   learning_starts: 0
-  learning_rate: 0.0003
+  learning_rate: 0.0007
+  train_freq: 4
   gamma: 0.9999
-  tau: 0.01
   ent_coef: 0.1
   action_smoothing: 0.98
 

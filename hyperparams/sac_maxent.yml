@@ -11,9 +11,10 @@ default: &default
 CartPole-v1: &discrete  # measured
   <<: *default
   n_timesteps: 50_000
-  learning_rate: lin_0.001
+  learning_rate: lin_0.002
   batch_size: 128
-  tau: 0.02
+  train_freq: 3
+  tau: 0.05
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 Acrobot-v1:  # measured
@@ -23,17 +24,19 @@ Acrobot-v1:  # measured
 Pendulum-v1: &pendulum  # measured
   <<: *default
   n_timesteps: 20_000
-  learning_rate: lin_0.002
+  learning_rate: lin_0.003
   batch_size: 128
+  train_freq: 2
+  tau: 0.02
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 MountainCarContinuous-v0:  # measured
   <<: *pendulum
   n_timesteps: 50_000
   learning_starts: 0
-  learning_rate: 0.0003
+  learning_rate: 0.0007
+  train_freq: 4
   gamma: 0.9999
-  tau: 0.01
   ent_coef: 0.1
   action_smoothing: 0.98
 

@@ -12,17 +12,19 @@ default: &default
 CartPole-v1:
   <<: *default
   n_timesteps: 50_000
-  learning_rate: lin_0.001
+  learning_rate: lin_0.002
   batch_size: 128
-  tau: 0.02
+  train_freq: 3
+  tau: 0.05
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 Pendulum-v1:  # measured
   <<: *default
   n_timesteps: 20_000
-  learning_rate: lin_0.002
+  learning_rate: lin_0.003
   batch_size: 128
-  tau: 0.01
+  train_freq: 2
+  tau: 0.02
   reward_scale: 1
   policy_kwargs: "dict(net_arch=[64, 64])"
 

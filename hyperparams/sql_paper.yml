@@ -10,6 +10,7 @@ default: &default
   tau: 1.0
   target_update_interval: 1000
   value_estimator: uniform
+  kernel: rbf
   sampler_batch_size: null
   policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, noise_skip=False)"
 
@@ -31,8 +32,9 @@ Pendulum-v1:  # measured
   <<: *default
   n_timesteps: 20_000
   learning_rate: lin_0.002
-  target_update_interval: 100
+  target_update_interval: 50
   sampler_batch_size: 32
+  train_freq: 2
   policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, noise_skip=False)"
 
 # MuJoCo

@@ -19,6 +19,8 @@ Pendulum-v1: &small  # measured
   learning_starts: 1000
   learning_rate: lin_0.003
   batch_size: 128
+  train_freq: 2
+  tau: 0.02
   policy_kwargs: "dict(net_arch=[64, 64], batch_norm=True, weight_projection=True, n_atoms=51)"
 
 # MuJoCo. The entropy target is minus half the number of action axes.

@@ -176,6 +176,12 @@ class MaxEntPolicy(ActingModel):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)
 
+    def _apply(self, *args: Any, **kwargs: Any) -> "MaxEntPolicy":
+        # Every change of device or type passes through here.
+        super()._apply(*args, **kwargs)
+        self.follower.find_stats()
+        return self
+
     def set_training_mode(self, mode: bool) -> None:
         """As in SB3, the target's encoder stays in evaluation mode. Its own layers do not: DroQ drops units there too."""
         set_mode(self, mode)

@@ -225,6 +225,8 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
         )
         check_number("learning_rate", float(self.learning_rate(1)) if callable(self.learning_rate) else self.learning_rate, 0)
         self._check_train_freq()
+        if self.policy_kwargs.get("n_atoms") and self.reward_scale == 1 and self._vec_normalize_env is None:
+            warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
 
     def _check_train_freq(self) -> None:
         if not isinstance(self.train_freq, TrainFreq):

@@ -91,7 +91,8 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
             if self._smoothed_noise is not None and len(self._smoothed_noise) == len(dones):
                 self._smoothed_noise[index] = np.random.standard_normal(self._smoothed_noise.shape[1])
         if self.reward_scale == "auto":
-            self._return_scale.update(reward, dones, self.gamma)
+            truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
+            self._return_scale.update(reward, dones, truncated, self.gamma)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
     def _reward_factor(self) -> float:

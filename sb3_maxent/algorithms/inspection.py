@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -39,6 +40,7 @@ class InspectableAlgorithm(UpdatingAlgorithm):
     def soft_value(self, obs: Observation, n_samples: int = 64) -> np.ndarray:
         """
         The expected discounted sum of rewards and entropy bonuses, in units of the environment's reward.
+        As in training, entropy is that of actions scaled to [-1, 1].
 
         :param obs: One observation, or a batch
         :param n_samples: Number of continuous actions in each state's estimate
@@ -70,7 +72,12 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         with self._inspecting(obs) as (obs_tensor, batch_shape):
             coded, shape = self._coded(actions, batch_shape)
             log_prob = self.actor.log_prob(self.actor.features(obs_tensor), coded)
-        return log_prob.cpu().numpy().reshape(shape) - self.actor.codec.log_scale
+        log_prob = log_prob.cpu().numpy().reshape(shape) - self.actor.codec.log_scale
+        if isinstance(space := self.action_space, spaces.Box):
+            actions = np.asarray(actions, space.dtype)
+            is_inside = ((space.low <= actions) & (actions <= space.high)).reshape(*shape, -1).all(-1)
+            return np.where(is_inside, log_prob, -np.inf)[()]
+        return log_prob
 
     def _setup_normalizer(self) -> None:
         """A VecNormalize that was unpickled without an env lacks two attributes, and could not be saved again."""

@@ -68,6 +68,7 @@ class LoadingAlgorithm(TemperedAlgorithm, BaseAlgorithm):
                 )
                 params[name] = optimizer.state_dict()
         super().set_parameters(params, exact_match, device)
+        self._share_temperature()
 
     def _check_same_kind(self, params: dict[str, Any]) -> None:
         unmatched = sorted(params["policy"].keys() ^ self.get_parameters()["policy"].keys())

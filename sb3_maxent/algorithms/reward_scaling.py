@@ -13,14 +13,19 @@ class ReturnScale:
 
     def __init__(self) -> None:
         self.returns = np.zeros(1)
+        self.steps = np.zeros(1)
         self.moments = RunningMeanStd()
         self.largest = 0.0
 
-    def update(self, rewards: np.ndarray, dones: np.ndarray, gamma: float) -> None:
-        returns = rewards + (gamma * self.returns if len(self.returns) == len(rewards) else 0.0)
+    def update(self, rewards: np.ndarray, dones: np.ndarray, truncated: np.ndarray, gamma: float) -> None:
+        if len(self.returns) != len(rewards):
+            self.returns = self.steps = np.zeros(len(rewards))
+        returns, steps = rewards + gamma * self.returns, self.steps + 1
         self.moments.update(returns)
-        self.largest = max(self.largest, float(np.abs(returns).max()))
-        self.returns = np.where(dones, 0.0, returns)
+        # Q looks past a time limit, so the sum is extended as if its rewards went on.
+        covered = np.where(truncated & (gamma < 1), 1 - gamma**steps, 1.0)
+        self.largest = max(self.largest, float(np.abs(returns / covered).max()))
+        self.returns, self.steps = np.where(dones, 0.0, returns), np.where(dones, 0, steps)
 
     @property
     def factor(self) -> float:

@@ -6,6 +6,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.temperature import parse_ent_coef
@@ -14,7 +15,7 @@ from sb3_maxent.checks import check_choice, check_count, check_flag, check_numbe
 from sb3_maxent.functional.densities import standard_normal_log_prob
 from sb3_maxent.functional.entropy import standardize
 from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
-from sb3_maxent.functional.stein import Kernel, adaptive_rbf_kernel, pre_squash_score, stein_direction
+from sb3_maxent.functional.stein import KERNELS, Kernel, pre_squash_score, stein_direction
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, ContinuousActor, ImplicitActor
 from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.critics import DiscreteCritic
@@ -24,6 +25,8 @@ from sb3_maxent.networks.fast import make_optimizer
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
 DISCRIMINATOR_ARCH = [64, 64]
+# A discriminator that lags behind the sampler lets it form clumps, so it learns this much faster, and without momentum.
+DISCRIMINATOR_SPEEDUP = 10
 
 
 class SQL(MaxEntAlgorithm):
@@ -41,7 +44,8 @@ class SQL(MaxEntAlgorithm):
     :param n_particles: SVGD particles per state
     :param update_ratio: Share of the particles that is updated. The others are held fixed, and give the direction.
     :param sampler_batch_size: States in the sampler's update, or None for the whole batch
-    :param kernel: SVGD's kernel, a function like :func:`~sb3_maxent.functional.stein.adaptive_rbf_kernel`
+    :param kernel: SVGD's kernel: ``"two_scale_rbf"``, the paper's ``"rbf"``, or a function like
+        :func:`~sb3_maxent.functional.stein.adaptive_rbf_kernel`
     :param sampler_update: ``"svgd"``, or ``"ras"`` for the adversarial update, which ignores ``update_ratio`` and ``kernel``
     :param double_q: For discrete actions, whether the online critic gives the next policy and the target only values it
     """
@@ -56,7 +60,7 @@ class SQL(MaxEntAlgorithm):
         n_particles: int = 16,
         update_ratio: float = 0.5,
         sampler_batch_size: int | None = 32,
-        kernel: Kernel = adaptive_rbf_kernel,
+        kernel: str | Kernel = "two_scale_rbf",
         sampler_update: str = "svgd",
         double_q: bool = False,
         **kwargs: Any,
@@ -74,11 +78,9 @@ class SQL(MaxEntAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         if self.sampler_update == "ras":
-            self.discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH).to(
-                self.device
-            )
-            parameters = list(self.discriminator.parameters())
-            self.discriminator.optimizer = make_optimizer(th.optim.Adam, parameters, lr=self.lr_schedule(1))
+            self.discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH)
+            parameters = list(self.discriminator.to(self.device).parameters())
+            self.discriminator.optimizer = make_optimizer(th.optim.Adam, parameters, betas=(0.0, 0.999))
 
     def _default_actor(self) -> type[Actor]:
         return ImplicitActor if isinstance(self.action_space, spaces.Box) else BoltzmannActor
@@ -104,12 +106,16 @@ class SQL(MaxEntAlgorithm):
                 "at least 1 updated and 2 fixed particles. Raise n_particles, or move update_ratio towards 0.5."
             )
         if not callable(self.kernel):
-            raise ValueError(f"kernel must be a function like adaptive_rbf_kernel, not {self.kernel!r}.")
+            self.kernel = check_choice("kernel, unless a function,", self.kernel, KERNELS)
         self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
         if self.sampler_update == "ras" and not isinstance(self.action_space, spaces.Box):
             raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
         if check_flag("double_q", self.double_q) and isinstance(self.action_space, spaces.Box):
             raise ValueError("double_q needs discrete actions. Leave it out for a Box action space.")
+        if self.value_estimator != "sampler" and self.policy_kwargs.get("n_atoms") is not None:
+            raise ValueError(
+                "Importance sampling gives a value, but n_atoms needs a distribution. Use value_estimator='sampler'."
+            )
         if parse_ent_coef(self.ent_coef)[0] == 0:
             raise ValueError("SQL's policy is exp(Q / ent_coef), so ent_coef must be above 0. Use 'auto' or a small number.")
 
@@ -157,7 +163,7 @@ class SQL(MaxEntAlgorithm):
             with th.no_grad():
                 stats["entropy"] = self.actor.sample(self.actor.features(obs)).entropy().mean()
         else:
-            super()._update_actor(_first(obs, self.sampler_batch_size), ent_coef, stats)
+            super()._update_actor(_thinned(obs, self.sampler_batch_size), ent_coef, stats)
 
     def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
         sampler_loss = self._svgd_loss if self.sampler_update == "svgd" else self._adversarial_loss
@@ -174,7 +180,7 @@ class SQL(MaxEntAlgorithm):
         (q_gradient,) = th.autograd.grad(q_values.sum(), actions)
 
         with th.no_grad():
-            kernel = self.kernel(fixed, updated)
+            kernel = (self.kernel if callable(self.kernel) else KERNELS[self.kernel])(fixed, updated)
             # The factor ent_coef keeps the step's size steady while the temperature falls.
             direction = ent_coef * stein_direction(pre_squash_score(actions, q_gradient, ent_coef), kernel)
             _describe_particles(th.cat([fixed, updated], dim=1), q_values, ent_coef, stats)
@@ -196,16 +202,22 @@ class SQL(MaxEntAlgorithm):
         assert isinstance(self.actor, ContinuousActor)
         return self.actor.transform(features, self.actor.noise(features, n))[0]
 
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return super()._optimizers() + ([self.discriminator.optimizer] if self.sampler_update == "ras" else [])
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        super()._update_learning_rate(optimizers)
+        if self.sampler_update == "ras":
+            rate = self.lr_schedule(self._current_progress_remaining)
+            update_learning_rate(self.discriminator.optimizer, DISCRIMINATOR_SPEEDUP * rate)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()
         return state_dicts + (["discriminator", "discriminator.optimizer"] if self.sampler_update == "ras" else []), variables
 
 
-def _first(obs: Any, n: int | None) -> Any:
-    return {key: value[:n] for key, value in obs.items()} if isinstance(obs, dict) else obs[:n]
+def _thinned(obs: Any, n: int | None) -> Any:
+    """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
+    if isinstance(obs, dict):
+        return {key: _thinned(value, n) for key, value in obs.items()}
+    return obs if n is None or n >= len(obs) else obs[th.arange(n, device=obs.device) * len(obs) // n]
 
 
 def _describe_particles(pre_squash: th.Tensor, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> None:

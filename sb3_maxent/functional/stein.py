@@ -23,22 +23,51 @@ class KernelValues(NamedTuple):
 
 Kernel = Callable[[th.Tensor, th.Tensor], KernelValues]
 
+# The narrow part of the two-scale kernel: its share of the bandwidth, and its weight with one action axis.
+NARROW_SHARE = 0.1
+NARROW_WEIGHT = 10.0
+
 
 def adaptive_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: float = 1e-3) -> KernelValues:
     """
-    κ = exp(-|x_j - x_i|² / h), where h is each state's median squared distance over log J.
+    The paper's κ = exp(-|x_j - x_i|² / h), where h is each state's median squared distance over log J.
 
     :param fixed: (B, J, A)
     :param updated: (B, I, A)
     :param min_bandwidth: Floor on h
     """
+    offsets, squares = _offsets(fixed, updated)
+    bandwidth = (squares.flatten(1).median(dim=1).values / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
+    value = th.exp(-squares / bandwidth[:, None, None])
+    return KernelValues(value, (2 * value / bandwidth[:, None, None]).unsqueeze(-1) * offsets, bandwidth)
+
+
+def two_scale_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: float = 1e-3) -> KernelValues:
+    """
+    :func:`adaptive_rbf_kernel` plus a narrower copy, whose weight falls with the number of axes: in many it adds mostly noise.
+
+    With several modes the median is the distance between them, and under so wide a kernel their weights drift until one is
+    lost. The median is taken among the updated particles, since Stein's identity needs an h that ignores the fixed ones.
+    """
+    _, n_updated, dim = updated.shape
+    offsets, squares = _offsets(fixed, updated)
+    # The first I of the I² sorted distances are each particle's to itself.
+    pairs, middle = (_offsets(updated, updated)[1], (n_updated**2 + n_updated) // 2) if n_updated > 1 else (squares, 1)
+    bandwidth = (pairs.flatten(1).kthvalue(middle).values / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
+    exponent = -squares / bandwidth[:, None, None]
+    # The floor keeps the results clear of denormal numbers, which are slow.
+    wide, narrow = exponent.exp(), NARROW_WEIGHT / dim * (exponent / NARROW_SHARE).clamp(min=-30).exp()
+    slope = 2 * (wide + narrow / NARROW_SHARE) / bandwidth[:, None, None]
+    return KernelValues(wide + narrow, slope.unsqueeze(-1) * offsets, bandwidth)
+
+
+KERNELS: dict[str, Kernel] = {"two_scale_rbf": two_scale_rbf_kernel, "rbf": adaptive_rbf_kernel}
+
+
+def _offsets(fixed: th.Tensor, updated: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """x_i - x_j, (B, J, I, A), and its squared length, (B, J, I)."""
     offsets = updated.unsqueeze(1) - fixed.unsqueeze(2)
-    squared_distances = offsets.square().sum(-1)
-    median = squared_distances.flatten(1).median(dim=1).values
-    bandwidth = (median / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
-    inverse_bandwidth = bandwidth.reciprocal()[:, None, None]
-    value = th.exp(-squared_distances * inverse_bandwidth)
-    return KernelValues(value, (2 * value * inverse_bandwidth).unsqueeze(-1) * offsets, bandwidth)
+    return offsets, offsets.square().sum(-1)
 
 
 def stein_direction(scores: th.Tensor, kernel: KernelValues) -> th.Tensor:

@@ -23,7 +23,7 @@ class Discriminator(nn.Module):
     def __init__(self, features_dim: int, action_dim: int, net_arch: list[int]) -> None:
         super().__init__()
         # The sampler follows D's gradient, so D is smooth.
-        self.network = make_mlp(features_dim + action_dim, 1, net_arch, nn.SiLU)
+        self.network = make_mlp(features_dim + action_dim, 1, net_arch, nn.Tanh)
 
     def loss(self, features: th.Tensor, samples: th.Tensor) -> th.Tensor:
         """The logistic loss on samples (B, N, A) and as many of the reference's, standardized in the same way."""

@@ -46,7 +46,8 @@ TINY = {"buffer_size": 500, "batch_size": 8, "policy_kwargs": {"net_arch": [8]},
         (SQL, {"n_particles": 4, "update_ratio": 0.1}, "at least 1 updated and 2 fixed"),
         (SQL, {"value_estimator": "unifrom"}, "Did you mean 'uniform'"),
         (SQL, {"ent_coef": 0}, "ent_coef must be above 0"),
-        (SQL, {"kernel": "rbf"}, "kernel must be a function"),
+        (SQL, {"value_estimator": "uniform", "reward_scale": "auto", "policy_kwargs": {"n_atoms": 5}}, "n_atoms needs"),
+        (SQL, {"kernel": "gaussian"}, "kernel, unless a function"),
         (SQL, {"double_q": True}, "double_q needs discrete"),
         (SQL, {"use_sde": True}, "Use action_smoothing"),
         (ValueSAC, {"action_prior": "laplace"}, "Choose from normal, uniform"),
@@ -152,3 +153,8 @@ def test_inspection_names_what_it_cannot_do():
         model.log_prob(obs, np.zeros((4, 1)))
     with pytest.raises(ValueError, match=r"actions must have shape \(4, 1\)"):
         model.q_values(obs, np.zeros((5, 1)))
+
+
+def test_atoms_without_scaled_rewards_warn():
+    with pytest.warns(UserWarning, match="reward_scale='auto'"):
+        SAC("MlpPolicy", "Pendulum-v1", buffer_size=1, policy_kwargs={"n_atoms": 5})

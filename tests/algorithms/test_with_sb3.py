@@ -213,3 +213,31 @@ def test_full_smoothing_draws_one_noise_per_episode():
     model = tiny(SAC, env, action_smoothing=1.0, gradient_steps=0, learning_starts=0).learn(12)
     episodes = model.replay_buffer.actions[:12].reshape(3, 4)
     assert (episodes == episodes[:, :1]).all() and len(set(episodes[:, 0])) == 3
+
+
+def test_the_sampler_sees_relabelled_goals_too():
+    """Hindsight replay puts them after the real ones, which are a fifth of a batch."""
+    model = tiny(SQL, sampler_batch_size=4).learn(11)
+    seen = []
+    model.policy.features_for_actor_loss = lambda obs: (seen.append(obs[:, 0].tolist()), (obs, obs))[1]
+    model._update_actor(th.arange(20.0).unsqueeze(1).expand(-1, 3), model._temperature(), {})
+    assert seen == [[0, 5, 10, 15]]
+
+
+def test_the_target_follows_batch_statistics_after_a_move():
+    model = tiny(SAC, reward_scale="auto", policy_kwargs={"batch_norm": True})
+    model.policy.to(th.float64).to(th.float32)  # replaces the buffers, as a move to a GPU does
+    model.learn(15)
+    assert th.equal(model.critic_target.qf0[0].running_var, model.critic.qf0[0].running_var)
+
+
+def test_borrowed_parameters_leave_a_fixed_temperature_in_force():
+    source, model = (tiny(SQL, "CartPole-v1", ent_coef=ent_coef) for ent_coef in (1.0, 0.01))
+    model.set_parameters(source.get_parameters())
+    obs, actions = np.zeros(4, np.float32), [0, 1]
+    assert np.diff(model.log_prob(obs, actions)) == pytest.approx(np.diff(model.q_values(obs, actions)) / 0.01, rel=1e-3)
+
+
+def test_actions_beyond_the_bounds_have_no_density():
+    log_prob = tiny(SAC).log_prob(np.zeros(3, np.float32), [[-2.5], [-2.0], [0.0], [2.0], [100.0]])
+    assert np.isfinite(log_prob).tolist() == [False, True, True, True, False]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.logger import Logger
 
 from sb3_maxent.networks.fast import dense_path
 from tests.tasks import Bandit, box
@@ -12,19 +13,21 @@ def falling(rate):
     return lambda progress_remaining: rate * progress_remaining
 
 
-def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):
-    """Update only the actor and the temperature, against a Q that is given in closed form."""
+def fit_actor(
+    algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), heat=1, **kwargs
+):
+    """Update only the actor and the temperature, against a Q in closed form. The temperature starts ``heat`` times higher."""
     settings = {"ent_coef": 1.0, "policy_kwargs": {"net_arch": [64, 64], **dict(policy_kwargs)}, **kwargs}
-    model = algorithm(policy, Bandit(q_function, box(dim)), buffer_size=1, seed=0, device="cpu", **settings)
+    model = algorithm(policy, Bandit(q_function, box(dim)), falling(rate), buffer_size=1, seed=0, device="cpu", **settings)
+    model.set_logger(Logger(None, []))
     model.critic.values = lambda features, actions: q_function(actions).unsqueeze(0)
     obs = th.ones(batch_size, 1)
-    optimizers = [optimizer for optimizer in (model.actor.optimizer, model.ent_coef_optimizer) if optimizer]
     for step in range(steps):
-        for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = rate * min(1, 3 * (1 - step / steps))
+        model._current_progress_remaining = min(1, 3 * (1 - step / steps))
+        model._update_learning_rate(model._optimizers())
         stats = {}
         with dense_path(th.float32):
-            model._update_actor(obs, model._temperature(), stats)
+            model._update_actor(obs, model._temperature() * heat ** max(0, 1 - 2 * step / steps), stats)
         model._update_temperature(stats["entropy"])
     return model
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
+import torch as th
 
-from sb3_maxent import SAC, SQL
-from sb3_maxent.networks.actors import GaussianActor
+from sb3_maxent import SAC, SQL, ValueSAC
+from sb3_maxent.networks.actors import ActionSample, GaussianActor
 from tests.oracles.fitting import draws, fit_actor, mean_soft_value
 from tests.tasks import Bandit, flat, gaussian, peaks, shares
 
@@ -34,13 +35,15 @@ def test_linear_q_puts_mass_at_the_bound(algorithm):
     [
         (SQL, {}),
         (SQL, {"policy_kwargs": {"actor_class": GaussianActor}}),
+        (SQL, {"sampler_update": "ras", "rate": 1e-3, "steps": 800, "batch_size": 16}),
         (SAC, {}),
         (SAC, {"use_sde": True}),
         (SAC, {"policy": "GMMPolicy"}),
+        (SAC, {"policy": "LatentSpacePolicy", "batch_size": 128}),
     ],
-    ids=["sql", "sql-gaussian", "sac", "sac-sde", "sac-gmm"],
+    ids=["sql", "sql-gaussian", "sql-ras", "sac", "sac-sde", "sac-gmm", "sac-lsp"],
 )
-@pytest.mark.parametrize("dim", [1, 6, 17])
+@pytest.mark.parametrize("dim", [1, 6, pytest.param(17, marks=pytest.mark.slow)])
 def test_gaussian_q(algorithm, kwargs, dim):
     model = fit_actor(algorithm, gaussian(0.3, 0.2), dim, **kwargs)
     actions = draws(model)
@@ -68,6 +71,42 @@ def test_mixture_recovers_the_weights_where_one_gaussian_cannot():
     assert mean_soft_value(model, Bandit.OBS) == pytest.approx(0, abs=0.03)
     assert model.predict(Bandit.OBS, deterministic=True)[0].item() == pytest.approx(0.5, abs=0.05)
     assert mean_soft_value(fit_actor(SAC, q_function, 1), Bandit.OBS) < -0.3
+
+
+@pytest.mark.parametrize("reparameterize", [True, False])
+def test_value_sac_recovers_the_weights_and_the_value(reparameterize):
+    q_function = peaks(TWO_PEAKS, [0.3, 0.7])
+    model = fit_actor(
+        ValueSAC, lambda actions: q_function(actions) + 3, 1, policy="GMMPolicy", reparameterize=reparameterize, batch_size=256
+    )
+    assert shares(draws(model), TWO_PEAKS) == pytest.approx([0.3, 0.7], abs=0.05)
+    assert model.soft_value(Bandit.OBS) == pytest.approx(3, abs=0.03)
+
+
+def test_flow_keeps_both_peaks():
+    centers = [[-0.5, 0.0], [0.5, 0.0]]
+    model = fit_actor(SAC, peaks(centers, [0.3, 0.7]), 2, steps=700, policy="LatentSpacePolicy", rate=1e-3, batch_size=256)
+    found = shares(draws(model), centers)
+    assert found.min() > 0.1 and found.sum() > 0.9
+    assert model.predict(Bandit.OBS, deterministic=True)[0] == pytest.approx(centers[1], abs=0.1)
+
+
+class UnsquashedActor(GaussianActor):
+    def draw(self, features, n=1):
+        return ActionSample(*self.transform(features, self.noise(features, n)))
+
+
+def test_normal_prior_pulls_the_policy_towards_it():
+    """With the prior left out of the actor's loss, the mean is 1.5 and the precision 4."""
+    curvature, peak, ent_coef = 2.0, 1.5, 0.5
+    q_function = gaussian(peak, curvature**-0.5)
+    settings = {"ent_coef": ent_coef, "action_prior": "normal", "policy_kwargs": {"actor_class": UnsquashedActor}}
+    model = fit_actor(ValueSAC, q_function, 1, batch_size=256, **settings)
+    mean, log_std, _ = model.actor.get_action_dist_params(th.ones(1, 1))
+    assert mean.item() == pytest.approx(peak * curvature / (ent_coef + curvature), abs=0.02)
+    assert math.exp(-2 * log_std.item()) == pytest.approx(1 + curvature / ent_coef, rel=0.05)
+    value = -0.5 * ent_coef * (math.log(1 + curvature / ent_coef) + peak**2 * curvature / (ent_coef + curvature))
+    assert model.soft_value(Bandit.OBS) == pytest.approx(value, abs=0.02)
 
 
 @pytest.mark.parametrize("algorithm", [SQL, SAC])

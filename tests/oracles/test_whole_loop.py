@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
-from sb3_maxent import SAC, SQL
+from sb3_maxent import SAC, SQL, ValueSAC
 from tests.oracles.fitting import draws, learn, mean_soft_value
 from tests.tasks import Bandit, ScalarLQR, TwoStates, box, peaks, shares
 
@@ -26,6 +26,7 @@ def cases(**named):
     sql_fitted=(SQL, {"value_estimator": "fitted", "n_value_samples": 16}),
     sac=(SAC, {}),
     sac_redq=(SAC, {"n_target_critics": 2, "policy_delay": 2, "policy_kwargs": {"n_critics": 3, "layer_norm": True}}),
+    value_sac=(ValueSAC, {}),
 )
 def test_constant_reward_with_a_time_limit(algorithm, kwargs):
     """Catches a missing log-volume or log N, a time limit taken for an ending, and a reward scale left in the results."""
@@ -36,10 +37,20 @@ def test_constant_reward_with_a_time_limit(algorithm, kwargs):
     assert model.q_values(Bandit.OBS, draws(model, 100)).mean() == pytest.approx(0.5 + 0.8 * value, rel=0.03)
 
 
+@pytest.mark.parametrize("algorithm", [SQL, SAC])
+def test_xqcs_critic_with_scaled_rewards_and_a_short_time_limit(algorithm):
+    """An episode's return is a third of Q, which must still fit between the atoms."""
+    env = TimeLimit(Bandit(lambda action: 40.0, box(1), loops=True), 2)
+    critic = {"batch_norm": True, "weight_projection": True, "n_atoms": 21}
+    model = learn(algorithm, env, 600, gamma=0.8, ent_coef=0.001, reward_scale="auto", rate=3e-2, policy_kwargs=critic)
+    assert model.q_values(Bandit.OBS, draws(model, 100)).mean() == pytest.approx(40 / (1 - 0.8), rel=0.03)
+
+
 @cases(
     sql=(SQL, {}),
     sql_double_dueling=(SQL, {"double_q": True, "policy_kwargs": {"dueling": True}}),
     sac=(SAC, {}),
+    value_sac=(ValueSAC, {}),
 )
 def test_two_states_with_discrete_actions(algorithm, kwargs):
     model = learn(algorithm, TimeLimit(TwoStates(spaces.Discrete(2)), 10), 1000, gamma=0.9, ent_coef=1.0, tau=0.3, **kwargs)
@@ -101,11 +112,22 @@ def test_default_sql_keeps_every_peak_of_a_bandit():
     assert np.abs(action - np.array(centers)).min() < 0.05
 
 
+def learn_two_peaks(algorithm, policy, centers, **kwargs):
+    """Return the share of actions near each peak. The reward's floor keeps its far tails from swamping the critic's loss."""
+    log_density = peaks(centers, [0.3, 0.7])
+    env = Bandit(lambda action: log_density(action).clamp(min=-6), box(len(centers[0])))
+    model = learn(algorithm, env, 600, policy, 2e-3, (64, 64), gradient_steps=4, ent_coef=1.0, learning_starts=2000, **kwargs)
+    return shares(draws(model), centers)
+
+
 @pytest.mark.slow
-def test_sixteen_components_with_several_updates_per_step():
-    centers = [[-0.5], [0.5]]
-    env = Bandit(peaks(centers, [0.3, 0.7]), box(1))
-    model = learn(
-        SAC, env, 700, "GMMPolicy", net_arch=(64, 64), policy_kwargs={"n_components": 16}, gradient_steps=4, ent_coef=1.0
-    )
-    assert shares(draws(model), centers) == pytest.approx([0.3, 0.7], abs=0.05)
+@pytest.mark.parametrize("algorithm", [SAC, ValueSAC])
+def test_sixteen_components_with_several_updates_per_step(algorithm):
+    found = learn_two_peaks(algorithm, "GMMPolicy", [[-0.5], [0.5]], policy_kwargs={"n_components": 16}, batch_size=64)
+    assert found == pytest.approx([0.3, 0.7], abs=0.05)
+
+
+@pytest.mark.slow
+def test_flow_keeps_both_peaks_of_a_learned_q():
+    found = learn_two_peaks(SAC, "LatentSpacePolicy", [[-0.5, -0.5], [0.5, 0.5]], batch_size=256)
+    assert found.min() > 0.1 and found.sum() > 0.85

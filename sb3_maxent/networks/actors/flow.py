@@ -11,7 +11,8 @@ from sb3_maxent.networks.actors.base import MultimodalActor, bounded_log_std
 from sb3_maxent.networks.mlp import make_mlp
 
 LARGEST_LOG_SCALE = 3.0
-GAP_WIDTH = 0.25
+LARGEST_LOG_SLOPE = 5.0
+GAP_WIDTH = 0.1
 
 
 class Gap(NamedTuple):
@@ -50,7 +51,7 @@ class Coupling(nn.Module):
     def forward(self, embedding: th.Tensor, kept: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The shift and the smoothly bounded log scale of the changed part, each (B, N, changed_dim)."""
         shift, log_scale = self.network(embedding, kept).chunk(2, dim=-1)
-        return shift, _bounded(log_scale)
+        return shift, _bounded(log_scale, LARGEST_LOG_SCALE)
 
 
 class FlowActor(MultimodalActor):
@@ -69,6 +70,11 @@ class FlowActor(MultimodalActor):
         self.halves = [dim // 2, dim - dim // 2]
         self.output_sizes = [dim, dim, dim, dim, embedding_dim]
         self.network = make_mlp(self.features_dim, sum(self.output_sizes), self.net_arch, self.activation_fn)
+        # The gap starts open: training closes one that is not needed, but a single lump slides onto one peak and stays.
+        with th.no_grad():
+            _, log_std, _, log_slope, _ = self.network[-1].bias.split(self.output_sizes)
+            log_std.fill_(-1.0)
+            log_slope.fill_(2.5)
         self.couplings = nn.ModuleList(
             Coupling(embedding_dim, self.halves[1 - index % 2], self.halves[index % 2], list(coupling_arch))
             for index in range(check_count("n_couplings", n_couplings, low=0) if dim > 1 else 0)
@@ -78,7 +84,8 @@ class FlowActor(MultimodalActor):
     def _condition(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor, Gap, th.Tensor]:
         """μ and log σ, each (B, 1, A), the gap, and the embedding."""
         mean, log_std, center, log_slope, embedding = self.network(features).unsqueeze(1).split(self.output_sizes, dim=-1)
-        return mean, bounded_log_std(log_std), Gap(center, _bounded(log_slope).exp()), embedding.squeeze(1)
+        gap = Gap(center, _bounded(log_slope, LARGEST_LOG_SLOPE).exp())
+        return mean, bounded_log_std(log_std), gap, embedding.squeeze(1)
 
     def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         mean, log_std, gap, embedding = self._condition(features)
@@ -108,5 +115,5 @@ class FlowActor(MultimodalActor):
         return self.invert(features, pre_squash)[1]
 
 
-def _bounded(log_scale: th.Tensor) -> th.Tensor:
-    return LARGEST_LOG_SCALE * th.tanh(log_scale / LARGEST_LOG_SCALE)
+def _bounded(values: th.Tensor, bound: float) -> th.Tensor:
+    return bound * th.tanh(values / bound)

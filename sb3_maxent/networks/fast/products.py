@@ -1,8 +1,8 @@
 """
 Matrix products, each sent to the kernel that suits its shape. The choice never rests on a timing, so a seed gives one result.
 
-PyTorch sends float32 products to MKL, which runs at half speed on AMD processors. oneDNN, which PyTorch also ships, does not,
-and it fuses the bias and the ReLU, but only a private operator reaches it.
+PyTorch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which PyTorch also ships, uses it,
+and fuses the bias and the ReLU, but only a private operator reaches it. With AVX2 alone, MKL is the faster of the two.
 """
 
 from collections.abc import Callable
@@ -16,9 +16,8 @@ LARGEST_PLAIN_PRODUCT = 2**20
 
 def product(inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None, relu: bool = False) -> th.Tensor:
     """``inputs @ weight.T + bias``, then the ReLU if asked: (R, K), (O, K) -> (R, O)."""
-    n_outputs, width = weight.shape
-    is_large = inputs.shape[0] * n_outputs * width > LARGEST_PLAIN_PRODUCT
-    if is_large and inputs.is_cpu and (operator := onednn_linear(inputs.dtype)):
+    n_outputs = weight.shape[0]
+    if _suits_onednn(inputs, n_outputs) and (operator := onednn_linear(inputs.dtype)):
         # A slice of a matrix would fall to oneDNN's reference kernel, which is a thousand times slower.
         weight = weight if weight.stride() == (1, n_outputs) else weight.contiguous()
         return operator(inputs, weight, bias, "relu" if relu else "none", [], "")
@@ -30,7 +29,7 @@ def input_gradient(output_gradient: th.Tensor, weight: th.Tensor) -> th.Tensor:
     """``output_gradient @ weight``: (R, O), (O, K) -> (R, K)."""
     if weight.shape[0] == 1:
         return output_gradient * weight
-    if output_gradient.shape[0] * weight.numel() > LARGEST_PLAIN_PRODUCT:
+    if _suits_onednn(output_gradient, weight.shape[1]):
         return product(output_gradient, weight.t())
     # MKL is slow on a few columns of a wide matrix.
     return th.mm(output_gradient, weight) if weight.is_contiguous() else product(output_gradient, weight.t().contiguous())
@@ -39,21 +38,21 @@ def input_gradient(output_gradient: th.Tensor, weight: th.Tensor) -> th.Tensor:
 def weight_gradient(output_gradient: th.Tensor, inputs: th.Tensor) -> th.Tensor:
     """``output_gradient.T @ inputs``: (R, O), (R, K) -> (O, K)."""
     # oneDNN would copy the transposed left operand, which only its float32 speed repays.
-    if (
-        output_gradient.numel() * inputs.shape[1] <= LARGEST_PLAIN_PRODUCT
-        or inputs.dtype is not th.float32
-        or not inputs.is_cpu
-    ):
+    if inputs.dtype is not th.float32 or not _suits_onednn(inputs, output_gradient.shape[1]):
         return th.mm(output_gradient.t(), inputs)
     if inputs.shape[1] < output_gradient.shape[1]:
         return product(inputs.t(), output_gradient.t()).t()
     return product(output_gradient.t(), inputs.t())
 
 
+def _suits_onednn(inputs: th.Tensor, n_outputs: int) -> bool:
+    return inputs.numel() * n_outputs > LARGEST_PLAIN_PRODUCT and inputs.is_cpu and onednn_linear(inputs.dtype) is not None
+
+
 @cache
 def onednn_linear(dtype: th.dtype) -> Callable[..., th.Tensor] | None:
-    """oneDNN's linear operator, if the processor has wide vectors and the operator exists and gives the right answers."""
-    if not th.backends.mkldnn.is_available() or th.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+    """oneDNN's linear operator, if the processor has AVX-512 and the operator exists and gives the right answers."""
+    if not th.backends.mkldnn.is_available() or th.backends.cpu.get_cpu_capability() != "AVX512":
         return None
     # Small whole numbers, so that the right answer is exact in every type.
     inputs, weight, bias = th.randint(-2, 3, (3, 32, 32), generator=th.Generator().manual_seed(0)).to(dtype)
