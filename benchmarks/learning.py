@@ -1,5 +1,5 @@
 """
-Train through the Zoo, and keep each seed's evaluation curve under benchmarks/results/. Without arguments, print them as a table.
+Train through the Zoo, and keep each seed's evaluation curve under benchmarks/results/. Without arguments, print a table.
 
     python benchmarks/learning.py --algo sql --env Pendulum-v1 --steps 20000 --seeds 0 1 2
 

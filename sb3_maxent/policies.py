@@ -249,8 +249,8 @@ class LatentSpacePolicy(MaxEntPolicy):
         """
         with th.no_grad():
             features, is_batch = self._actor_features(obs)
-            actions = self.codec.decode(self.actor.act(features, self._rows("latent", latent, len(features), self.codec.dim)))
-        actions = self.unscale_action(actions.cpu().numpy().reshape(-1, *self.actor.codec.space.shape))
+            stored = self.codec.decode(self.actor.act(features, self._rows("latent", latent, len(features), self.codec.dim)))
+        actions = self.unscale_action(stored.cpu().numpy().reshape(-1, *self.actor.codec.shape))
         return actions if is_batch else actions[0]
 
     def encode(self, obs: Observation, action: np.ndarray) -> np.ndarray:
@@ -275,7 +275,7 @@ class LatentSpacePolicy(MaxEntPolicy):
 
 def _split_arch(net_arch: Any) -> tuple[list[int], list[int]]:
     """The actor's hidden sizes and the critics'."""
-    arches = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
+    arches: list[Any] = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
     if not all(isinstance(arch, (list, tuple)) for arch in arches):
         raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
     actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)

@@ -25,6 +25,7 @@ class BoxCodec:
 
     def __init__(self, space: spaces.Box) -> None:
         self.space = self.stored_space = space
+        self.shape = space.shape
         low, high = space.low.astype(np.float64), space.high.astype(np.float64)
         self.center, self.radius = (high + low) / 2, (high - low) / 2
         self.free_axes = np.flatnonzero(self.radius).tolist()
@@ -66,13 +67,14 @@ class DiscreteCodec:
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         self.space = space
+        self.shape: tuple[int, ...] = space.shape or ()
         if isinstance(space, spaces.MultiBinary):
             self.sizes = [2] * math.prod(space.shape)
         else:
             self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         self.starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), len(self.sizes)).tolist()
         # SB3's buffers hold only flat discrete actions.
-        self.stored_space = spaces.MultiDiscrete(self.sizes, start=self.starts) if len(space.shape) > 1 else space
+        self.stored_space = spaces.MultiDiscrete(self.sizes, start=self.starts) if len(self.shape) > 1 else space
         self.is_joint = math.prod(self.sizes) <= MOST_JOINT_ACTIONS or len(self.sizes) == 1
         self.groups = [math.prod(self.sizes)] if self.is_joint else self.sizes
         self.strides = [math.prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes))]

@@ -11,7 +11,7 @@ def box(dim, bound=1.0):
 
 
 class Bandit(gym.Env):
-    """One state. ``reward`` maps a tensor of actions (..., A) to rewards (...). Each step ends the episode unless ``loops``."""
+    """One state. ``reward`` maps a tensor of actions (..., A) to rewards (...). A step ends the episode unless ``loops``."""
 
     OBS = np.ones(1, np.float32)
 

@@ -236,7 +236,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
                 check_choice("The unit of train_freq", unit, ("step", "episode")),
             )
             self._convert_train_freq()
-        if self.n_envs > 1 and self.train_freq.unit.value == "episode":  # type: ignore[union-attr]
+        if self.n_envs > 1 and self.train_freq.unit.value == "episode":  # type: ignore[attr-defined]
             raise ValueError("train_freq can count episodes only with one env. Give it in steps.")
 
     def _setup_replay(self) -> None:

@@ -49,7 +49,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
         if self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup):
             stored = codec.from_env(np.array([self.action_space.sample() for _ in range(n_envs)]))
         else:
-            stored = self._explore().reshape(n_envs, *codec.space.shape)
+            stored = self._explore().reshape(n_envs, *codec.shape)
         if action_noise is not None:
             stored = np.clip(stored + _shaped_like(action_noise(), stored), -1, 1)
         return codec.to_env(stored), stored
@@ -111,7 +111,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
                 "action_noise and action_smoothing need continuous actions. Raise the temperature to explore more."
             )
         # SB3's noises keep their mean in this attribute.
-        n_entries, action_size = np.size(getattr(self.action_noise, "_mu", 0)), math.prod(self.actor.codec.space.shape)
+        n_entries, action_size = np.size(getattr(self.action_noise, "_mu", 0)), math.prod(self.actor.codec.shape)
         if n_entries not in (1, action_size):
             raise ValueError(f"action_noise has {n_entries} entries, but an action has {action_size}. Give it that many.")
         if self.use_sde and self.action_smoothing > 0:

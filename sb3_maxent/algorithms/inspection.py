@@ -60,7 +60,7 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         codec, n = self.actor.codec, check_count("n", n)
         with self._inspecting(obs) as (obs_tensor, batch_shape):
             stored = codec.decode(self.actor.draw(self.actor.features(obs_tensor), n).actions)
-        return codec.to_env(stored.cpu().numpy().reshape(*batch_shape, n, *codec.space.shape))
+        return codec.to_env(stored.cpu().numpy().reshape(*batch_shape, n, *codec.shape))
 
     def log_prob(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
         """
@@ -114,11 +114,11 @@ class InspectableAlgorithm(UpdatingAlgorithm):
     def _coded(self, actions: np.ndarray, batch_shape: tuple[int, ...]) -> tuple[th.Tensor, tuple[int, ...]]:
         """Env actions as coded ones (B, N, A), and the shape of one result for each."""
         codec, actions = self.actor.codec, np.asarray(actions)
-        shape = actions.shape[: actions.ndim - len(codec.space.shape)]
-        if actions.shape != (*shape, *codec.space.shape) or shape[: len(batch_shape)] != batch_shape:
-            expected = (*batch_shape, *codec.space.shape)
+        shape = actions.shape[: actions.ndim - len(codec.shape)]
+        if actions.shape != (*shape, *codec.shape) or shape[: len(batch_shape)] != batch_shape:
+            expected = (*batch_shape, *codec.shape)
             raise ValueError(f"actions must have shape {expected}, or a further axis for N of them, not {actions.shape}.")
-        stored = codec.from_env(actions).reshape(*(batch_shape or (1,)), -1, int(np.prod(codec.space.shape)))
+        stored = codec.from_env(actions).reshape(*(batch_shape or (1,)), -1, int(np.prod(codec.shape)))
         return codec.encode(th.as_tensor(stored.astype(np.float32), device=self.device)), shape
 
     def _reward_unit(self) -> float:

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import torch as th
 from stable_baselines3 import sac
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 
 from sb3_maxent import policies
@@ -31,7 +30,7 @@ def as_maxent_policy(policy_class: Any) -> type[policies.MaxEntPolicy]:
     return policy_class
 
 
-class LoadingAlgorithm(TemperedAlgorithm, BaseAlgorithm):
+class LoadingAlgorithm(TemperedAlgorithm):
     """Loads saved parameters, or says why they do not fit."""
 
     @classmethod

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_maxent.checks import check_number
 from sb3_maxent.networks import fast
@@ -15,7 +15,7 @@ from sb3_maxent.spaces import ActionCodec, BoxCodec
 DISCRETE_ENTROPY_SHARE = 0.3
 
 
-class TemperedAlgorithm(BaseAlgorithm):
+class TemperedAlgorithm(OffPolicyAlgorithm):
     """Holds the temperature in the attributes that SB3's SAC has."""
 
     actor: Actor

@@ -7,16 +7,20 @@ import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
 
-def _apply(env: gym.Env, function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return function(env, *args)
-    except Exception as error:  # raised here, it would end the worker
-        return error
+class _Caller:
+    """A worker only calls methods that its environment has. Making this object adds one, and so does unpickling it there."""
 
+    def __init__(self) -> None:
+        gym.Env._sb3_maxent_call = lambda env, caller, *args: caller(env, *args)  # type: ignore[attr-defined]
 
-# A worker only calls methods that its environment has. It imports this module, and so gains the method,
-# when it unpickles a request that mentions `_apply`.
-gym.Env._sb3_maxent_call = lambda env, function, *args: function(env, *args)  # type: ignore[attr-defined]
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Caller, ()
+
+    def __call__(self, env: gym.Env, function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return function(env, *args)
+        except Exception as error:  # raised here, it would end the worker
+            return error
 
 
 def call_on_env(venv: VecEnv, index: int, function: Callable[..., Any], *args: Any) -> Any:
@@ -27,7 +31,7 @@ def call_on_env(venv: VecEnv, index: int, function: Callable[..., Any], *args: A
     :param index: Which of its environments
     :param function: A function that workers can import
     """
-    [result] = venv.env_method("_sb3_maxent_call", _apply, function, *args, indices=index)
+    [result] = venv.env_method("_sb3_maxent_call", _Caller(), function, *args, indices=index)
     if isinstance(result, Exception):
         raise result
     return result

@@ -25,7 +25,7 @@ def sample_entropy(samples: th.Tensor) -> th.Tensor:
 
 
 def standardize(samples: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-    """Samples (B, N, A) at mean 0 and variance 1 per state and axis, and their log std (B, 1, A). The moments are constants."""
+    """Samples (B, N, A) at mean 0 and variance 1 per state and axis, and their log std (B, 1, A). Moments are detached."""
     centered = samples - samples.detach().mean(1, keepdim=True)
     variance = centered.detach().square().mean(1, keepdim=True) + SMALLEST_SQUARE
     return centered * variance.rsqrt(), 0.5 * variance.log()

@@ -127,7 +127,7 @@ class Critic(Model):
         return 0.5 * (outputs.flatten(1) - target.values).square()
 
     def project_weights(self) -> None:
-        """With ``weight_projection``, rescale each unit's weights to length 1, which holds its effective learning rate steady."""
+        """With ``weight_projection``, rescale each unit's weights to length 1, to hold its effective learning rate."""
         for weight in self._projected:
             rows = weight.detach()
             rows /= rows.norm(dim=1, keepdim=True)

@@ -24,6 +24,11 @@ class MLP(nn.Sequential):
         outputs = self._run_layer_by_layer(context, particles)
         return outputs if particles is None else outputs.view(*particles.shape[:2], -1)
 
+    @property
+    def output_bias(self) -> th.Tensor:
+        """The last layer's bias. Writing into it sets the outputs at the start of training."""
+        return self.get_parameter(f"{len(self) - 1}.bias").detach()
+
     def _run_layer_by_layer(self, hidden: th.Tensor, particles: th.Tensor | None) -> th.Tensor:
         for index, layer in enumerate(self, start=1):
             if not (isinstance(layer, nn.Linear) and _is_plain(layer, nn.Linear)):

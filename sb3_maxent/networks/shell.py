@@ -58,7 +58,7 @@ class ActingModel(Model, BasePolicy):
 
 
 def standard_arrays(observation: Any) -> Any:
-    """Copies in C order, since a convolution's rounding depends on the layout, and without float64, which Apple's GPUs reject."""
+    """Copies in C order, since a convolution's rounding depends on the layout, and without float64, for Apple's GPUs."""
     if isinstance(observation, dict):
         return {key: standard_arrays(value) for key, value in observation.items()}
     if not isinstance(observation, np.ndarray):

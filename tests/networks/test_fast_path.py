@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from copy import deepcopy
+from functools import cache
 
 import pytest
 import torch as th
@@ -17,6 +18,15 @@ from sb3_maxent.networks.fast import bookkeeping, products
 from sb3_maxent.networks.mlp import make_mlp, run_ensemble
 
 needs_bf16 = pytest.mark.skipif(not fast.supports_bf16(th.device("cpu")), reason="this CPU has no bf16")
+
+
+@pytest.fixture(scope="module", params=["AVX512", "AVX2"])
+def either_kernel(request):
+    """oneDNN's operator runs on any x86 processor, so both choices are tested whichever this one would get."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(th.backends.cpu, "get_cpu_capability", lambda: request.param)
+        patch.setattr(products, "onednn_linear", cache(products.onednn_linear.__wrapped__))
+        yield
 
 
 def reference(networks, context, particles):
@@ -38,6 +48,7 @@ def relative_error(actual, expected):
     return ((actual - expected).norm() / (expected.norm() + 1e-9)).item()
 
 
+@pytest.mark.usefixtures("either_kernel")
 @settings(max_examples=120, deadline=None, derandomize=True)
 @given(
     dtype=st.sampled_from([th.float32, None]),
@@ -67,7 +78,6 @@ def test_outputs_and_gradients(dtype, n_networks, batch_size, width, n_particles
         assert relative_error(ours, theirs) < 1e-4
 
 
-@needs_bf16
 @pytest.mark.parametrize("n_particles", [1, 4])
 def test_bf16_rounds_only_hidden_products(n_particles):
     networks = [make_mlp(103, 1, [128, 128]) for _ in range(2)]
@@ -105,6 +115,7 @@ def test_second_derivatives_work_on_the_plain_path():
 @pytest.mark.parametrize("broken", [lambda inputs, weight, *_: 2 * inputs @ weight.T, None], ids=["wrong", "missing"])
 def test_a_broken_private_operator_is_not_used(monkeypatch, broken):
     monkeypatch.setattr(th.ops.mkldnn, "_linear_pointwise", type("Packet", (), {"default": broken} if broken else {}))
+    monkeypatch.setattr(th.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(products, "onednn_linear", products.onednn_linear.__wrapped__)
     inputs, weight = th.randn(2, 256, 256)
     assert products.onednn_linear(th.float32) is None
@@ -178,10 +189,10 @@ def test_without_bf16_hardware_training_warns_and_uses_float32(monkeypatch):
 @pytest.mark.slow
 def test_importing_and_training_change_no_process_wide_setting():
     script = """
-import os, torch as th, stable_baselines3
+import os, gymnasium, torch as th, stable_baselines3
 def snapshot():
-    denormal = (th.tensor(1e-40) * 2).item()
-    return denormal, th.get_num_threads(), th.get_default_dtype(), th.get_float32_matmul_precision(), th.backends.mkldnn.enabled
+    arithmetic = (th.tensor(1e-40) * 2).item(), th.get_default_dtype(), th.get_float32_matmul_precision()
+    return arithmetic, th.get_num_threads(), th.backends.mkldnn.enabled, dir(gymnasium.Env)
 before, environment = snapshot(), dict(os.environ)
 from sb3_maxent import SAC, SQL
 assert environment == dict(os.environ)

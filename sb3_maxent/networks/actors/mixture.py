@@ -35,11 +35,10 @@ class MixtureActor(ContinuousActor):
         self.network = make_mlp(self.features_dim, n_components * (1 + 2 * dim), self.net_arch, self.activation_fn)
         # Identical components would get identical gradients, so they start apart: spread along each axis in a random order.
         ranks = th.rand(n_components, dim).argsort(0)
-        with th.no_grad():
-            logits, means, log_stds = self._split(self.network[-1].bias)
-            logits.zero_()
-            means.copy_((2 * ranks + 1) / n_components - 1)
-            log_stds.fill_(-0.5)
+        logits, means, log_stds = self._split(self.network.output_bias)
+        logits.zero_()
+        means.copy_((2 * ranks + 1) / n_components - 1)
+        log_stds.fill_(-0.5)
 
     @property
     def noise_dim(self) -> int:

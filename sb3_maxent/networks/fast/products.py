@@ -1,7 +1,7 @@
 """
 Matrix products, each sent to the kernel that suits its shape. The choice never rests on a timing, so a seed gives one result.
 
-PyTorch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which PyTorch also ships, uses it,
+PyTorch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which PyTorch also ships, uses it
 and fuses the bias and the ReLU, but only a private operator reaches it. With AVX2 alone, MKL is the faster of the two.
 """
 

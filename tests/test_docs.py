@@ -1,0 +1,55 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.zoo import ZOO_ALGOS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+CODE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def examples(page):
+    return [code for language, code in CODE.findall(page.read_text(encoding="utf-8")) if language == "python"]
+
+
+def prose(page):
+    return CODE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if examples(page)])
+def test_examples_run(name, tmp_path, monkeypatch):
+    learn = MaxEntAlgorithm.learn
+
+    def learn_briefly(model, total_timesteps=8, *args, **kwargs):
+        model.learning_starts = min(model.learning_starts, 4)
+        return learn(model, min(total_timesteps, 8), *args, **kwargs)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(MaxEntAlgorithm, "learn", learn_briefly)
+    namespace = {"__name__": "example"}
+    for code in examples(PAGES[name]):
+        exec(compile(code, name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    page = PAGES[name]
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_every_zoo_name_has_a_page():
+    assert {page.stem for page in ROOT.glob("docs/algorithms/*.md")} == set(ZOO_ALGOS)
