@@ -1,4 +1,4 @@
-"""Train each continuous actor on one fixed Q with four peaks, and draw their samples side by side in docs/images/actors.png."""
+"""Train each continuous actor on one fixed Q with four peaks, and draw their samples in docs/images/actors.png."""
 
 from pathlib import Path
 

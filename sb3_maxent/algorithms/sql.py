@@ -44,7 +44,7 @@ class SQL(MaxEntAlgorithm):
     :param n_particles: SVGD particles per state
     :param update_ratio: Share of the particles that is updated. The others are held fixed, and give the direction.
     :param sampler_batch_size: States in the sampler's update, or None for the whole batch
-    :param kernel: SVGD's kernel: ``"two_scale_rbf"``, the paper's ``"rbf"``, or a function like
+    :param kernel: SVGD's kernel: ``"multiscale_rbf"``, the paper's ``"rbf"``, or a function like
         :func:`~sb3_maxent.functional.stein.adaptive_rbf_kernel`
     :param sampler_update: ``"svgd"``, or ``"ras"`` for the adversarial update, which ignores ``update_ratio`` and ``kernel``
     :param double_q: For discrete actions, whether the online critic gives the next policy and the target only values it
@@ -60,7 +60,7 @@ class SQL(MaxEntAlgorithm):
         n_particles: int = 16,
         update_ratio: float = 0.5,
         sampler_batch_size: int | None = 32,
-        kernel: str | Kernel = "two_scale_rbf",
+        kernel: str | Kernel = "multiscale_rbf",
         sampler_update: str = "svgd",
         double_q: bool = False,
         **kwargs: Any,

@@ -23,10 +23,6 @@ class KernelValues(NamedTuple):
 
 Kernel = Callable[[th.Tensor, th.Tensor], KernelValues]
 
-# The narrow part of the two-scale kernel: its share of the bandwidth, and its weight with one action axis.
-NARROW_SHARE = 0.1
-NARROW_WEIGHT = 10.0
-
 
 def adaptive_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: float = 1e-3) -> KernelValues:
     """
@@ -42,26 +38,27 @@ def adaptive_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: flo
     return KernelValues(value, (2 * value / bandwidth[:, None, None]).unsqueeze(-1) * offsets, bandwidth)
 
 
-def two_scale_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: float = 1e-3) -> KernelValues:
+def multiscale_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: float = 1e-3) -> KernelValues:
     """
-    :func:`adaptive_rbf_kernel` plus a narrower copy, whose weight falls with the number of axes: in many it adds mostly noise.
+    A sum of three RBF kernels, with bandwidths h / 10, h and 10 h.
 
-    With several modes the median is the distance between them, and under so wide a kernel their weights drift until one is
-    lost. The median is taken among the updated particles, since Stein's identity needs an h that ignores the fixed ones.
+    With several modes the median is the distance between them, and their weights drift until one is lost: the narrow kernel
+    steadies them. Its weight is 10 / A, since with many axes it finds few neighbours and adds mostly noise. The wide kernel
+    reaches stray particles. The median is among the updated particles, as Stein's identity needs an h that ignores the fixed.
     """
     _, n_updated, dim = updated.shape
     offsets, squares = _offsets(fixed, updated)
     # The first I of the I² sorted distances are each particle's to itself.
-    pairs, middle = (_offsets(updated, updated)[1], (n_updated**2 + n_updated) // 2) if n_updated > 1 else (squares, 1)
-    bandwidth = (pairs.flatten(1).kthvalue(middle).values / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
+    pairs, rank = (_offsets(updated, updated)[1], (n_updated**2 + n_updated) // 2) if n_updated > 1 else (squares, 1)
+    bandwidth = (pairs.flatten(1).kthvalue(rank).values / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
     exponent = -squares / bandwidth[:, None, None]
     # The floor keeps the results clear of denormal numbers, which are slow.
-    wide, narrow = exponent.exp(), NARROW_WEIGHT / dim * (exponent / NARROW_SHARE).clamp(min=-30).exp()
-    slope = 2 * (wide + narrow / NARROW_SHARE) / bandwidth[:, None, None]
-    return KernelValues(wide + narrow, slope.unsqueeze(-1) * offsets, bandwidth)
+    narrow, middle, wide = 10 / dim * (10 * exponent).clamp(min=-30).exp(), exponent.exp(), (exponent / 10).exp()
+    slope = 2 * (10 * narrow + middle + wide / 10) / bandwidth[:, None, None]
+    return KernelValues(narrow + middle + wide, slope.unsqueeze(-1) * offsets, bandwidth)
 
 
-KERNELS: dict[str, Kernel] = {"two_scale_rbf": two_scale_rbf_kernel, "rbf": adaptive_rbf_kernel}
+KERNELS: dict[str, Kernel] = {"multiscale_rbf": multiscale_rbf_kernel, "rbf": adaptive_rbf_kernel}
 
 
 def _offsets(fixed: th.Tensor, updated: th.Tensor) -> tuple[th.Tensor, th.Tensor]:

@@ -8,7 +8,7 @@ import torch as th
 from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det
 from sb3_maxent.functional.entropy import sample_entropy
 from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
-from sb3_maxent.functional.stein import adaptive_rbf_kernel, pre_squash_score, stein_direction, two_scale_rbf_kernel
+from sb3_maxent.functional.stein import adaptive_rbf_kernel, multiscale_rbf_kernel, pre_squash_score, stein_direction
 from tests.tasks import flat, gaussian, peaks
 
 CPU = th.device("cpu")
@@ -30,19 +30,19 @@ def test_coincident_particles_meet_the_bandwidth_floor():
 
 
 @pytest.mark.parametrize("n_updated", [1, 4])
-def test_two_scale_kernels_gradient_is_that_of_its_value(n_updated):
+def test_multiscale_kernels_gradient_is_that_of_its_value(n_updated):
     fixed, updated = th.randn(1, 5 + n_updated, 2, generator=th.Generator().manual_seed(0)).split([5, n_updated], dim=1)
-    kernel = two_scale_rbf_kernel(fixed.requires_grad_(), updated, min_bandwidth=20.0)
+    kernel = multiscale_rbf_kernel(fixed.requires_grad_(), updated, min_bandwidth=20.0)
     assert th.allclose(th.autograd.grad(kernel.value.sum(), fixed)[0], kernel.gradient.sum(2), atol=1e-5)
 
 
 @pytest.mark.parametrize("dim", [1, 6])
-def test_exact_samples_are_a_fixed_point_under_the_two_scale_kernel(dim):
+def test_exact_samples_are_a_fixed_point_under_the_multiscale_kernel(dim):
     """Stein's identity: the mean outward push is zero, to within 1% of the spread."""
 
     def outward_push(spread):
         fixed, updated = spread * th.randn(2, 40_000, 8, dim, generator=th.Generator().manual_seed(0))
-        return (stein_direction(-fixed, two_scale_rbf_kernel(fixed, updated)) * updated).mean()
+        return (stein_direction(-fixed, multiscale_rbf_kernel(fixed, updated)) * updated).mean()
 
     assert outward_push(0.99) > 0 > outward_push(1.01)
 

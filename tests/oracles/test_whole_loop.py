@@ -7,6 +7,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
+from scipy import stats
 
 from sb3_maxent import SAC, SQL, ValueSAC
 from tests.oracles.fitting import draws, learn, mean_soft_value
@@ -18,6 +19,20 @@ TWO_STATE_SWITCH_PROBABILITIES = [0.812781, 0.822272]
 
 def cases(**named):
     return pytest.mark.parametrize(("algorithm", "kwargs"), named.values(), ids=named)
+
+
+def shortfall(model, observations, optimal_log_prob):
+    """
+    How far the soft value of the model's policy lies below the optimum: ent_coef · KL(π ‖ π*) at every step.
+
+    The "sampler" estimator gives that value. SVGD leaves about 1% of its samples astray, which is a KL near 0.1 nats.
+    """
+    if getattr(model, "value_estimator", None) != "sampler":
+        return 0.0
+    actions = model.sample_actions(observations, 20_000)[..., 0].astype(float)
+    divergence = np.mean(-stats.differential_entropy(actions, axis=1) - optimal_log_prob(actions).mean(1))
+    assert divergence < 0.15
+    return model.ent_coef * divergence / (1 - model.gamma)
 
 
 @cases(
@@ -64,7 +79,9 @@ def test_two_states_with_continuous_actions(algorithm, kwargs):
     """No network can follow Q's step at zero exactly, so the bounds are wider."""
     model = learn(algorithm, TimeLimit(TwoStates(box(1)), 10), 3000, gamma=0.9, ent_coef=1.0, **kwargs)
     values = [mean_soft_value(model, obs) for obs in TwoStates.OBSERVATIONS]
-    assert values == pytest.approx(TWO_STATE_VALUES, rel=0.03)
+    switch = np.array(TWO_STATE_SWITCH_PROBABILITIES)[:, None]
+    lost = shortfall(model, TwoStates.OBSERVATIONS, lambda a: np.log(np.where((a >= 0) == [[1], [0]], switch, 1 - switch)))
+    assert np.add(values, lost) == pytest.approx(TWO_STATE_VALUES, rel=0.03)
     positive = (model.sample_actions(TwoStates.OBSERVATIONS, 10_000) >= 0).mean((1, 2))
     assert [positive[0], 1 - positive[1]] == pytest.approx(TWO_STATE_SWITCH_PROBABILITIES, abs=0.07)
 
@@ -88,24 +105,25 @@ def test_looping_state_with_several_discrete_components(algorithm, space):
 
 
 @pytest.mark.slow
-@cases(sql=(SQL, {}), sac=(SAC, {}))
+@cases(sql=(SQL, {}), sql_uniform=(SQL, {"value_estimator": "uniform", "n_value_samples": 32}), sac=(SAC, {}))
 def test_soft_lqr(algorithm, kwargs):
     env = TimeLimit(ScalarLQR(), 3)
-    model = learn(algorithm, env, 5000, gamma=0.9, ent_coef=0.5, net_arch=(64, 64), rate=3e-3, learning_starts=0, **kwargs)
+    model = learn(algorithm, env, 3000, gamma=0.9, ent_coef=0.5, net_arch=(64, 64), rate=3e-3, learning_starts=0, **kwargs)
     states = np.array([[-1.0], [0.0], [1.0]], np.float32)
     actions = model.sample_actions(states, 10_000)[..., 0]
     assert actions.mean(1) == pytest.approx(-0.588403 * states[:, 0], abs=0.05)
     assert actions.var(1) == pytest.approx(0.102899, rel=0.2)
     value_at_zero = -1.090322 - 0.5 * math.log(ScalarLQR.BOUND) / (1 - 0.9)
     values = [mean_soft_value(model, state) for state in states]
-    assert values == pytest.approx(value_at_zero - 1.588403 * states[:, 0] ** 2, rel=0.04)
+    lost = shortfall(model, states, stats.norm(-0.588403 * states, math.sqrt(0.102899)).logpdf)
+    assert np.add(values, lost) == pytest.approx(value_at_zero - 1.588403 * states[:, 0] ** 2, rel=0.04)
 
 
 @pytest.mark.slow
 def test_default_sql_keeps_every_peak_of_a_bandit():
     centers = [[-0.6], [0.0], [0.6]]
     density = peaks(centers, [1 / 3] * 3)
-    model = SQL("MlpPolicy", Bandit(lambda action: density(action).exp(), box(1)), seed=0, device="cpu").learn(12_000)
+    model = SQL("MlpPolicy", Bandit(lambda action: density(action).exp(), box(1)), seed=0, device="cpu").learn(8000)
     found = shares(draws(model), centers, radius=0.15)
     assert found.min() > 0.1 and found.sum() > 0.9
     action = model.predict(Bandit.OBS, deterministic=True)[0]
@@ -116,18 +134,20 @@ def learn_two_peaks(algorithm, policy, centers, **kwargs):
     """Return the share of actions near each peak. The reward's floor keeps its far tails from swamping the critic's loss."""
     log_density = peaks(centers, [0.3, 0.7])
     env = Bandit(lambda action: log_density(action).clamp(min=-6), box(len(centers[0])))
-    model = learn(algorithm, env, 600, policy, 2e-3, (64, 64), gradient_steps=4, ent_coef=1.0, learning_starts=2000, **kwargs)
+    model = learn(algorithm, env, 600, policy, 1e-2, (64, 64), gradient_steps=4, ent_coef=1.0, **kwargs)
     return shares(draws(model), centers)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [SAC, ValueSAC])
 def test_sixteen_components_with_several_updates_per_step(algorithm):
-    found = learn_two_peaks(algorithm, "GMMPolicy", [[-0.5], [0.5]], policy_kwargs={"n_components": 16}, batch_size=64)
+    found = learn_two_peaks(
+        algorithm, "GMMPolicy", [[-0.5], [0.5]], policy_kwargs={"n_components": 16}, batch_size=64, learning_starts=500
+    )
     assert found == pytest.approx([0.3, 0.7], abs=0.05)
 
 
 @pytest.mark.slow
 def test_flow_keeps_both_peaks_of_a_learned_q():
-    found = learn_two_peaks(SAC, "LatentSpacePolicy", [[-0.5, -0.5], [0.5, 0.5]], batch_size=256)
+    found = learn_two_peaks(SAC, "LatentSpacePolicy", [[-0.5, -0.5], [0.5, 0.5]], batch_size=256, learning_starts=2000)
     assert found.min() > 0.1 and found.sum() > 0.85
