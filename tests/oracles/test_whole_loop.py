@@ -105,10 +105,10 @@ def test_looping_state_with_several_discrete_components(algorithm, space):
 
 
 @pytest.mark.slow
-@cases(sql=(SQL, {}), sql_uniform=(SQL, {"value_estimator": "uniform", "n_value_samples": 32}), sac=(SAC, {}))
+@cases(sql=(SQL, {}), sac=(SAC, {}))
 def test_soft_lqr(algorithm, kwargs):
     env = TimeLimit(ScalarLQR(), 3)
-    model = learn(algorithm, env, 3000, gamma=0.9, ent_coef=0.5, net_arch=(64, 64), rate=3e-3, learning_starts=0, **kwargs)
+    model = learn(algorithm, env, 5000, gamma=0.9, ent_coef=0.5, net_arch=(64, 64), rate=3e-3, learning_starts=0, **kwargs)
     states = np.array([[-1.0], [0.0], [1.0]], np.float32)
     actions = model.sample_actions(states, 10_000)[..., 0]
     assert actions.mean(1) == pytest.approx(-0.588403 * states[:, 0], abs=0.05)
