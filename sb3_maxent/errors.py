@@ -23,6 +23,14 @@ class NonFiniteError(ValueError):
         return f"Non-finite {self.quantity} at step {self.step}. {self.advice}".strip()
 
 
+class ParameterMismatchError(ValueError, RuntimeError):
+    """Saved weights do not fit the networks. Programs written for SB3 expect a ``RuntimeError`` here."""
+
+
+class NotAnImageError(ValueError, AssertionError):
+    """``CnnPolicy`` got other observations than images. Programs written for SB3 expect an ``AssertionError`` here."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a sentence with the known name nearest to ``name``, or with all of them if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

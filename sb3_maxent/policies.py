@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
+from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.actors.base import pick
@@ -133,7 +134,7 @@ class MaxEntPolicy(ActingModel):
         if cls.default_extractor is CombinedExtractor:
             raise ValueError(f"{cls.__name__} needs a Dict of observations, not {space}. Use MlpPolicy or CnnPolicy.")
         if cls.default_extractor is NatureCNN and not is_image_space(space, normalized_image=not normalize_images):
-            raise ValueError(
+            raise NotAnImageError(
                 f"{cls.__name__} needs images of type uint8 from 0 to 255, not {space}. Use MlpPolicy, or for images that "
                 "are already scaled pass policy_kwargs=dict(normalize_images=False)."
             )

@@ -9,6 +9,7 @@ from stable_baselines3.common.save_util import load_from_zip_file, recursive_get
 
 from sb3_maxent import policies
 from sb3_maxent.algorithms.temperature import TemperedAlgorithm, parse_ent_coef
+from sb3_maxent.errors import ParameterMismatchError
 
 SelfLoading = TypeVar("SelfLoading", bound="LoadingAlgorithm")
 
@@ -72,7 +73,7 @@ class LoadingAlgorithm(TemperedAlgorithm):
     def _check_same_kind(self, params: dict[str, Any]) -> None:
         unmatched = sorted(params["policy"].keys() ^ self.get_parameters()["policy"].keys())
         if unmatched and "critic.optimizer" in params:
-            raise ValueError(
+            raise ParameterMismatchError(
                 f"The saved networks do not fit this {type(self).__name__}: only one of the two has {unmatched[0]}. "
                 "Load the model with the class that saved it."
             )

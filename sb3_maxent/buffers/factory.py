@@ -57,9 +57,9 @@ def make_replay_buffer(
     kwargs = dict(buffer_kwargs or {})
     if buffer_class is not None and not (isinstance(buffer_class, type) and issubclass(buffer_class, ReplayBuffer)):
         raise ValueError(f"replay_buffer_class must be a subclass of SB3's ReplayBuffer, not {buffer_class!r}.")
-    if buffer_class is NStepReplayBuffer and n_steps == 1:
-        kwargs.setdefault("n_steps", inspect.signature(NStepReplayBuffer).parameters["n_steps"].default)
-    if buffer_class is None or buffer_class in _STANDARD_CLASSES:
+    # SB3 picks this class by itself only for several steps, so with one it is the user's wish.
+    wants_sb3s_n_step = buffer_class is NStepReplayBuffer and n_steps == 1
+    if buffer_class is None or (buffer_class in _STANDARD_CLASSES and not wants_sb3s_n_step):
         chained = compact or n_steps != 1 or "n_steps" in kwargs or buffer_class is ChainedReplayBuffer
         buffer_class = _choose_class(observation_space, chained, prioritized)
     _check_features(buffer_class, compact, prioritized, n_steps)
@@ -128,9 +128,10 @@ def _argument_names(buffer_class: type[ReplayBuffer]) -> set[str]:
 
 def _n_step_arguments(buffer_class: type[ReplayBuffer], kwargs: dict[str, Any], n_steps: int, gamma: float) -> dict[str, Any]:
     """Return the algorithm's settings for a buffer that sums rewards. SB3 repeats them in ``kwargs``: they must agree."""
-    arguments: dict[str, Any] = {} if n_steps == 1 else {"n_steps": n_steps}
-    if "gamma" in _argument_names(buffer_class):
-        arguments["gamma"] = gamma
+    arguments: dict[str, Any] = {"gamma": gamma} if "gamma" in _argument_names(buffer_class) else {}
+    if n_steps == 1:  # the buffer is set up through ``kwargs`` alone, as SB3 allows
+        return arguments | kwargs
+    arguments["n_steps"] = n_steps
     for name, value in arguments.items():
         if kwargs.get(name, value) != value:
             raise ValueError(

@@ -35,8 +35,12 @@ def make(space=VECTOR, **options):
         ({"space": GOALS, "n_envs": 2}, DictReplayBuffer, {"buffer_size": 5}),
         ({"space": GOALS, "buffer_class": DictReplayBuffer, "n_steps": 2}, ChainedReplayBuffer, {"n_steps": 2, "gamma": 0.9}),
         ({"buffer_class": ReplayBuffer, "compact": True}, ChainedReplayBuffer, {"optimize_memory_usage": True}),
-        ({"buffer_class": NStepReplayBuffer}, ChainedReplayBuffer, {"n_steps": 3, "gamma": 0.9}),
-        ({"buffer_class": NStepReplayBuffer, "buffer_kwargs": {"n_steps": 4}}, ChainedReplayBuffer, {"n_steps": 4}),
+        ({"buffer_class": NStepReplayBuffer}, NStepReplayBuffer, {"n_steps": 3, "gamma": 0.9}),
+        (
+            {"buffer_class": NStepReplayBuffer, "buffer_kwargs": {"n_steps": 4, "gamma": 0.5}},
+            NStepReplayBuffer,
+            {"n_steps": 4, "gamma": 0.5},
+        ),
         (
             {
                 "buffer_class": NStepReplayBuffer,
