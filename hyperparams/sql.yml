@@ -15,11 +15,16 @@ CartPole-v1: &discrete  # measured
   batch_size: 128
   train_freq: 3
   tau: 0.05
+  normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 Acrobot-v1:  # measured
   <<: *discrete
   n_timesteps: 100_000
+  train_freq: 6
+  n_steps: 3
+  ent_coef: auto_0.1
+  tau: 0.005  # slow targets keep untried states optimistic until the goal is found
 
 Pendulum-v1: &pendulum  # measured
   <<: *default
