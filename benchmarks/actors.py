@@ -20,7 +20,6 @@ CENTERS = th.tensor([[-0.5, 0.5], [0.5, 0.5], [-0.5, -0.5], [0.5, -0.5]])
 WEIGHTS = th.tensor([0.1, 0.2, 0.3, 0.4])
 PEAK_STD = 0.13
 STEPS = 1500
-FIRST_TEMPERATURE = 20.0
 OBS = np.zeros(1, np.float32)
 
 
@@ -34,25 +33,23 @@ def q_function(actions: th.Tensor) -> th.Tensor:
 
 
 def fit(algorithm: type[SAC | SQL], policy: str) -> SAC | SQL:
-    """Run the algorithm's own actor update. The temperature reaches 1 half way, and the learning rate 0 at the end."""
+    """Run the algorithm's own actor update. The temperature is 1, and the learning rate falls to 0."""
     settings = {"ent_coef": 1.0, "buffer_size": 1, "seed": 0, "device": "cpu", "policy_kwargs": {"net_arch": [64, 64]}}
     model = algorithm(policy, OneState(), **settings)
     model.critic.values = lambda features, actions: q_function(actions).unsqueeze(0)
     for progress in th.linspace(0, 1, STEPS):
         model.actor.optimizer.param_groups[0]["lr"] = 1e-3 * (1 - progress.item())
-        model._update_actor(th.zeros(256, 1), FIRST_TEMPERATURE ** (1 - 2 * progress).relu(), stats={})
+        model._update_actor(th.zeros(256, 1), th.ones(()), stats={})
     return model
 
 
 def main() -> None:
-    figure = Figure(figsize=(12, 3.3), dpi=110, layout="constrained")
+    figure = Figure(figsize=(12, 3.4), dpi=110, layout="constrained")
     for ax, (name, actor) in zip(figure.subplots(1, len(ACTORS)), ACTORS.items(), strict=True):
         model = fit(*actor)
         plot_q_function(ax, model, OBS, n_samples=300)
-        nearest = th.cdist(th.as_tensor(model.sample_actions(OBS, 10_000)), CENTERS).argmin(1)
-        for index, (x, y) in enumerate(CENTERS.tolist()):
-            ax.text(x, 1.85 * y, f"{(nearest == index).float().mean():.0%} of {WEIGHTS[index]:.0%}", ha="center", va="center")
-        ax.set_title(name)
+        is_on_peak = th.cdist(th.as_tensor(model.sample_actions(OBS, 10_000)), CENTERS) < 3 * PEAK_STD
+        ax.set_title(f"{name}\n{', '.join(f'{share:.0%}' for share in is_on_peak.float().mean(0))}")
     figure.savefig(Path(__file__).parents[1] / "docs" / "images" / "actors.png")
 
 
