@@ -47,7 +47,8 @@ class LoadingAlgorithm(TemperedAlgorithm):
         if model.log_ent_coef is None:
             # The saved tensor must not undo an ent_coef that was passed to load.
             model.ent_coef_tensor.fill_(parse_ent_coef(model.ent_coef)[0])
-            model._share_temperature()
+        # SB3 restores a learned temperature only after set_parameters.
+        model._share_temperature()
         return model
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:

@@ -175,6 +175,13 @@ def test_inspection_undoes_normalization_also_after_loading(tmp_path):
     assert np.exp(model.log_prob(obs[0], grid)).mean() * 4 == pytest.approx(1, abs=0.01)
 
 
+def test_discrete_sql_acts_at_its_learned_temperature_after_loading(tmp_path):
+    model = SQL("MlpPolicy", "CartPole-v1", 0.1, 200, policy_kwargs={"net_arch": [8]}, seed=0, device="cpu").learn(110)
+    model.save(tmp_path / "model.zip")
+    obs = np.ones(4)
+    assert SQL.load(tmp_path / "model.zip", device="cpu").log_prob(obs, 0) == model.log_prob(obs, 0)
+
+
 def test_a_fixed_temperature_can_change_at_load(tmp_path):
     tiny(SQL, "CartPole-v1", ent_coef=0.5).save(tmp_path / "model")
     model, obs = SQL.load(tmp_path / "model", ent_coef=0.1), np.ones(4, np.float32)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from copy import deepcopy
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch as th
@@ -14,7 +15,7 @@ from torch import nn
 from sb3_maxent import SAC, SQL
 from sb3_maxent.algorithms import base
 from sb3_maxent.networks import fast
-from sb3_maxent.networks.fast import bookkeeping, products
+from sb3_maxent.networks.fast import bookkeeping, products, stack
 from sb3_maxent.networks.mlp import make_mlp, run_ensemble
 
 needs_bf16 = pytest.mark.skipif(not fast.supports_bf16(th.device("cpu")), reason="this CPU has no bf16")
@@ -166,8 +167,12 @@ def trained(algorithm, policy, dense_dtype, **kwargs):
     ],
 )
 def test_training_takes_the_same_steps_on_either_path(algorithm, policy, kwargs):
-    error = relative_error(trained(algorithm, policy, th.float32, **kwargs), trained(algorithm, policy, None, **kwargs))
-    assert 0 < error < 1e-3
+    with patch.object(stack, "product", wraps=stack.product) as fast_product:
+        plain_steps = trained(algorithm, policy, None, **kwargs)
+        assert not fast_product.called
+        fast_steps = trained(algorithm, policy, th.float32, **kwargs)
+        assert fast_product.called
+    assert relative_error(fast_steps, plain_steps) < 1e-3
 
 
 @needs_bf16

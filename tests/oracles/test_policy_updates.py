@@ -109,9 +109,10 @@ def test_normal_prior_pulls_the_policy_towards_it():
     assert model.soft_value(Bandit.OBS) == pytest.approx(value, abs=0.02)
 
 
-@pytest.mark.parametrize("algorithm", [SQL, SAC])
-def test_temperature_settles_where_the_entropy_meets_its_target(algorithm):
+@pytest.mark.parametrize(("algorithm", "steps"), [(SQL, 2400), (SAC, 1200)])
+def test_temperature_settles_where_the_entropy_meets_its_target(algorithm, steps):
+    """SVGD is slow to pull in its tails."""
     curvature = 50
-    model = fit_actor(algorithm, gaussian(0, curvature**-0.5), 2, steps=1200, ent_coef="auto")
+    model = fit_actor(algorithm, gaussian(0, curvature**-0.5), 2, steps=steps, ent_coef="auto")
     assert np.exp(model.log_ent_coef.item()) == pytest.approx(0.007924 * curvature, rel=0.15)
     assert draws(model).std(0) == pytest.approx(0.0890, rel=0.06)
