@@ -25,7 +25,7 @@ def shortfall(model, observations, optimal_log_prob):
     """
     How far the soft value of the model's policy lies below the optimum: ent_coef · KL(π ‖ π*) at every step.
 
-    The "sampler" estimator gives that value. SVGD leaves about 1% of its samples astray, which is a KL near 0.1 nats.
+    The "sampler" estimator gives that value. SVGD leaves up to 1% of its samples astray, which is a KL up to 0.1 nats.
     """
     if getattr(model, "value_estimator", None) != "sampler":
         return 0.0
@@ -105,8 +105,9 @@ def test_looping_state_with_several_discrete_components(algorithm, space):
 
 
 @pytest.mark.slow
-@cases(sql=(SQL, {}), sac=(SAC, {}))
+@cases(sql=(SQL, {"policy_kwargs": {"n_critics": 1}}), sac=(SAC, {}))
 def test_soft_lqr(algorithm, kwargs):
+    """SQL has one critic here: its two would disagree enough that taking the lower costs 5% of V."""
     env = TimeLimit(ScalarLQR(), 3)
     model = learn(algorithm, env, 5000, gamma=0.9, ent_coef=0.5, net_arch=(64, 64), rate=3e-3, learning_starts=0, **kwargs)
     states = np.array([[-1.0], [0.0], [1.0]], np.float32)
