@@ -22,9 +22,14 @@ Acrobot-v1:  # measured
   <<: *discrete
   n_timesteps: 100_000
   train_freq: 6
-  n_steps: 3
+  n_steps: 5  # carries the first rare successes back
+  buffer_size: 30_000  # n-step returns of old, poor episodes are biased
+  target_entropy: 0.15
   ent_coef: auto_0.1
   tau: 0.005  # slow targets keep untried states optimistic until the goal is found
+  normalize: false
+  # Unbounded features and the lower of two critics both make fast, unseen states look bad, and the policy damps the swing.
+  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True)"
 
 Pendulum-v1: &pendulum  # measured
   <<: *default
