@@ -58,9 +58,9 @@ def time_the_checks() -> None:
 
         return call
 
-    collecting._is_finite, model._log = timed(collecting._is_finite), timed(model._log)
+    collecting._is_finite, model._read_finite = timed(collecting._is_finite), timed(model._read_finite)
     total = sum(seconds_per_round(model) for _ in range(N_ROUNDS))
-    print(f"Checks for non-finite numbers, with the logging of losses: {sum(spent) / total:.1%} of a step")
+    print(f"Checks for non-finite numbers, with reading the losses: {sum(spent) / total:.2%} of a step")
 
 
 if __name__ == "__main__":

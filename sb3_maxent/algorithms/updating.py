@@ -140,17 +140,21 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
         optimizers = [network.optimizer for network in self.policy.trained]
         return optimizers if self.ent_coef_optimizer is None else [*optimizers, self.ent_coef_optimizer]
 
-    def _log(self, history: list[Stats]) -> None:
+    def _read_finite(self, history: list[Stats]) -> list[tuple[str, float]]:
         """Read all statistics back at once, and stop if one is not finite."""
-        values: dict[str, list[float]] = {}
         names = [name for stats in history for name in stats]
         numbers = th.stack([value for stats in history for value in stats.values()]).tolist() if history else []
-        for name, number in zip(names, numbers, strict=True):
-            values.setdefault(name, []).append(number)
+        named = list(zip(names, numbers, strict=True))
         if not math.isfinite(sum(numbers)):
-            non_finite = [name for name, number in zip(names, numbers, strict=True) if not math.isfinite(number)]
+            non_finite = [name for name, number in named if not math.isfinite(number)]
             first_loss = next((name for name in non_finite if name.endswith("_loss")), non_finite[0])
             raise NonFiniteError(first_loss, self.num_timesteps, DIVERGENCE_ADVICE)
+        return named
+
+    def _log(self, history: list[Stats]) -> None:
+        values: dict[str, list[float]] = {}
+        for name, number in self._read_finite(history):
+            values.setdefault(name, []).append(number)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, numbers in values.items():
             self.logger.record(f"train/{name}", sum(numbers) / len(numbers))
