@@ -13,10 +13,8 @@ def falling(rate):
     return lambda progress_remaining: rate * progress_remaining
 
 
-def fit_actor(
-    algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), heat=1, **kwargs
-):
-    """Update only the actor and the temperature, against a Q in closed form. The temperature starts ``heat`` times higher."""
+def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):
+    """Update only the actor and the temperature, against a Q in closed form."""
     settings = {"ent_coef": 1.0, "policy_kwargs": {"net_arch": [64, 64], **dict(policy_kwargs)}, **kwargs}
     model = algorithm(policy, Bandit(q_function, box(dim)), falling(rate), buffer_size=1, seed=0, device="cpu", **settings)
     model.set_logger(Logger(None, []))
@@ -27,7 +25,7 @@ def fit_actor(
         model._update_learning_rate(model._optimizers())
         stats = {}
         with dense_path(th.float32):
-            model._update_actor(obs, model._temperature() * heat ** max(0, 1 - 2 * step / steps), stats)
+            model._update_actor(obs, model._temperature(), stats)
         model._update_temperature(stats["entropy"])
     return model
 
