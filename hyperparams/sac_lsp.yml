@@ -55,3 +55,40 @@ MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all fo
   reward_scale: 0.1
   ent_coef: 1.0
   policy_kwargs: "dict(net_arch=[128, 128])"
+
+# Lower levels for sac_hierarchy. A fixed temperature keeps every direction within the latent's reach.
+
+MaxEnt/MultiDirectionPoint-v0:  # measured
+  <<: *default
+  n_timesteps: 6000
+  learning_starts: 500
+  learning_rate: lin_0.002
+  batch_size: 128
+  train_freq: 2
+  gamma: 0.9
+  tau: 0.02
+  ent_coef: 0.4
+  policy_kwargs: "dict(net_arch=[64, 64])"
+
+MaxEnt/MultiDirectionAnt-v0: &multi_direction  # measured
+  <<: *default
+  n_timesteps: 400_000
+  n_envs: 4
+  learning_starts: 5000
+  learning_rate: lin_0.001
+  batch_size: 128
+  gamma: 0.98
+  tau: 0.01
+  ent_coef: 0.05
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[128, 128])"
+
+MaxEnt/MultiDirectionSwimmer-v0: *multi_direction
+
+MaxEnt/MultiDirectionHumanoid-v0:
+  <<: *multi_direction
+  n_timesteps: 10_000_000
+  learning_rate: 0.0003
+  batch_size: 256
+  gamma: 0.99
+  policy_kwargs: "dict(net_arch=[256, 256])"

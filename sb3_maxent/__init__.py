@@ -8,19 +8,44 @@ from sb3_maxent import envs  # noqa: F401 (registers the environments)
 from sb3_maxent.errors import NonFiniteError
 
 if TYPE_CHECKING:
+    from sb3_maxent.algorithms.composition import compose
+    from sb3_maxent.algorithms.diayn import DIAYN
+    from sb3_maxent.algorithms.hierarchy import HierarchicalSAC
     from sb3_maxent.algorithms.sac import SAC
     from sb3_maxent.algorithms.sql import SQL
     from sb3_maxent.algorithms.value_sac import ValueSAC
+    from sb3_maxent.algorithms.vds import VDS
+    from sb3_maxent.baselines.cem import CEM
+    from sb3_maxent.baselines.kl_penalty_ppo import KLPenaltyPPO
     from sb3_maxent.policies import GMMPolicy, LatentSpacePolicy
 
 __version__ = (Path(__file__).parent / "version.txt").read_text().strip()
-__all__ = ["SAC", "SQL", "GMMPolicy", "LatentSpacePolicy", "NonFiniteError", "ValueSAC"]
+__all__ = [
+    "CEM",
+    "DIAYN",
+    "SAC",
+    "SQL",
+    "VDS",
+    "GMMPolicy",
+    "HierarchicalSAC",
+    "KLPenaltyPPO",
+    "LatentSpacePolicy",
+    "NonFiniteError",
+    "ValueSAC",
+    "compose",
+]
 
 # These load on first use, so that the command line can answer without importing PyTorch.
 _MODULES = {
     "SAC": "algorithms.sac",
     "SQL": "algorithms.sql",
     "ValueSAC": "algorithms.value_sac",
+    "HierarchicalSAC": "algorithms.hierarchy",
+    "DIAYN": "algorithms.diayn",
+    "VDS": "algorithms.vds",
+    "compose": "algorithms.composition",
+    "CEM": "baselines.cem",
+    "KLPenaltyPPO": "baselines.kl_penalty_ppo",
     "GMMPolicy": "policies",
     "LatentSpacePolicy": "policies",
 }
