@@ -1,12 +1,14 @@
-"""Replay buffers: compact storage, n-step returns and priorities, in any combination. They know no algorithm."""
+"""Replay buffers: compact storage, n-step returns and priorities, in any combination, and hindsight goals. They know no algorithm."""
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.checks import can_sample, check_fits_in_memory
 from sb3_maxent.buffers.factory import make_replay_buffer
+from sb3_maxent.buffers.hindsight import HindsightReplayBuffer
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer, PrioritizedSamples
 
 __all__ = [
     "ChainedReplayBuffer",
+    "HindsightReplayBuffer",
     "PrioritizedReplayBuffer",
     "PrioritizedSamples",
     "can_sample",

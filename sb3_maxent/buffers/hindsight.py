@@ -1,0 +1,67 @@
+"""Hindsight replay whose samples cost the same however much it holds."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+MAX_REDRAWS = 8
+
+
+class HindsightReplayBuffer(HerReplayBuffer):
+    """
+    SB3's ``HerReplayBuffer``, with the same arguments, storage and distribution of samples.
+
+    SB3 lists all transitions of finished episodes for every sample. This class draws from the filled rows, and draws again
+    for the few that belong to an unfinished or a partly overwritten episode.
+    """
+
+    def add(self, *args: Any, **kwargs: Any) -> None:
+        if ((self.pos + 1) % self.buffer_size == self._current_ep_start).any():
+            raise ValueError(
+                f"An episode has reached {self.buffer_size} steps, which is all that hindsight replay holds for each env. "
+                "Raise buffer_size, or give the env a time limit."
+            )
+        super().add(*args, **kwargs)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:  # type: ignore[override]
+        """
+        Draw transitions of finished episodes, and give the share ``her_ratio`` of them a goal that their episode achieved.
+
+        :param batch_size: Number of transitions
+        :param env: The ``VecNormalize`` that normalizes them
+        """
+        rows, envs = self._draw(batch_size)
+        n_pursued = batch_size - int(self.her_ratio * batch_size)
+        pursued = self._get_real_samples(rows[:n_pursued], envs[:n_pursued], env)
+        if n_pursued == batch_size:
+            return pursued
+        relabelled = self._get_virtual_samples(rows[n_pursued:], envs[n_pursued:], env)
+        return DictReplayBufferSamples(*map(_join, pursued, relabelled))
+
+    def sample_pursued(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
+        """Like ``sample``, but every transition keeps the goal that its episode pursued."""
+        return self._get_real_samples(*self._draw(batch_size), env)
+
+    def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows and the envs of ``n`` transitions, drawn uniformly from the finished episodes."""
+        lengths = self.ep_length[: self.size()].reshape(-1)  # a view; zero outside finished episodes
+        drawn = np.empty(0, dtype=np.int64)
+        for _ in range(MAX_REDRAWS if len(lengths) else 0):
+            tried = np.random.randint(len(lengths), size=2 * n)
+            drawn = np.concatenate([drawn, tried[lengths[tried] > 0]])
+            if len(drawn) >= n:
+                return np.divmod(drawn[:n], self.n_envs)
+        # Nearly all rows belong to episodes under way, so the buffer holds little more than one for each env.
+        if not lengths.any():
+            raise RuntimeError("Hindsight replay has nothing to sample before the first episode has ended.")
+        return np.divmod(np.random.choice(np.flatnonzero(lengths), n), self.n_envs)
+
+
+def _join(first: Any, second: Any) -> Any:
+    if isinstance(first, dict):
+        return {key: th.cat([first[key], second[key]]) for key in first}
+    return None if first is None else th.cat([first, second])

@@ -1,0 +1,163 @@
+"""The three point mazes of Zhang, Abbeel and Pinto (2020)."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import InvalidAction
+
+from sb3_maxent.checks import check_choice, check_flag
+
+# "#" is a wall, "S" the start, "." a cell that can be reached and "x" one that cannot.
+LAYOUTS = {
+    "A": """
+        #############
+        #S.#........#
+        #..#........#
+        #..#..####..#
+        #.....#.....#
+        #.....#.....#
+        #..#..#..#..#
+        #..#.....#..#
+        #..#.....#..#
+        #..#..#..#..#
+        #.....#.....#
+        #.....#.....#
+        #############
+    """,
+    "B": """
+        #############
+        #..........S#
+        #...........#
+        #..#######..#
+        #........#..#
+        #........#..#
+        #..#.....#..#
+        #..#.....#..#
+        #..#.....#..#
+        #..#######..#
+        #...........#
+        #...........#
+        #############
+    """,
+    "C": """
+        #############
+        #...........#
+        #...........#
+        #..#######..#
+        #..#xxxxx#..#
+        #..#xxxxx#..#
+        #..#xxxxx#..#
+        #..#xxxxx#..#
+        #..#xxxxx#..#
+        #..#######..#
+        #...........#
+        #S..........#
+        #############
+    """,
+}
+N_CELLS = 13
+N_SUB_MOVES = 10
+SUB_MOVE_LENGTH = 0.01
+GOAL_RADIUS = 0.1
+FRAME_SIZE = 16 * N_CELLS
+
+GoalObservation = dict[str, np.ndarray]
+
+
+def to_cells(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and the columns of positions (..., 2)."""
+    indices = ((positions + 1) * (N_CELLS / 2)).astype(int)
+    indices = np.minimum(np.maximum(indices, 0), N_CELLS - 1)
+    return indices[..., 0], indices[..., 1]
+
+
+def to_positions(cells: np.ndarray) -> np.ndarray:
+    """Return the positions of grid coordinates (..., 2). A cell's centre is at its row and column plus 0.5."""
+    return cells * (2 / N_CELLS) - 1
+
+
+def pixel_positions(size: int) -> np.ndarray:
+    """Return the position that each pixel of a square picture of a maze shows, (size, size, 2)."""
+    return (np.indices((size, size)).transpose(1, 2, 0) + 0.5) * (2 / size) - 1
+
+
+class GoalMazeEnv(gym.Env[GoalObservation, np.ndarray]):
+    """
+    A point starts in a fixed cell of a maze that covers [-1, 1]², and must go to a random goal and stay there.
+
+    A position's first coordinate selects the row and its second the column.
+
+    :param layout: ``"A"``, ``"B"`` or ``"C"``
+    :param dense_reward: Whether the reward is minus the distance to the goal, rather than -1 until the goal is reached
+    :param render_mode: ``"rgb_array"`` or ``None``
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, layout: str = "A", dense_reward: bool = False, render_mode: str | None = None) -> None:
+        grid = np.array([list(row) for row in LAYOUTS[check_choice("layout", layout, LAYOUTS)].split()])
+        self.walls = grid == "#"
+        self.reachable = ~self.walls & (grid != "x")
+        self.start = to_positions(np.argwhere(grid == "S")[0] + 0.5)
+        self.dense_reward = check_flag("dense_reward", dense_reward)
+        self.render_mode = render_mode
+        keys = ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = spaces.Dict({key: spaces.Box(-1.0, 1.0, shape=(2,), dtype=np.float32) for key in keys})
+        self.action_space = spaces.Box(-1.0, 1.0, shape=(2,), dtype=np.float32)
+        self.position = self.start.copy()
+        self.goal = self.start.astype(np.float32)
+
+    def sample_goals(self, n: int) -> np.ndarray:
+        """Draw points uniformly from the cells that are not walls, (n, 2)."""
+        cells = self.np_random.choice(np.argwhere(~self.walls), size=n)
+        return to_positions(cells + self.np_random.random((n, 2))).astype(np.float32)
+
+    def set_goal(self, goal: np.ndarray) -> None:
+        """Replace the goal of the current episode."""
+        self.goal = np.array(goal, dtype=np.float32).reshape(2)
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
+        """Return the rewards for positions (..., 2) under goals (..., 2), as hindsight replay asks for them."""
+        distance = _distance(achieved_goal, desired_goal)
+        return -distance if self.dense_reward else (distance <= GOAL_RADIUS) - 1.0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[GoalObservation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.position = self.start.copy()
+        self.set_goal(self.sample_goals(1)[0])
+        return self._observation(), {}
+
+    def step(self, action: np.ndarray) -> tuple[GoalObservation, float, bool, bool, dict[str, Any]]:
+        if np.shape(action) != (2,) or np.isnan(action).any():
+            raise InvalidAction(f"An action must be two numbers, not {action!r}.")
+        sub_move = SUB_MOVE_LENGTH * np.asarray(action, dtype=float).clip(-1.0, 1.0)
+        path = self.position + np.arange(N_SUB_MOVES + 1)[:, None] * sub_move
+        # The point stops before the first wall on its path: it neither slides nor bounces.
+        is_blocked = self.walls[to_cells(path)]
+        self.position = path[is_blocked.argmax() - 1 if is_blocked.any() else -1]
+        obs = self._observation()
+        reward = float(self.compute_reward(obs["achieved_goal"], self.goal, None))
+        return obs, reward, False, False, {"is_success": bool(_distance(obs["achieved_goal"], self.goal) < GOAL_RADIUS)}
+
+    def render(self) -> np.ndarray | None:  # type: ignore[override]
+        if self.render_mode is None:
+            return None
+        pixels = pixel_positions(FRAME_SIZE)
+        frame = np.full((FRAME_SIZE, FRAME_SIZE, 3), 255, dtype=np.uint8)
+        frame[_distance(pixels, self.goal) < GOAL_RADIUS] = (0, 158, 115)
+        frame[self.walls[to_cells(pixels)]] = (64, 64, 64)
+        frame[_distance(pixels, self.position) < 0.04] = (213, 94, 0)
+        return frame
+
+    def _observation(self) -> GoalObservation:
+        position = self.position.astype(np.float32)
+        return {"observation": position, "achieved_goal": position.copy(), "desired_goal": self.goal.copy()}
+
+
+def _distance(positions: np.ndarray, goals: np.ndarray) -> np.ndarray:
+    offsets = positions - goals
+    return np.hypot(offsets[..., 0], offsets[..., 1])
