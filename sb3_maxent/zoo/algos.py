@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
-from sb3_maxent import SAC, SQL, ValueSAC
+from sb3_maxent import CEM, DIAYN, SAC, SQL, VDS, HierarchicalSAC, KLPenaltyPPO, ValueSAC
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.baselines.base import Baseline
 from sb3_maxent.zoo import search_spaces as spaces
 
-_TABLE: dict[str, tuple[type[MaxEntAlgorithm], spaces.SearchSpace]] = {
+Algorithm = type[MaxEntAlgorithm] | type[Baseline]
+
+_TABLE: dict[str, tuple[Algorithm, spaces.SearchSpace]] = {
     "sql": (SQL, spaces.SQL),
     "sql_paper": (SQL, spaces.SQL_PAPER),
     "sac_maxent": (SAC, spaces.SAC),
@@ -15,6 +18,11 @@ _TABLE: dict[str, tuple[type[MaxEntAlgorithm], spaces.SearchSpace]] = {
     "sac_lsp": (SAC, spaces.SAC_LSP),
     "droq": (SAC, spaces.DROQ),
     "xqc": (SAC, spaces.XQC),
+    "sac_hierarchy": (HierarchicalSAC, spaces.SAC_HIERARCHY),
+    "diayn": (DIAYN, spaces.DIAYN),
+    "vds": (VDS, spaces.VDS),
+    "cem": (CEM, spaces.CEM),
+    "ppo_kl": (KLPenaltyPPO, spaces.PPO_KL),
 }
 
 ZOO_ALGOS = {name: algorithm for name, (algorithm, _) in _TABLE.items()}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Any, get_args
 
 from rl_zoo3 import exp_manager
@@ -12,16 +13,20 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
+from sb3_maxent.zoo.algos import Algorithm
 
 # The keys that the Zoo consumes, and their types.
 ZOO_KEYS: dict[str, Any] = {
     "n_timesteps": int,
     "n_envs": int,
     "frame_stack": int | None,
-    "noise_type": str | None,
-    "noise_std": float,
     "normalize": bool | dict | str,
     **dict.fromkeys(["env_kwargs", "monitor_kwargs", "env_wrapper", "vec_env_wrapper", "callback"], Any),
+}
+# Those that it turns into an argument, which not every algorithm has.
+ZOO_KEYS_BY_ARGUMENT: dict[str, dict[str, Any]] = {
+    "action_noise": {"noise_type": str | None, "noise_std": float},
+    "learning_rate": {"learning_rate": float | str},  # text becomes a schedule
 }
 # The arguments that the Zoo passes itself, and the options that set them.
 ZOO_OPTIONS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
@@ -32,7 +37,7 @@ PYTHON_VALUED = ("net_arch", "_fn", "_class")  # the endings of nested keys whos
 DIGIT_GROUPS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
 
 
-def clean_hyperparams(algorithm: type[MaxEntAlgorithm], *sources: dict[str, Any]) -> dict[str, Any]:
+def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[str, Any]:
     """
     Merge hyperparameters into what a carefully typed file would hold. Ranges are left to the constructor.
 
@@ -45,7 +50,7 @@ def clean_hyperparams(algorithm: type[MaxEntAlgorithm], *sources: dict[str, Any]
         raise ValueError(f"The Zoo sets {key!r} itself. Remove it from the hyperparameters and use {ZOO_OPTIONS[key]}.")
     hyperparams = {key: clean_value(value, known[key]) for key, value in merged.items()}
     # The Zoo cannot take an empty value for the keys that it reads.
-    for key in (*ZOO_KEYS, "policy", "replay_buffer_class"):
+    for key in (*ZOO_KEYS, *ZOO_KEYS_BY_ARGUMENT["action_noise"], "policy", "replay_buffer_class"):
         if hyperparams.get(key) is None:
             hyperparams.pop(key, None)
     for key, example in {"policy": "MlpPolicy", "n_timesteps": "1e5"}.items():
@@ -56,15 +61,20 @@ def clean_hyperparams(algorithm: type[MaxEntAlgorithm], *sources: dict[str, Any]
     return hyperparams
 
 
-def known_keys(algorithm: type[MaxEntAlgorithm]) -> dict[str, Parameter]:
+def known_keys(algorithm: Algorithm) -> dict[str, Parameter]:
     """Return the keys that an entry may have: the constructor's arguments and the Zoo's own."""
     parameters = constructor_parameters(algorithm)
     known = {name: parameters[name] for name in algorithm.argument_names()}
-    annotations = ZOO_KEYS | {"learning_rate": float | str}  # the Zoo turns text into a schedule
+    annotations = ZOO_KEYS | {key: value for name in known for key, value in ZOO_KEYS_BY_ARGUMENT.get(name, {}).items()}
     return known | {key: Parameter(key, Parameter.KEYWORD_ONLY, annotation=value) for key, value in annotations.items()}
 
 
-def clean_names(hyperparams: dict[str, Any], algorithm: type[MaxEntAlgorithm]) -> None:
+def path_keys(algorithm: Algorithm) -> list[str]:
+    """Return the keys whose value is the path of a file."""
+    return [key for key, parameter in known_keys(algorithm).items() if Path in leaf_types(parameter.annotation)]
+
+
+def clean_names(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
     """Correct, in place, the names that the Zoo or SB3 looks up."""
     for key, names in {
         "policy": algorithm.policy_aliases,
@@ -81,14 +91,15 @@ def clean_names(hyperparams: dict[str, Any], algorithm: type[MaxEntAlgorithm]) -
         hyperparams["learning_rate"] = rate.lower()
 
 
-def clean_groups(hyperparams: dict[str, Any], algorithm: type[MaxEntAlgorithm]) -> None:
+def clean_groups(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
     """Clean, in place, the dictionaries of arguments that go to the policy, the replay buffer and ``VecNormalize``."""
     policy = policy_class(hyperparams["policy"], algorithm)
     buffer = evaluate("replay_buffer_class", hyperparams.get("replay_buffer_class"))
     for key, receiver in {"policy_kwargs": policy, "replay_buffer_kwargs": buffer, "normalize": VecNormalize}.items():
         group = evaluate(key, hyperparams.get(key))
         if isinstance(group, dict) and isinstance(receiver, type):
-            known = (actor_parameters(Actor) if receiver is policy else {}) | constructor_parameters(receiver)
+            has_actor = receiver is policy and issubclass(algorithm, MaxEntAlgorithm)
+            known = (actor_parameters(Actor) if has_actor else {}) | constructor_parameters(receiver)
             cleaned = {
                 name: clean_value(evaluate(name, value) if name.endswith(PYTHON_VALUED) else value, known[name])
                 for name, value in with_known_keys(group, known, f"{key} key").items()
@@ -98,7 +109,7 @@ def clean_groups(hyperparams: dict[str, Any], algorithm: type[MaxEntAlgorithm]) 
                 hyperparams[key] = cleaned
 
 
-def policy_class(policy: Any, algorithm: type[MaxEntAlgorithm]) -> Any:
+def policy_class(policy: Any, algorithm: Algorithm) -> Any:
     """Return the class for a policy's name, its import path or the class itself."""
     if not isinstance(policy, str):
         return policy

@@ -2,20 +2,23 @@
 
 import argparse
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import gymnasium as gym
 import numpy as np
 import rl_zoo3.import_envs  # noqa: F401
 import torch as th
 import yaml
+from rl_zoo3.callbacks import SaveVecNormalizeCallback
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
 from stable_baselines3.common.logger import configure
@@ -41,17 +44,22 @@ _EVALUATIONS = {
 
 
 def install() -> None:
-    """Make the Zoo's ``--save-freq`` add a ``RunCheckpointCallback``, for our algorithms only."""
+    """Make the Zoo's ``--save-freq`` add a ``RunCheckpointCallback``, or for a baseline its normalization. Ours only."""
     create_callbacks = ExperimentManager.create_callbacks
 
     @wraps(create_callbacks)
     def create_callbacks_with_checkpoint(manager: ExperimentManager) -> None:
         save_freq = manager.save_freq  # before the Zoo divides it by the number of envs
         create_callbacks(manager)
-        if save_freq > 0 and _is_resumable(manager.algo) and not manager.optimize_hyperparameters:
+        if save_freq <= 0 or manager.algo not in ZOO_ALGOS or manager.optimize_hyperparameters:
+            return
+        if _is_resumable(manager.algo):
             manager.callbacks.append(RunCheckpointCallback(save_freq, Path(manager.save_path), manager.verbose))
             # The Zoo writes these arguments to args.yml, and the paths among them are relative to this folder.
             vars(manager.args).setdefault("working_directory", os.getcwd())
+        else:
+            # The Zoo's periodic zips lack the statistics, without which a killed run's weights would be of no use.
+            manager.callbacks.append(SaveVecNormalizeCallback(manager.save_freq, manager.params_path))
 
     ExperimentManager.create_callbacks = create_callbacks_with_checkpoint  # type: ignore[method-assign,assignment]
 
@@ -126,10 +134,27 @@ def _read_settings(run_folder: Path) -> tuple[argparse.Namespace, dict[str, Any]
     if len(args_files) != 1:
         raise ValueError(f"{run_folder} is not the folder of a Zoo run. Pass one such as logs/sql/Pendulum-v1_1.")
     if not checkpoint_paths(run_folder / CHECKPOINT_FOLDER):
-        raise ValueError(f"{run_folder} has no checkpoint. Only sb3_maxent's algorithms, trained with --save-freq, keep one.")
+        raise ValueError(_why_no_checkpoint(run_folder, args_files[0]))
     # The Zoo dumps Python objects into these files, so they need the same trust as the checkpoint.
     args, hyperparams = (yaml.unsafe_load(args_files[0].with_name(name).read_text()) for name in ("args.yml", "config.yml"))
     return argparse.Namespace(**args), dict(hyperparams)
+
+
+def _why_no_checkpoint(run_folder: Path, args_file: Path) -> str:
+    args: dict[str, Any] = {}
+    with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
+        # The file holds an OrderedDict's pairs. This loader reads them as text, and builds no object.
+        args = dict(yaml.load(args_file.read_text(), yaml.BaseLoader)[0])
+    if args.get("algo") not in ZOO_ALGOS or _is_resumable(args["algo"]):
+        return f"{run_folder} has no checkpoint. Only the maximum-entropy algorithms, trained with --save-freq, keep one."
+    problem = f"{args['algo']} keeps no exact checkpoint, so resume cannot finish {run_folder}."
+    models = sorted(run_folder.glob("*.zip"), key=lambda path: path.stat().st_mtime_ns)
+    if not (models := [model for model in models if is_zipfile(model)]):  # a kill may have cut the last one short
+        return f"{problem} It saved no model either. Train again with --save-freq, whose zips -i can continue."
+    command = shlex.join(
+        ["python", "-m", "rl_zoo3.train", "--algo", args["algo"], "--env", args["env"], "-i", str(models[-1])]
+    )
+    return f"{problem} To train its last model further, in a new run, add the run's other flags to: {command}"
 
 
 @contextmanager

@@ -73,9 +73,33 @@ SAC_GMM = SearchSpace(OFF_POLICY | {"policy_kwargs.n_components": one_of(2, 4, 8
 SAC_LSP = SearchSpace(OFF_POLICY | {"policy_kwargs.n_couplings": one_of(2, 4)})
 DROQ = SearchSpace(OFF_POLICY | {"policy_kwargs.dropout_rate": log_uniform(1e-4, 0.1)})
 XQC = SearchSpace(OFF_POLICY | {"policy_delay": one_of(1, 2, 3)})
+SAC_HIERARCHY = SearchSpace(OFF_POLICY | {"latent_hold": one_of(1, 2, 3, 5)})
+DIAYN = SearchSpace(OFF_POLICY | {"ent_coef": log_uniform(0.01, 1)})
+VDS = SearchSpace(OFF_POLICY | {"n_candidates": one_of(64, 256, 1024), "disagreement": one_of("std", "variance")})
 SQL = SearchSpace(OFF_POLICY, continuous=SVGD)
 # The paper copies its target network, so tau stays as it is.
 SQL_PAPER = SearchSpace(
     {name: draw for name, draw in OFF_POLICY.items() if name != "tau"} | REWARD_SCALE,
     continuous=SVGD | {"n_value_samples": one_of(8, 16, 32)},
+)
+CEM = SearchSpace(
+    {
+        "population_size": one_of(32, 64, 128, 256),
+        "elite_fraction": one_of(0.1, 0.2, 0.3),
+        "initial_std": log_uniform(0.1, 3),
+        "extra_std": log_uniform(0.01, 1),
+        "extra_decay_generations": one_of(20, 50, 150),
+    }
+)
+# The solver is left to the YAML file too. L-BFGS ignores the learning rate and the batch size.
+PPO_KL = SearchSpace(
+    {
+        "learning_rate": log_uniform(1e-4, 3e-3),
+        "one_minus_gamma": log_uniform(1e-3, 5e-2),
+        "gae_lambda": one_of(0.9, 0.95, 0.97, 1.0),
+        "target_kl": log_uniform(3e-3, 3e-2),
+        "vf_step_size": one_of(0.1, 0.5, 1.0),
+        "n_steps": one_of(64, 128, 256, 512),
+        "batch_size": one_of(64, 128, 256, 512),
+    }
 )

@@ -1,0 +1,45 @@
+"""What the baselines add to SB3's base class: named errors for bad arguments and for divergence."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_maxent.checks import check_choice, check_known, named_arguments
+from sb3_maxent.errors import NonFiniteError
+
+DEFAULT_TIMESTEPS = 100_000
+
+
+class Baseline(BaseAlgorithm):
+    """The base class of ``CEM`` and ``KLPenaltyPPO``."""
+
+    @classmethod
+    def argument_names(cls) -> list[str]:
+        """Every argument that the constructor takes."""
+        constructors = [vars(parent).get("__init__") for parent in cls.__mro__ if issubclass(parent, Baseline)]
+        return named_arguments(*filter(None, constructors))
+
+    def _check_call(self, env: Any, builds_now: bool, unknown: dict[str, Any]) -> None:
+        check_known(type(self).__name__, unknown, self.argument_names())
+        if env is None and builds_now:
+            raise ValueError("env is None. Pass an environment or its id, or use load to open a saved model without one.")
+
+    def _check_policy_kwargs(self) -> None:
+        # A user's own class may take any keyword.
+        if self.policy_class in self.policy_aliases.values():
+            check_known(f"{type(self).__name__}'s policy", self.policy_kwargs, named_arguments(self.policy_class.__init__))
+
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        return self.policy_aliases[check_choice("policy", policy_name, self.policy_aliases)]
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        if self.env is None:
+            raise ValueError("The model has no environment. Pass env to load, or call set_env, before learn.")
+        return super()._setup_learn(*args, **kwargs)
+
+    def _check_from_env(self, quantity: str, values: Any) -> None:
+        """Stop at a NaN or an infinity in an array, or in a dictionary of arrays."""
+        if not all(np.isfinite(array).all() for array in (values.values() if isinstance(values, dict) else [values])):
+            raise NonFiniteError(quantity, self.num_timesteps, "The environment returned it.")
