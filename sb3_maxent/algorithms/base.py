@@ -6,13 +6,14 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq
 
 from sb3_maxent import policies
-from sb3_maxent.algorithms.inspection import InspectableAlgorithm
+from sb3_maxent.algorithms.exporting import ExportableAlgorithm
 from sb3_maxent.algorithms.loading import LoadingAlgorithm, as_maxent_policy
 from sb3_maxent.algorithms.resumable import ResumableAlgorithm
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
@@ -27,7 +28,7 @@ SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 DEFAULT_TIMESTEPS = 20_000
 
 
-class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm):
+class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm):
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
@@ -182,6 +183,14 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
         default_actor = as_maxent_policy(self.policy_class).default_actor or self._default_actor()
         return {"actor_class": default_actor, **self.policy_kwargs}
 
+    def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
+        """What the networks observe and choose."""
+        return self.observation_space, self.action_space
+
+    def _stored_action_space(self) -> spaces.Space:
+        """What replay keeps as a transition's action."""
+        return self.policy.codec.stored_space
+
     def _setup_model(self) -> None:
         # ``load`` overwrites the attributes after construction, so they are checked here.
         self._check_arguments()
@@ -189,9 +198,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
         self._side_rng = np.random.default_rng()
         self.set_random_seed(self.seed)
         self.policy_class = as_maxent_policy(self.policy_class)
-        self.policy = self.policy_class(
-            self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
-        )
+        self.policy = self.policy_class(*self._policy_spaces(), self.lr_schedule, **self._policy_arguments())
         self.policy.to(self.device)
         for name, network in self.policy.named_children():
             setattr(self, name, network)
@@ -245,7 +252,7 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, InspectableAlgorithm
             self.replay_buffer = make_replay_buffer(
                 self.buffer_size,
                 self.observation_space,
-                self.policy.codec.stored_space,
+                self._stored_action_space(),
                 device=self.device,
                 env=self.env,
                 n_envs=self.n_envs,

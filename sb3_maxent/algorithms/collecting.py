@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -56,7 +56,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
 
     def _explore(self) -> np.ndarray:
         with th.no_grad():
-            features = self.actor.features(obs_as_tensor(standard_arrays(self._last_obs), self.device))
+            features = self.actor.features(self._acting_observations())
             if self.action_smoothing > 0 and isinstance(self.actor, ContinuousActor):
                 actions = self.actor.act(features, th.as_tensor(self._next_noise(self.actor.noise_dim), device=self.device))
             else:
@@ -66,6 +66,10 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
             self._check_from_env("observation", self._last_obs)
             raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
         return stored
+
+    def _acting_observations(self) -> PyTorchObs:
+        """What the actor sees of the envs now."""
+        return obs_as_tensor(standard_arrays(self._last_obs), self.device)
 
     def _next_noise(self, noise_dim: int) -> np.ndarray:
         """z ← ρ z + √(1 - ρ²) ε, which stays standard normal and has correlation ρ^k at lag k."""
@@ -92,8 +96,12 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
                 self._smoothed_noise[index] = np.random.standard_normal(self._smoothed_noise.shape[1])
         if self.reward_scale == "auto":
             truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
-            self._return_scale.update(reward, dones, truncated, self.gamma)
+            self._return_scale.update(reward, dones, truncated, self._step_discount())
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def _step_discount(self) -> float:
+        """The discount for one step of the environment."""
+        return self.gamma
 
     def _reward_factor(self) -> float:
         return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale

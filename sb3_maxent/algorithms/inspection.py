@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent.algorithms.updating import UpdatingAlgorithm
 from sb3_maxent.checks import check_count
 from sb3_maxent.networks.shell import Observation
+from sb3_maxent.spaces import make_codec
 
 
 class InspectableAlgorithm(UpdatingAlgorithm):
@@ -34,7 +35,8 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         """
         with self._inspecting(obs) as (obs_tensor, batch_shape):
             coded, shape = self._coded(actions, batch_shape)
-            q_values = self.critic.values(self.critic.features(obs_tensor), coded).amin(0)
+            choices, _ = self._choices_behind(obs_tensor, coded)
+            q_values = self.critic.values(self.critic.features(obs_tensor), choices).amin(0)
         return q_values.cpu().numpy().reshape(shape) * self._reward_unit()
 
     def soft_value(self, obs: Observation, n_samples: int = 64) -> np.ndarray:
@@ -57,9 +59,10 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         :param n: Number of actions for each
         :return: (n, ...) or (B, n, ...)
         """
-        codec, n = self.actor.codec, check_count("n", n)
+        codec, n = make_codec(self.action_space), check_count("n", n)
         with self._inspecting(obs) as (obs_tensor, batch_shape):
-            stored = codec.decode(self.actor.draw(self.actor.features(obs_tensor), n).actions)
+            choices = self.actor.draw(self.actor.features(obs_tensor), n).actions
+            stored = codec.decode(self._actions_from(obs_tensor, choices))
         return codec.to_env(stored.cpu().numpy().reshape(*batch_shape, n, *codec.shape))
 
     def log_prob(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
@@ -71,13 +74,26 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         """
         with self._inspecting(obs) as (obs_tensor, batch_shape):
             coded, shape = self._coded(actions, batch_shape)
-            log_prob = self.actor.log_prob(self.actor.features(obs_tensor), coded)
-        log_prob = log_prob.cpu().numpy().reshape(shape) - self.actor.codec.log_scale
+            choices, log_det = self._choices_behind(obs_tensor, coded)
+            log_prob = self.actor.log_prob(self.actor.features(obs_tensor), choices) + log_det
+        log_prob = log_prob.cpu().numpy().reshape(shape) - make_codec(self.action_space).log_scale
         if isinstance(space := self.action_space, spaces.Box):
             actions = np.asarray(actions, space.dtype)
             is_inside = ((space.low <= actions) & (actions <= space.high)).reshape(*shape, -1).all(-1)
             return np.where(is_inside, log_prob, -np.inf)[()]
         return log_prob
+
+    def _policy_input(self, obs: Observation) -> tuple[PyTorchObs, bool]:
+        """The tensors that the networks read for normalized observations, and whether those were a batch."""
+        return self.policy.obs_to_tensor(obs)
+
+    def _actions_from(self, obs: PyTorchObs, choices: th.Tensor) -> th.Tensor:
+        """The coded actions (B, N, A) that the actor's choices lead to. Only in a hierarchy do the two differ."""
+        return choices
+
+    def _choices_behind(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor | float]:
+        """The inverse of ``_actions_from``, and the log determinant of its Jacobian, (B, N)."""
+        return actions, 0.0
 
     def _setup_normalizer(self) -> None:
         """A VecNormalize that was unpickled without an env lacks two attributes, and could not be saved again."""
@@ -105,7 +121,7 @@ class InspectableAlgorithm(UpdatingAlgorithm):
     def _inspecting(self, obs: Observation) -> Iterator[tuple[PyTorchObs, tuple[int, ...]]]:
         """Give the observations as a batch of tensors, and the shape of that batch: (B,), or () for a single one."""
         normalizer = self._vec_normalize_env or self._normalizer
-        obs_tensor, is_batch = self.policy.obs_to_tensor(obs if normalizer is None else normalizer.normalize_obs(obs))
+        obs_tensor, is_batch = self._policy_input(obs if normalizer is None else normalizer.normalize_obs(obs))
         batch_size = len(next(iter(obs_tensor.values())) if isinstance(obs_tensor, dict) else obs_tensor)
         self.policy.set_training_mode(False)
         with th.no_grad(), self._side_randomness():
@@ -113,7 +129,7 @@ class InspectableAlgorithm(UpdatingAlgorithm):
 
     def _coded(self, actions: np.ndarray, batch_shape: tuple[int, ...]) -> tuple[th.Tensor, tuple[int, ...]]:
         """Env actions as coded ones (B, N, A), and the shape of one result for each."""
-        codec, actions = self.actor.codec, np.asarray(actions)
+        codec, actions = make_codec(self.action_space), np.asarray(actions)
         shape = actions.shape[: actions.ndim - len(codec.shape)]
         if actions.shape != (*shape, *codec.shape) or shape[: len(batch_shape)] != batch_shape:
             expected = (*batch_shape, *codec.shape)

@@ -82,16 +82,17 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
         if isinstance(buffer, PrioritizedReplayBuffer):
             buffer.anneal(self._current_progress_remaining)
         samples: Any = buffer.sample(batch_size, normalizer)
-        outputs, target = self._critic_outputs_and_target(self._as_batch(samples), ent_coef, stats)
+        batch = self._as_batch(samples)
+        outputs, target = self._critic_outputs_and_target(batch, ent_coef, stats)
         losses = self.critic.losses(outputs, target)
         if isinstance(buffer, PrioritizedReplayBuffer):
             losses = losses * samples.weights.T
             errors = self.critic.mean(outputs.detach()).squeeze(2) - target.values
             buffer.update_priorities(samples.indices, errors.abs().mean(0).cpu().numpy())
-            samples = buffer.sample_uniform(batch_size, normalizer)
+            batch = self._as_batch(buffer.sample_uniform(batch_size, normalizer))
         stats["critic_loss"] = minimize(self.critic, losses.sum() / batch_size)
         self.critic.project_weights()
-        return samples.observations
+        return batch.observations
 
     def _as_batch(self, samples: Any) -> Batch:
         discounts = getattr(samples, "discounts", None)

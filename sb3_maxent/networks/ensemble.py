@@ -28,6 +28,7 @@ class ValueEnsemble(nn.Module):
         pairs = [(make_member(), make_member()) for _ in range(n_members)]
         self.targets, self.members = (nn.ModuleList(networks) for networks in zip(*pairs, strict=True))
         self._followers = [Follower(target, member) for target, member in pairs]
+        self.eval()
 
     def forward(self, obs: Observations, actions: th.Tensor) -> th.Tensor:
         """Every member's values of the same B observations and coded actions (B, 1, A) -> (K, B)."""

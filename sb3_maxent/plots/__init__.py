@@ -2,5 +2,6 @@
 
 from sb3_maxent.plots.multigoal import goal_shares, plot_multigoal, plot_rollouts
 from sb3_maxent.plots.q_function import plot_q_function
+from sb3_maxent.plots.skills import plot_skills
 
-__all__ = ["goal_shares", "plot_multigoal", "plot_q_function", "plot_rollouts"]
+__all__ = ["goal_shares", "plot_multigoal", "plot_q_function", "plot_rollouts", "plot_skills"]

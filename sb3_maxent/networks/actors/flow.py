@@ -70,15 +70,18 @@ class FlowActor(MultimodalActor):
         self.halves = [dim // 2, dim - dim // 2]
         self.output_sizes = [dim, dim, dim, dim, embedding_dim]
         self.network = make_mlp(self.features_dim, sum(self.output_sizes), self.net_arch, self.activation_fn)
-        # The gap starts open: training closes one that is not needed, but a single lump slides onto one peak and stays.
-        _, log_std, _, log_slope, _ = self.network.output_bias.split(self.output_sizes)
-        log_std.fill_(-1.0)
-        log_slope.fill_(2.5)
+        self._initialize()
         self.couplings = nn.ModuleList(
             Coupling(embedding_dim, self.halves[1 - index % 2], self.halves[index % 2], list(coupling_arch))
             for index in range(check_count("n_couplings", n_couplings, low=0) if dim > 1 else 0)
         )
         self.make_noise_bank(n_candidates)
+
+    def _initialize(self) -> None:
+        # The gap starts open: training closes one that is not needed, but a single lump slides onto one peak and stays.
+        _, log_std, _, log_slope, _ = self.network.output_bias.split(self.output_sizes)
+        log_std.fill_(-1.0)
+        log_slope.fill_(2.5)
 
     def _condition(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor, Gap, th.Tensor]:
         """μ and log σ, each (B, 1, A), the gap, and the embedding."""

@@ -47,8 +47,12 @@ class GaussianActor(ContinuousActor):
         return th.addcmul(mean, log_std.exp(), noise).tanh()
 
     def pre_squash_log_prob(self, features: th.Tensor, pre_squash: th.Tensor) -> th.Tensor:
-        mean, log_std = self.mean_and_log_std(features)
-        return normal_log_prob(pre_squash, mean.unsqueeze(1), log_std.unsqueeze(1))
+        return self.invert(features, pre_squash)[1]
+
+    def invert(self, features: th.Tensor, pre_squash: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The inverse of ``transform``: u (B, N, A) -> its noise (B, N, A) and its log density (B, N)."""
+        mean, log_std = (moment.unsqueeze(1) for moment in self.mean_and_log_std(features))
+        return (pre_squash - mean) * th.exp(-log_std), normal_log_prob(pre_squash, mean, log_std)
 
     def mode(self, features: th.Tensor) -> th.Tensor:
         return self.mu(self.latent_pi(features)).tanh()

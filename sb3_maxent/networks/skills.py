@@ -1,0 +1,101 @@
+"""The networks that skills add: an encoder that also reads the skill, and a classifier that guesses it."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+from torch.nn.functional import one_hot
+
+from sb3_maxent.checks import check_count
+from sb3_maxent.networks.mlp import make_mlp
+from sb3_maxent.networks.shell import Model
+
+SKILL_KEY, PLAIN_KEY = "skill", "observation"
+
+
+def space_with_skill(space: spaces.Space, n_skills: int) -> spaces.Dict:
+    """The space of what ``with_skill`` returns."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {PLAIN_KEY: space}
+    if SKILL_KEY in parts:
+        raise ValueError(f"The observation's key {SKILL_KEY!r} is needed for the skill. Rename it in the env.")
+    return spaces.Dict({**parts, SKILL_KEY: spaces.Box(0.0, 1.0, (n_skills,), np.float32)})
+
+
+def with_skill(obs: PyTorchObs, skills: th.Tensor, n_skills: int) -> dict[str, th.Tensor]:
+    """Add skills, (B,) or one for all, to a batch of observations as one-hot vectors."""
+    parts = obs if isinstance(obs, dict) else {PLAIN_KEY: obs}
+    batch_size = next(iter(parts.values())).shape[0]
+    return {**parts, SKILL_KEY: one_hot(skills, n_skills).float().expand(batch_size, n_skills)}
+
+
+class SkillExtractor(BaseFeaturesExtractor):
+    """
+    The one-hot skill, followed by the features of the environment's observation.
+
+    :param observation_space: The space with the skill
+    :param env_space: The space without it
+    :param encoder_class: The features extractor of that space
+    :param encoder_kwargs: Its arguments
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Dict,
+        env_space: spaces.Space,
+        encoder_class: type[BaseFeaturesExtractor],
+        encoder_kwargs: dict[str, Any],
+    ) -> None:
+        encoder = encoder_class(env_space, **encoder_kwargs)
+        super().__init__(observation_space, spaces.flatdim(observation_space[SKILL_KEY]) + encoder.features_dim)
+        self.encoder = encoder
+        self.keys = list(env_space) if isinstance(env_space, spaces.Dict) else None
+
+    def forward(self, obs: dict[str, th.Tensor]) -> th.Tensor:
+        plain = obs[PLAIN_KEY] if self.keys is None else {key: obs[key] for key in self.keys}
+        return th.cat([obs[SKILL_KEY], self.encoder(plain)], dim=1)
+
+
+class SkillClassifier(Model):
+    """
+    q(z | s).
+
+    :param observation_space: The environment's observation space
+    :param n_skills: Number of skills
+    :param net_arch: Sizes of the hidden layers
+    :param entries: The features that it may read, or None for all
+    :param kwargs: ``features_extractor`` and ``normalize_images``
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, n_skills: int, net_arch: list[int], entries: list[int] | None, **kwargs: Any
+    ) -> None:
+        super().__init__(observation_space, spaces.Discrete(n_skills), **kwargs)
+        width = self.features_extractor.features_dim
+        if entries is not None and not (isinstance(entries, list | tuple | range) and len(entries) > 0):
+            raise ValueError(f"classifier_entries must be a list of indices, such as [0, 1], not {entries!r}.")
+        self.entries = entries and [check_count("Each of classifier_entries", index, -width, width - 1) for index in entries]
+        self.network = make_mlp(len(self.entries) if self.entries else width, n_skills, net_arch)
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        """log q of every skill, (B, n_skills)."""
+        features = self.features(obs)
+        return self.network(features[:, self.entries] if self.entries else features).log_softmax(-1)
+
+
+def copy_one_skill(source: nn.Module, target: nn.Module, skill: int, n_skills: int) -> None:
+    """Make ``target``, which reads no skill, compute what ``source`` does for one: its weights on it become biases."""
+    weights = {
+        name.replace("features_extractor.encoder.", "features_extractor."): w for name, w in source.state_dict().items()
+    }
+    for name, own in target.state_dict().items():
+        weight, bias_name = weights[name], name.removesuffix("weight") + "bias"
+        if weight.shape == own.shape:
+            continue
+        if weight.ndim != 2 or bias_name not in weights:
+            raise ValueError(f"A skill can be extracted only if it enters through plain linear layers, which {name} is not.")
+        weights[name], weights[bias_name] = weight[:, n_skills:], weights[bias_name] + weight[:, skill]
+    target.load_state_dict(weights)
