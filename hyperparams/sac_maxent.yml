@@ -78,3 +78,16 @@ MaxEnt/MultiGoal-v0:  # a fixed, high temperature is what keeps all four goals
   reward_scale: 0.1
   ent_coef: 1.0
   policy_kwargs: "dict(net_arch=[128, 128])"
+
+MaxEnt/Pusher-v0:  # measured, with --env-kwargs max_episode_steps:100: see docs/tutorials/composition.md
+  <<: *default
+  n_timesteps: 120_000
+  n_envs: 8
+  learning_starts: 5000
+  learning_rate: 0.001
+  batch_size: 128
+  gamma: 0.97
+  tau: 0.02
+  n_steps: 3
+  ent_coef: auto_0.1
+  policy_kwargs: "dict(net_arch=[64, 64])"
