@@ -6,8 +6,11 @@ from typing import Any, TypeVar
 import torch as th
 from stable_baselines3 import sac
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent import policies
+from sb3_maxent.algorithms.state_sample import StateSamplingAlgorithm
 from sb3_maxent.algorithms.temperature import TemperedAlgorithm, parse_ent_coef
 from sb3_maxent.errors import ParameterMismatchError
 
@@ -31,8 +34,8 @@ def as_maxent_policy(policy_class: Any) -> type[policies.MaxEntPolicy]:
     return policy_class
 
 
-class LoadingAlgorithm(TemperedAlgorithm):
-    """Loads saved parameters, or says why they do not fit."""
+class LoadingAlgorithm(StateSamplingAlgorithm, TemperedAlgorithm):
+    """Loads saved parameters and takes a new env, or says why they do not fit."""
 
     @classmethod
     def load(cls: type[SelfLoading], *args: Any, **kwargs: Any) -> SelfLoading:
@@ -49,7 +52,20 @@ class LoadingAlgorithm(TemperedAlgorithm):
             model.ent_coef_tensor.fill_(parse_ent_coef(model.ent_coef)[0])
         # SB3 restores a learned temperature only after set_parameters.
         model._share_temperature()
+        model._check_normalization(model.env)
         return model
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        self._check_normalization(env)
+        super().set_env(env, force_reset)
+
+    def _check_normalization(self, env: Any) -> None:
+        normalizer = unwrap_vec_normalize(env)
+        if getattr(self.policy, "reads_raw_observations", False) and normalizer is not None and normalizer.norm_obs:
+            raise ValueError(
+                "A composed model applies its parents' normalization itself, and needs raw observations. Pass the env "
+                "without VecNormalize, or with norm_obs=False; in the Zoo, add --hyperparams normalize:False."
+            )
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         if not isinstance(load_path_or_dict, dict):

@@ -1,0 +1,265 @@
+"""Composition of soft Q-functions (Haarnoja et al., 2018c), with the divergence correction (Hunt et al., 2019)."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor
+
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.composed_policy import ComposedPolicy, Term
+from sb3_maxent.algorithms.parents import (
+    Parent,
+    States,
+    Transitions,
+    draw_states,
+    draw_transitions,
+    has_replay,
+    known_states,
+    open_parents,
+)
+from sb3_maxent.algorithms.sac import SAC
+from sb3_maxent.algorithms.sql import SQL
+from sb3_maxent.algorithms.state_sample import capacity, n_rows
+from sb3_maxent.algorithms.updating import Batch, Stats, minimize
+from sb3_maxent.buffers.chained import map_parts, parts
+from sb3_maxent.checks import check_count, check_flag, check_number
+from sb3_maxent.networks import fast
+from sb3_maxent.networks.actors import BoltzmannActor
+from sb3_maxent.networks.composed import NormalizingExtractor
+from sb3_maxent.networks.normalization import Moments, observation_moments
+from sb3_maxent.networks.shell import Observation, standard_arrays
+
+DEFAULT_GRADIENT_STEPS = 10_000
+LEARNING_RATE = 1e-3
+# Actions in each estimate of a parent's soft value.
+N_VALUE_SAMPLES = 8
+# The result takes its other settings from the first parent, and of that one's policy_kwargs, these and the actor's.
+NOT_INHERITED = {"policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"}
+INHERITED_POLICY_KWARGS = (
+    *("net_arch", "activation_fn", "normalize_images", "optimizer_class", "optimizer_kwargs"),
+    *("n_critics", "dropout_rate", "layer_norm"),
+)
+
+
+def compose(
+    models: Sequence[Parent],
+    weights: Sequence[float] | None = None,
+    gradient_steps: int = DEFAULT_GRADIENT_STEPS,
+    *,
+    observations: Observation | None = None,
+    divergence_correction: bool = False,
+    algorithm: type[SQL] | type[SAC] | None = None,
+    **kwargs: Any,
+) -> SQL | SAC:
+    """
+    Return a model that does the tasks of all ``models`` at once, without a step in the environment.
+
+    Its policy is proportional to exp Σ weight · Q / ent_coef: the product of the parents' policies, each raised to its
+    weight. It reads raw observations, whatever normalization the parents had. They are left unchanged.
+
+    :param models: SQL or SAC models with equal spaces, their zips, or their checkpoint folders
+    :param weights: One for each model. By default they are equal and add up to 1; a larger sum lowers the temperature.
+    :param gradient_steps: Updates of the new actor. The learning rate falls to zero over them.
+    :param observations: Raw states (N, ...) to fit the actor on. By default they come from each model's replay buffer, or
+        from the small sample of states that is saved with it.
+    :param divergence_correction: Whether to also learn how much the parents' future conflicts take from the sum, which makes
+        it the Q-function of the weighted reward. It needs their replay buffers.
+    :param algorithm: ``SQL`` or ``SAC``; by default the first model's kind, with its kind of actor
+    :param kwargs: Arguments of that class, such as ``seed``, ``env`` or ``policy_kwargs``. The learning rate is 0.001, and
+        the others are the first model's by default.
+    """
+    gradient_steps = check_count("gradient_steps", gradient_steps, low=0)
+    parents = open_parents(models)
+    if check_flag("divergence_correction", divergence_correction):
+        _check_correctable(parents, observations)
+    model = _build(parents, _checked_weights(weights, len(parents)), algorithm, **kwargs)
+
+    # Exact soft Q-learning's actor is the critic's softmax, so it has nothing to fit.
+    is_fitted = gradient_steps > 0 and (divergence_correction or not isinstance(model.actor, BoltzmannActor))
+    sources = _parents_states(parents, is_fitted) if observations is None else [_given_states(model, observations)]
+    rng = np.random.default_rng(model.seed)
+    for stats in _updates(model, gradient_steps) if is_fitted else ():
+        if divergence_correction:
+            transitions = draw_transitions([parent.replay_buffer for parent in parents], model.batch_size, rng)
+            obs = _update_correction(model, parents, transitions, stats)
+        else:
+            obs = _as_tensors(draw_states(sources, model.batch_size, rng), model)
+        model._update_actor(obs, model._temperature(), stats)
+    if sources and (n_kept := capacity(standard_arrays(draw_states(sources, 1, rng)))):
+        model._state_sample, model._n_states_offered = standard_arrays(draw_states(sources, n_kept, rng)), n_kept
+    return model
+
+
+def _build(
+    parents: list[MaxEntAlgorithm], weights: np.ndarray, algorithm: Any, env: GymEnv | str | None = None, **kwargs: Any
+) -> Any:
+    """The model whose Q / ent_coef is Σ weight · Q / ent_coef of the parents, with an untrained actor."""
+    first = parents[0]
+    kind = SQL if isinstance(first, SQL) else SAC
+    if algorithm not in (None, SQL, SAC):
+        raise ValueError(f"algorithm must be the class SQL or SAC, not {algorithm!r}.")
+    for name in kwargs.keys() & {"ent_coef", "reward_scale"}:
+        raise ValueError(f"{name} follows from the parents. To lower the temperature, scale all weights up.")
+    algorithm = algorithm or kind
+
+    # This temperature makes Q, in the environment's units, an average of the parents'. The critic's unit is the first's.
+    ent_coefs, units = np.array([[float(parent._temperature()), parent._reward_unit()] for parent in parents]).T
+    ent_coef = float(1 / np.sum(weights / (ent_coefs * units)) / units[0])
+    terms = [
+        Term(type(parent.policy), deepcopy(parent._policy_arguments()), _moments(parent), float(factor))
+        for parent, factor in zip(parents, ent_coef * weights / ent_coefs, strict=True)
+    ]
+
+    names = set(algorithm.argument_names()).intersection(vars(first)) - NOT_INHERITED
+    settings = deepcopy({name: getattr(first, name) for name in names}) | {
+        "learning_rate": LEARNING_RATE,
+        "ent_coef": ent_coef if first.log_ent_coef is None else f"auto_{ent_coef!r}",
+        "reward_scale": float(1 / units[0]),
+        **kwargs,
+        "policy_kwargs": {**_policy_kwargs(first, kwargs.get("policy_kwargs") or {}, algorithm is kind), "terms": terms},
+    }
+    model = algorithm(ComposedPolicy, env, _init_setup_model=False, **settings)
+    if env is None:
+        # Copies, since a space has a random generator.
+        model.observation_space, model.action_space = deepcopy((first.observation_space, first.action_space))
+        model.n_envs, model._channels_last = 1, first._channels_last
+    elif (model.observation_space, model.action_space) != (first.observation_space, first.action_space):
+        raise ValueError(f"env must have the models' spaces, {first.observation_space} and {first.action_space}.")
+    model._setup_model()
+    model._check_normalization(model.env)
+    for critic in (model.critic, model.critic_target):
+        for term, parent in zip(critic.terms, parents, strict=True):
+            term.critic.load_state_dict(parent.critic.state_dict())
+    return model
+
+
+def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: bool) -> dict[str, Any]:
+    """Networks like the first parent's, behind its normalization."""
+    arguments = first.policy._get_constructor_parameters()
+    kwargs = {name: arguments[name] for name in INHERITED_POLICY_KWARGS}
+    if keeps_actor and "actor_class" not in given and not isinstance(first.actor, BoltzmannActor):
+        kwargs |= {"actor_class": type(first.actor), **first.actor._settings}
+    if "features_extractor_class" not in given:
+        kwargs["features_extractor_class"] = first.policy.features_extractor_class
+        kwargs["features_extractor_kwargs"] = first.policy.features_extractor_kwargs
+    kwargs = deepcopy(kwargs | given)
+    if moments := _moments(first):
+        kwargs["features_extractor_kwargs"] = {
+            "moments": moments,
+            "extractor_class": kwargs["features_extractor_class"],
+            "extractor_kwargs": kwargs.get("features_extractor_kwargs") or {},
+        }
+        kwargs["features_extractor_class"] = NormalizingExtractor
+    return kwargs
+
+
+def _updates(model: MaxEntAlgorithm, gradient_steps: int) -> Iterator[Stats]:
+    """Prepare each update, and check the statistics that it leaves. The learning rate falls to zero, to end without noise."""
+    model._logger = Logger(None, [])
+    model.lr_schedule = LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
+    model.policy.set_training_mode(True)
+    for step in range(gradient_steps):
+        model._current_progress_remaining = 1 - step / gradient_steps
+        model._update_learning_rate(model._optimizers())
+        stats: Stats = {}
+        with fast.dense_path(th.float32):
+            yield stats
+        model._read_finite([stats])
+    model.policy.set_training_mode(False)
+    model._current_progress_remaining = 1.0
+    model._setup_lr_schedule()
+    if model.use_sde:
+        model.policy.reset_noise()
+
+
+def _update_correction(model: Any, parents: list[MaxEntAlgorithm], transitions: Transitions, stats: Stats) -> PyTorchObs:
+    """
+    One step towards C = γ E[Σ factor · V_i(s') - V(s')], of which the critic's own Q-functions hold the negative.
+
+    That is the model's usual update for the reward Σ factor · (Q_i(s, a) - γ V_i(s')), which the parents' critics imply.
+    """
+    obs, actions, next_obs, terminated = (_as_tensors(part, model) for part in transitions)
+    actions, discounts = model.critic.codec.encode(actions).unsqueeze(1), model.gamma * (1 - terminated)
+    rewards = th.zeros_like(discounts)
+    with th.no_grad():
+        for term, parent in zip(model.critic.terms, parents, strict=True):
+            next_values = term.factor * _soft_values(parent, term.normalization(next_obs)).to(model.device)
+            rewards += term.values(term.features(obs), actions).squeeze(1) - discounts * next_values
+    batch = Batch(obs, actions, next_obs, rewards, discounts)
+    losses = model.critic.losses(*model._critic_outputs_and_target(batch, model._temperature(), stats))
+    stats["critic_loss"] = minimize(model.critic, losses.sum() / len(rewards))
+    model.policy.follower.step(model.tau / model.target_update_interval)
+    return obs
+
+
+def _soft_values(parent: MaxEntAlgorithm, obs: PyTorchObs) -> th.Tensor:
+    parent.policy.set_training_mode(False)
+    return parent._estimate_soft_value(map_parts(lambda part: part.to(parent.device), obs), N_VALUE_SAMPLES)
+
+
+def _moments(model: MaxEntAlgorithm) -> Moments:
+    return observation_moments(model._vec_normalize_env or model._normalizer)
+
+
+def _as_tensors(arrays: Observation, model: MaxEntAlgorithm) -> Any:
+    return obs_as_tensor(standard_arrays(arrays), model.device)
+
+
+def _checked_weights(weights: Any, n_models: int) -> np.ndarray:
+    if weights is None:
+        return np.full(n_models, 1 / n_models)
+    if np.shape(weights) != (n_models,):
+        raise ValueError(f"weights must hold one number for each of the {n_models} models, not {weights!r}.")
+    checked = np.array([check_number("Each of the weights", weight, 0) for weight in weights])
+    if not checked.any():
+        raise ValueError("All weights are 0. Give at least one model a positive weight.")
+    return checked
+
+
+def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation | None) -> None:
+    if observations is not None:
+        raise ValueError("The divergence correction learns from the models' replay buffers, so leave the observations out.")
+    for number, parent in enumerate(parents, start=1):
+        if not has_replay(parent):
+            raise ValueError(
+                f"The divergence correction needs transitions, but model {number} has no replay buffer, as a zip holds "
+                "none. Pass its checkpoint folder instead."
+            )
+        if parent.gamma != parents[0].gamma:
+            raise ValueError(
+                f"The divergence correction needs one gamma, but model {number} has {parent.gamma} and model 1 has "
+                f"{parents[0].gamma}. Compose without it."
+            )
+
+
+def _parents_states(parents: list[MaxEntAlgorithm], are_needed: bool) -> list[States]:
+    sources = [known_states(parent) for parent in parents]
+    for number, source in enumerate(sources, start=1):
+        if source is None and are_needed:
+            raise ValueError(
+                f"Model {number} has neither a replay buffer nor a saved sample of states. Pass its checkpoint folder, or "
+                "an array of raw states as `observations=` (`--observations` on the command line)."
+            )
+    return [source for source in sources if source is not None]
+
+
+def _given_states(model: MaxEntAlgorithm, observations: Any) -> States:
+    space: Any = getattr(model.observation_space, "spaces", model.observation_space)
+    problem = f"observations must be a batch of finite states from {model.observation_space}"
+    if isinstance(space, dict) and not (isinstance(observations, dict) and observations.keys() == space.keys()):
+        raise ValueError(f"{problem}: a dict with an array for each key.")
+    try:
+        tensors, _ = model.policy.obs_to_tensor(
+            map_parts(lambda kind, part: np.asarray(part, kind.dtype), space, observations)
+        )
+    except (ValueError, TypeError, AssertionError) as error:
+        raise ValueError(f"{problem}. {error}") from error
+    states = map_parts(lambda part: part.cpu().numpy(), tensors)
+    if not all(len(part) == n_rows(states) > 0 and np.isfinite(part).all() for part in parts(states)):
+        raise ValueError(f"{problem}, but it is empty, uneven in length, or holds a NaN or an infinity.")
+    return States(states, n_rows(states))

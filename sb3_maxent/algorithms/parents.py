@@ -1,0 +1,182 @@
+"""The models that are composed: opening them, checking that they fit together, and drawing from their experience."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.diayn import DIAYN
+from sb3_maxent.algorithms.hierarchy import HierarchicalSAC
+from sb3_maxent.algorithms.resumable import STATE_FILE
+from sb3_maxent.algorithms.sac import SAC
+from sb3_maxent.algorithms.sql import SQL
+from sb3_maxent.algorithms.state_sample import n_rows
+from sb3_maxent.algorithms.value_sac import ValueSAC
+from sb3_maxent.algorithms.vds import VDS
+from sb3_maxent.buffers.chained import ChainedReplayBuffer, map_parts
+from sb3_maxent.buffers.state import write_bookkeeping
+from sb3_maxent.checkpoint.folder import DamagedCheckpointError, newest_intact_checkpoint
+from sb3_maxent.checkpoint.plain_data import from_bytes
+from sb3_maxent.checkpoint.replay import read_segments
+from sb3_maxent.networks.shell import Observation
+
+Parent = MaxEntAlgorithm | str | PathLike[str]
+# SAC comes first, and so takes the zips in which no other class finds arguments of its own.
+ALGORITHMS: list[type[MaxEntAlgorithm]] = [SAC, SQL, ValueSAC, VDS, HierarchicalSAC, DIAYN]
+
+
+def open_parents(models: Sequence[Parent]) -> list[MaxEntAlgorithm]:
+    """Load those that are given as paths, and refuse any that cannot be composed with the first."""
+    if not isinstance(models, list | tuple) or not models:
+        raise ValueError(f"models must be a list of models, zips or checkpoint folders, not {models!r}.")
+    parents = [_load(Path(model).expanduser()) if isinstance(model, str | PathLike) else model for model in models]
+    for number, parent in enumerate(parents, start=1):
+        _check(f"Model {number}", parent, parents[0])
+    return parents
+
+
+def _load(path: Path) -> MaxEntAlgorithm:
+    if not path.is_dir():
+        # As in SB3's load, the ".zip" may be left out.
+        path = path if path.exists() else Path(f"{path}.zip")
+        saved = _saved_attributes(path)
+        return max(ALGORITHMS, key=lambda algorithm: len(saved.intersection(algorithm.argument_names()))).load(path)
+    name = newest_intact_checkpoint(path, check_replay=False).algorithm
+    for algorithm in ALGORITHMS:
+        if algorithm.__name__ == name:
+            model = algorithm.load_checkpoint(path)
+            load_replay(model, path)
+            return model
+    raise ValueError(f"{path} holds a {name}. Pass the model that {name}.load_checkpoint gives.")
+
+
+def _saved_attributes(path: Path) -> set[str]:
+    try:
+        with ZipFile(path) as archive:
+            saved = set(json.loads(archive.read("data")))
+    except (FileNotFoundError, BadZipFile, KeyError, ValueError) as error:
+        problem = "is not a saved model" if path.exists() else "does not exist"
+        raise ValueError(f"{path} {problem}. Pass the zip that `save` wrote, or a folder of checkpoints.") from error
+    if "target_entropy" not in saved:
+        raise ValueError(f"{path} has no soft Q-function to compose. Pass an SQL or SAC model.")
+    return saved
+
+
+def load_replay(model: MaxEntAlgorithm, folder: Path) -> None:
+    """Give a model that has no env the replay buffer of its newest checkpoint, unless that is damaged."""
+    try:
+        checkpoint = newest_intact_checkpoint(folder)
+    except DamagedCheckpointError:
+        warnings.warn(f"The replay in {folder} is damaged or missing, so it is not used.", stacklevel=2)
+        return
+    # A buffer is built only for a model with an env, though no step is taken here.
+    stand_in: gym.Env = gym.Env()
+    stand_in.observation_space, stand_in.action_space = model.observation_space, model.action_space
+    model.env = DummyVecEnv([lambda: stand_in])
+    model._setup_replay()
+    model.env = None
+    assert model.replay_buffer is not None
+    read_segments(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments)
+    write_bookkeeping(model.replay_buffer, from_bytes((checkpoint.path / STATE_FILE).read_bytes())["replay"])
+
+
+def _check(name: str, parent: Any, first: MaxEntAlgorithm) -> None:
+    if not isinstance(parent, MaxEntAlgorithm):
+        raise ValueError(f"{name} is a {type(parent)}. Pass one of this package's SQL or SAC models, or the path of one.")
+    for kind in ("observation_space", "action_space"):
+        if getattr(parent.policy, kind) is not getattr(parent, kind):
+            raise ValueError(
+                f"{name} is a {type(parent).__name__}, whose critic values skills or latents, and not just the "
+                "environment's states and actions. Pass SQL or SAC models."
+            )
+        if getattr(parent, kind) != getattr(first, kind):
+            raise ValueError(
+                f"{name} has the {kind} {getattr(parent, kind)}, but model 1 has {getattr(first, kind)}. "
+                "Only tasks that differ in nothing but their rewards can be composed."
+            )
+    if float(parent._temperature()) == 0:
+        raise ValueError(f"{name} has ent_coef=0, so its policy is not exp(Q / ent_coef). Train it with a temperature.")
+    if getattr(parent, "action_prior", "uniform") != "uniform":
+        raise ValueError(f"{name} has an action_prior, so its policy is not exp(Q / ent_coef). Train it with the uniform one.")
+
+
+class Transitions(NamedTuple):
+    """B single steps without their rewards: raw observations, actions as replay holds them, and terminations."""
+
+    observations: Observation
+    actions: np.ndarray
+    next_observations: Observation
+    terminated: np.ndarray
+
+
+def has_replay(model: MaxEntAlgorithm) -> bool:
+    return model.replay_buffer is not None and model.replay_buffer.size() > 0
+
+
+class States(NamedTuple):
+    """Raw observations (N, ...), and the number of steps that they stand for."""
+
+    observations: Observation
+    size: int
+
+
+def known_states(model: MaxEntAlgorithm) -> States | None:
+    """A view of the states in the model's replay buffer, or else the sample that was saved with it."""
+    if has_replay(model):
+        buffer: Any = model.replay_buffer
+        space: Any = getattr(model.observation_space, "spaces", model.observation_space)
+        flat = map_parts(lambda part, kind: part[: buffer.size()].reshape(-1, *kind.shape), buffer.observations, space)
+        return States(flat, n_rows(flat))
+    if model._state_sample is None:
+        return None
+    return States(model._state_sample, max(min(model.num_timesteps, model.buffer_size), n_rows(model._state_sample)))
+
+
+def draw_states(sources: Sequence[States], n: int, rng: np.random.Generator) -> Observation:
+    """``n`` states, from each source in proportion to its size."""
+    counts = _shares([source.size for source in sources], n, rng)
+    indices = [rng.integers(n_rows(source.observations), size=count) for source, count in zip(sources, counts, strict=True)]
+    return _joined([_take(source.observations, rows) for source, rows in zip(sources, indices, strict=True)])
+
+
+def draw_transitions(buffers: Sequence[Any], n: int, rng: np.random.Generator) -> Transitions:
+    """``n`` transitions, likewise. A buffer's own ``sample`` might sum several steps, prioritize, or replace goals."""
+    counts = _shares([buffer.size() * buffer.n_envs for buffer in buffers], n, rng)
+    batches = [
+        _read(buffer, rng.integers(buffer.size(), size=count), rng.integers(buffer.n_envs, size=count))
+        for buffer, count in zip(buffers, counts, strict=True)
+        if count > 0
+    ]
+    return Transitions(*map(_joined, zip(*batches, strict=True)))
+
+
+def _read(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Transitions:
+    if isinstance(buffer, ChainedReplayBuffer):
+        following = buffer._next_observations(rows, envs)
+    elif buffer.optimize_memory_usage:
+        following = buffer.observations[(rows + 1) % buffer.buffer_size, envs]
+    else:
+        following = _take(buffer.next_observations, (rows, envs))
+    terminated = buffer.dones[rows, envs] * (1 - buffer.timeouts[rows, envs])
+    return Transitions(_take(buffer.observations, (rows, envs)), buffer.actions[rows, envs], following, terminated)
+
+
+def _shares(sizes: list[int], n: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.multinomial(n, np.divide(sizes, sum(sizes)))
+
+
+def _take(observations: Observation, index: Any) -> Observation:
+    return map_parts(lambda part: part[index], observations)
+
+
+def _joined(batches: Sequence[Any]) -> Any:
+    return map_parts(lambda *pieces: np.concatenate(pieces), *batches)

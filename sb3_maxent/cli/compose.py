@@ -1,0 +1,86 @@
+"""``sb3-maxent compose``: one policy that does the tasks of several trained ones."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="sb3-maxent compose",
+        description="Fit a new policy to the weighted mean of trained SQL or SAC critics, without environment steps.",
+    )
+    parser.add_argument("models", type=Path, nargs="+", metavar="MODEL", help="a Zoo run, a zip, or a folder of checkpoints")
+    parser.add_argument("-o", "--output", type=Path, default="composed.zip", help="the zip to write (default: %(default)s)")
+    parser.add_argument("--weights", type=float, nargs="+", help="one for each model (default: equal, adding up to 1)")
+    parser.add_argument("--gradient-steps", type=int, default=10_000, help="updates of the actor (default: %(default)s)")
+    parser.add_argument(
+        "--observations", type=Path, help="raw states to fit on: a .npy file, or a .npz for a Dict (default: the models')"
+    )
+    parser.add_argument(
+        "--divergence-correction",
+        action="store_true",
+        help="also learn what the tasks' conflicts cost; needs runs trained with --save-freq or --save-replay-buffer",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="random seed (default: %(default)s)")
+    parser.add_argument("--device", default="auto", help="PyTorch device (default: %(default)s)")
+    return parser.parse_args(argv)
+
+
+def open_with_replay(path: Path) -> Any:
+    """The model, with the replay buffer of its run if ``path`` is a folder that has one."""
+    from stable_baselines3.common.save_util import load_from_pkl
+
+    from sb3_maxent.algorithms.parents import load_replay
+    from sb3_maxent.checkpoint.folder import checkpoint_paths
+    from sb3_maxent.zoo.resume import CHECKPOINT_FOLDER
+    from sb3_maxent.zoo.runs import open_model
+
+    model = open_model(path)
+    if (path / "replay_buffer.pkl").is_file():
+        model.replay_buffer = load_from_pkl(path / "replay_buffer.pkl")
+    elif folders := [folder for folder in (path / CHECKPOINT_FOLDER, path) if checkpoint_paths(folder)]:
+        load_replay(model, folders[0])
+    return model
+
+
+def read_observations(path: Path) -> Any:
+    import numpy as np
+
+    try:
+        loaded = np.load(path.expanduser())
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, BadZipFile) as error:
+        raise ValueError(f"{path} holds no array of numbers. Write it with numpy.save, or numpy.savez for a Dict.") from error
+
+
+def write_composition(args: argparse.Namespace) -> None:
+    from sb3_maxent import compose
+    from sb3_maxent.zoo.runs import locate_model
+
+    paths, output = [path.expanduser() for path in args.models], args.output.expanduser()
+    output = output / "composed.zip" if output.is_dir() else output
+    output = output if output.suffix == ".zip" else Path(f"{output}.zip")
+    if output.resolve() in [locate_model(path).resolve() for path in paths]:
+        raise ValueError(f"{output} is one of the models, and would be lost. Choose another --output.")
+    model = compose(
+        [open_with_replay(path) for path in paths],
+        args.weights,
+        args.gradient_steps,
+        observations=args.observations and read_observations(args.observations),
+        divergence_correction=args.divergence_correction,
+        seed=args.seed,
+        device=args.device,
+    )
+    model.save(output)
+    print(f"Wrote {output}. Open it with {type(model).__name__}.load.")
+
+
+def main(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    try:
+        write_composition(args)
+    except (ValueError, OSError) as error:
+        sys.exit(str(error))
