@@ -49,14 +49,15 @@ def test_reward_comes_from_the_current_classifier_at_the_next_state(survival_bon
 
 def test_two_skills_take_one_state_each_whatever_the_task_pays():
     env = gym.wrappers.TimeLimit(TwoStates(spaces.Discrete(2)), 5)
-    model = skilled(env, 2, learning_rate=0.01, batch_size=64, gamma=0.5, tau=0.1, ent_coef=0.05).learn(400)
+    quick = dict(learning_rate=0.01, batch_size=64, tau=0.1, buffer_size=100, policy_kwargs=dict(net_arch=[16]))
+    model = skilled(env, 2, gamma=0.5, **quick).learn(300)
     homes = []
     for model.skill in range(2):
         home, other = model.predict(TwoStates.OBSERVATIONS, deterministic=True)[0]
         assert home == other
         assert model.skill_probabilities(TwoStates.OBSERVATIONS[home])[model.skill] > 0.9
         # A perfect classifier pays log 2 at every step.
-        assert model.soft_value(TwoStates.OBSERVATIONS[home]) == pytest.approx(math.log(2) / (1 - 0.5), abs=0.15)
+        assert model.soft_value(TwoStates.OBSERVATIONS[home]) == pytest.approx(math.log(2) / (1 - 0.5), abs=0.03)
         homes.append(home)
     assert sorted(homes) == [0, 1]
 
