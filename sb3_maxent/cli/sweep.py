@@ -1,0 +1,91 @@
+"""``sb3-maxent sweep``: several algorithms on several tasks and seeds."""
+
+import argparse
+import os
+import signal
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sb3_maxent.experiments.process import Runner
+
+MOST_CLUSTER_JOBS = 256  # each has a thread here, and may hold a lock
+
+
+def parse_arguments(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        prog="sb3-maxent sweep",
+        description="Train every combination of algorithms, environments and seeds, in the Zoo's folder layout. "
+        "Running it again skips finished runs, resumes interrupted ones where it can and restarts the others.",
+        epilog="Other flags go to the Zoo (see `sb3-maxent train --help`). Example: "
+        "sb3-maxent sweep --algos sql sac --envs Pendulum-v1 --seeds 0 1 2 -f logs -n 20000 --eval-freq 2000",
+        allow_abbrev=False,
+    )
+    several = dict(nargs="+", action="extend")
+    parser.add_argument("--algos", "--algo", **several, required=True, metavar="ALGO", help="any of the Zoo's: sql, ppo, ...")
+    parser.add_argument("--envs", "--env", **several, required=True, metavar="ENV", help="environment ids")
+    parser.add_argument("--seeds", "--seed", **several, type=int, metavar="SEED", help="(default: 0 1 2)")
+    parser.add_argument("-f", "--log-folder", type=Path, default=Path("logs"), help="(default: %(default)s)")
+    parser.add_argument(
+        "--n-jobs", type=int, help=f"runs at a time (default: one per core; on a cluster, up to {MOST_CLUSTER_JOBS})"
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, such as tcp://127.0.0.1:8786")
+    return parser.parse_known_args(argv)
+
+
+def check_arguments(args: argparse.Namespace) -> None:
+    if not all(0 <= seed < 2**32 for seed in args.seeds or []):
+        raise ValueError("--seeds must be from 0 to 2**32 - 1. A random seed could not be found again.")
+    if args.n_jobs is not None and args.n_jobs < 1:
+        raise ValueError("--n-jobs must be at least 1. Leave it out for one run per core.")
+    if args.scheduler is not None and not args.scheduler.strip():
+        raise ValueError("--scheduler is empty. Pass an address such as tcp://127.0.0.1:8786, or leave it out.")
+    if args.scheduler and find_spec("distributed") is None:
+        raise ValueError('--scheduler needs Dask. In your clone of sb3_maxent, run: pip install ".[cluster]"')
+    try:
+        args.log_folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ValueError(f"{args.log_folder} cannot be a log folder ({error.strerror}). Pass another with -f.") from None
+
+
+def choose_runner(args: argparse.Namespace) -> tuple[AbstractContextManager["Runner"], int]:
+    """Return where to train, and how many runs at a time."""
+    if args.scheduler:
+        from sb3_maxent.experiments.cluster import cluster_runner
+
+        return cluster_runner(args.scheduler.strip(), args.log_folder), args.n_jobs or MOST_CLUSTER_JOBS
+
+    from sb3_maxent.experiments.process import run_job
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return nullcontext(run_job), args.n_jobs or cores or 1
+
+
+def run_sweep(args: argparse.Namespace, flags: list[str]) -> int:
+    check_arguments(args)
+    place, n_jobs = choose_runner(args)
+    with place as runner:
+        from sb3_maxent.experiments.sweep import sweep
+
+        algos, envs, seeds = (list(dict.fromkeys(values)) for values in (args.algos, args.envs, args.seeds or [0, 1, 2]))
+        return sweep(algos, envs, seeds, flags, args.log_folder, runner, n_jobs)
+
+
+def main(argv: list[str]) -> None:
+    args, flags = parse_arguments(argv)
+    args.log_folder = args.log_folder.expanduser()
+    # Like a Ctrl-C, SIGTERM waits for the runs' checkpoints.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        if run_sweep(args, flags):
+            sys.exit(1)
+    except (ValueError, OSError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        print("Interrupted. The same command continues the sweep.", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)

@@ -1,0 +1,106 @@
+"""Train runs on the workers of a Dask cluster, whether or not they see the log folder."""
+
+import io
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import Any
+from zipfile import ZipFile
+
+from distributed import Client, get_worker
+from filelock import Timeout
+
+from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.experiments.folders import EARLIER, LOCK, RECORD, is_finished, lock, set_aside
+from sb3_maxent.experiments.process import POLL_SECONDS, Job, Runner, killed_by, run_job
+
+RETRIES = 3
+
+
+@contextmanager
+def cluster_runner(address: str, log_folder: Path) -> Iterator[Runner]:
+    """Connect to a scheduler, and give a function that does on its workers what ``run_job`` does here."""
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        advice = "Pass the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+        raise ValueError(f"There is no Dask scheduler at {address} ({error}). {advice}") from None
+    # A worker that finds this new file sees the log folder itself, and not an older copy at the same path.
+    with client, NamedTemporaryFile(dir=log_folder.absolute(), prefix=".sweep-") as token:
+        if not client.nthreads():
+            print("The cluster has no workers yet. Waiting for them.", flush=True)
+        yield partial(_run_on_cluster, client, Path(token.name))
+
+
+def _run_on_cluster(client: Client, token: Path, job: Job, should_stop: Callable[[], bool]) -> str | None:
+    def on_worker(task: Callable[..., Any], *args: Any) -> Any:
+        # Dask gives the task of a dead worker to another. The retries are for a worker that is being shut down.
+        future = client.submit(task, job, *args, pure=False, retries=RETRIES)
+        while not future.done():
+            if should_stop():
+                future.cancel()
+            time.sleep(POLL_SECONDS)
+        return future.result()
+
+    is_shared, failure = on_worker(_train_in_place, token)
+    if is_shared:
+        return failure
+    while not should_stop():
+        try:
+            held = lock(job.folder).acquire(timeout=POLL_SECONDS)
+        except Timeout:
+            continue
+        with held:
+            if is_finished(job.folder):
+                return None
+            archive, failure = on_worker(_train_a_copy, pack(job.folder))
+            unpack(archive, job.folder)
+            return failure
+    raise InterruptedError("The sweep was stopped.")
+
+
+def _train_in_place(job: Job, token: Path) -> tuple[bool, str | None]:
+    return (True, _train(job)) if token.exists() else (False, None)
+
+
+def _train_a_copy(job: Job, archive: bytes) -> tuple[bytes, str | None]:
+    with TemporaryDirectory(dir=get_worker().local_directory) as scratch:
+        copy = Path(scratch, *job.folder.parts[-2:]).absolute()
+        copy.mkdir(parents=True)
+        unpack(archive, copy)
+        failure = _train(replace(job, folder=copy))
+        return pack(copy), failure
+
+
+def _train(job: Job) -> str | None:
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    # Dask cannot interrupt a task. It only marks one that its client has cancelled, or has left behind by dying.
+    failure = run_job(job, lambda: task.state == "cancelled")
+    if failure == killed_by(signal.SIGTERM):  # as at the end of a SLURM job's time
+        raise InterruptedError(failure)
+    return failure
+
+
+def pack(folder: Path) -> bytes:
+    """Return a run folder as a zip, with the checkpoints after the logs that they refer to."""
+    names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    with io.BytesIO() as content:
+        with ZipFile(content, "w", strict_timestamps=False) as archive:
+            for name in sorted(names, key=lambda name: name.parts[0] == "checkpoints"):
+                if name.parts[0] not in (LOCK, EARLIER):
+                    archive.write(folder / name, name)
+        return content.getvalue()
+
+
+def unpack(content: bytes, folder: Path) -> None:
+    """Put a packed run in the place of a folder's attempt. The record comes last, so that half a run is never finished."""
+    with ZipFile(io.BytesIO(content)) as archive:
+        set_aside(folder)
+        archive.extractall(folder, [name for name in archive.namelist() if name != RECORD])
+        write_atomically(folder / RECORD, archive.read(RECORD))

@@ -1,0 +1,97 @@
+"""The run folders of a sweep: the Zoo's layout, plus a record of what each folder is for, a log and a lock."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.experiments.settings import Settings
+
+RECORD, LOG, LOCK, ENTRY, EARLIER = "sweep.json", "sweep.log", "sweep.lock", "hyperparams.yml", "earlier"
+
+
+@dataclass
+class Record:
+    """What a run folder is for, and how its last attempt ended."""
+
+    env: str
+    seed: int
+    settings: Settings
+    # The final zip would be no proof: the Zoo also writes it after a Ctrl-C, and a kill can cut it short.
+    finished: bool = False
+    failure: str | None = None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RECORD, json.dumps(asdict(self), indent=1).encode())
+
+
+def read_record(folder: Path) -> Record | None:
+    """Return a folder's record, or ``None`` if it has no readable one. Sweeps never touch such a folder."""
+    try:
+        return Record(**json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return None
+
+
+def is_finished(folder: Path) -> bool:
+    record = read_record(folder)
+    return record is not None and record.finished
+
+
+def lock(folder: Path) -> BaseFileLock:
+    """Return the lock of whoever writes to a folder. The system releases it however its holder ends."""
+    return FileLock(folder / LOCK)
+
+
+def numbered_runs(algo_folder: Path, env_name: str) -> dict[int, Path]:
+    """Return the run folders of an environment by their number, in order."""
+    matches = (re.fullmatch(rf"{re.escape(env_name)}_([0-9]+)", path.name) for path in algo_folder.iterdir())
+    return dict(sorted((int(match[1]), algo_folder / match[0]) for match in matches if match))
+
+
+def assign_folders(algo_folder: Path, env_name: str, wanted: list[Record]) -> list[Path]:
+    """
+    Return for each record the folder that has its seed and settings, or else a new one with the Zoo's next number.
+
+    :param algo_folder: Such as ``logs/sql``
+    :param env_name: The environment's id as the Zoo writes it in paths
+    :param wanted: The runs of that algorithm and environment
+    """
+    algo_folder.mkdir(parents=True, exist_ok=True)
+    with lock(algo_folder):
+        known = {path: record for path in numbered_runs(algo_folder, env_name).values() if (record := read_record(path))}
+        folders = []
+        for record in wanted:
+            same = [path for path, other in known.items() if _identity(other) == _identity(record)]
+            folders.append(max(same, key=is_finished) if same else _new_folder(algo_folder, env_name, record))
+        return folders
+
+
+def _identity(record: Record) -> tuple[str, int, Settings]:
+    return record.env, record.seed, record.settings
+
+
+def _new_folder(algo_folder: Path, env_name: str, record: Record) -> Path:
+    while True:
+        folder = algo_folder / f"{env_name}_{max(numbered_runs(algo_folder, env_name), default=0) + 1}"
+        try:
+            folder.mkdir()
+        except FileExistsError:  # the Zoo itself, which takes no lock, was faster
+            continue
+        record.write(folder)
+        return folder
+
+
+def set_aside(folder: Path) -> None:
+    """Move what an unfinished attempt left to ``earlier/N``. A sweep deletes nothing."""
+    leftovers = [path for path in folder.iterdir() if path.name not in (RECORD, LOG, LOCK, ENTRY, EARLIER)]
+    if leftovers:
+        numbers = [int(path.name) for path in folder.glob(f"{EARLIER}/*") if path.name.isdecimal()]
+        target = folder / EARLIER / str(max(numbers, default=0) + 1)
+        target.mkdir(parents=True)
+        # Checkpoints go first, so that a kill cannot leave them to be resumed without their logs.
+        for path in sorted(leftovers, key=lambda path: path.name != "checkpoints"):
+            path.rename(target / path.name)

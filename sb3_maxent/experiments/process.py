@@ -1,0 +1,112 @@
+"""
+One run in a process of its own, which does not outlive its parent.
+
+The parent sends the job through the child's standard input and keeps that pipe open. The pipe closes when the parent wants
+the run to stop and when the parent dies, even of SIGKILL. The child holds the folder's lock until it has gone.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sb3_maxent.experiments.folders import LOG, lock, read_record
+
+POLL_SECONDS = 0.2
+GRACE_SECONDS = 60  # to write a checkpoint in
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    All that a process needs to train one run.
+
+    :param folder: The run's folder, as an absolute path
+    :param arguments: The Zoo's command line
+    :param hyperparams: What the Zoo read when the sweep began, pickled. Later edits of the file do not reach the run.
+    :param working_directory: Where relative paths and local modules are, on the machines that have it
+    """
+
+    folder: Path
+    arguments: list[str]
+    hyperparams: bytes
+    working_directory: Path
+
+
+# Trains a job until it ends or the second argument says to stop, like ``run_job``.
+Runner = Callable[[Job, Callable[[], bool]], str | None]
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def killed_by(number: int) -> str:
+    return f"The process was ended by signal {number} ({signal.strsignal(number)})."
+
+
+def run_job(job: Job, should_stop: Callable[[], bool]) -> str | None:
+    """Bring a run to its end in a new process. Return ``None`` if it has finished, and otherwise the cause."""
+    directory = job.working_directory if job.working_directory.is_dir() else None
+    with (job.folder / LOG).open("ab") as log:
+        command = [sys.executable, "-u", "-m", __name__]
+        child = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=directory, env=os.environ | ONE_THREAD
+        )
+    assert child.stdin is not None
+    with suppress(BrokenPipeError), child.stdin:
+        pickle.dump(job, child.stdin)
+        child.stdin.flush()
+        while child.poll() is None and not should_stop():
+            time.sleep(POLL_SECONDS)
+    status = child.wait()
+
+    record = read_record(job.folder)
+    if record and record.finished:
+        return None
+    if status < 0:
+        return killed_by(-status)
+    return (record and record.failure) or f"The process exited with status {status} before the run had finished."
+
+
+def _stop_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)  # our algorithms write a checkpoint first
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
+
+
+def _child() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # The Zoo would swallow the KeyboardInterrupt and save the model as if it were trained.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    job: Job = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    with lock(job.folder):
+        record = read_record(job.folder)
+        if record is None or record.finished:  # by whoever held the lock
+            return
+        record.failure = None
+        record.write(job.folder)
+        try:
+            from sb3_maxent.experiments.training import train
+
+            train(job)
+            record.finished = True
+        except Exception as error:
+            record.failure = one_line(error)
+            raise
+        finally:
+            record.write(job.folder)
+
+
+if __name__ == "__main__":
+    _child()

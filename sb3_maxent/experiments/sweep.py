@@ -1,0 +1,143 @@
+"""Train every combination of algorithms, environments and seeds that a log folder still lacks."""
+
+import sys
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from threading import Event
+from unittest.mock import patch
+
+from filelock import Timeout
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.experiments.folders import ENTRY, LOG, Record, assign_folders, is_finished, lock, numbered_runs, read_record
+from sb3_maxent.experiments.process import Job, Runner, one_line
+from sb3_maxent.experiments.results import logged_steps
+from sb3_maxent.experiments.settings import differing_keys
+from sb3_maxent.experiments.training import Plan, make_plan
+
+REFRESH_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    name: str
+    folder: Path  # as the user would type it
+    length: int
+    job: Job
+
+
+def sweep(
+    algos: list[str], envs: list[str], seeds: list[int], flags: list[str], log_folder: Path, runner: Runner, n_jobs: int
+) -> int:
+    """
+    Train what is missing, print how each run ends, and return the number of runs that failed.
+
+    :param algos: Names that the Zoo's ``--algo`` takes
+    :param envs: Ids of environments
+    :param seeds: Seeds
+    :param flags: Further arguments for the Zoo
+    :param log_folder: The Zoo's ``-f``
+    :param runner: Trains one run, here or on a cluster
+    :param n_jobs: The most runs to train at a time
+    """
+    plans, refusals = _make_plans(algos, envs, flags)
+    if not plans:
+        raise ValueError(" ".join(dict.fromkeys(refusals.values())))
+    failures = [f"{algo} {env}: {cause}" for (algo, env), cause in refusals.items()]
+    for failure in failures:
+        _say(f"Cannot start {failure}")
+
+    runs = [run for (algo, env), plan in plans.items() for run in _assign(plan, algo, env, seeds, log_folder)]
+    missing = [run for run in runs if not is_finished(run.folder)]
+    _say(f"{len(runs) - len(missing)} of {len(runs)} runs in {log_folder} are already finished; {len(missing)} to train.")
+    causes = _train_all(missing, runner, n_jobs)
+    failures += [f"{run.name}: {causes[run.name]} See {run.folder / LOG}" for run in missing if run.name in causes]
+
+    n_failed = len(causes) + len(refusals) * len(seeds)
+    _say(f"{len(runs) - len(causes)} finished, {n_failed} failed.")
+    for failure in failures:
+        print(f"Failed: {failure}", file=sys.stderr)
+    return n_failed
+
+
+def _say(line: str) -> None:
+    print(f"{line}\n", end="", flush=True)  # in one piece, as threads print too
+
+
+def _make_plans(
+    algos: list[str], envs: list[str], flags: list[str]
+) -> tuple[dict[tuple[str, str], Plan], dict[tuple[str, str], str]]:
+    """Return a plan for each pair that the Zoo accepts, and the cause for each other."""
+    plans, refusals = {}, {}
+    with patch.object(sys, "path", [str(Path.cwd()), *sys.path]):  # local modules, as `python -m` finds them
+        for algo, env in product(algos, envs):
+            try:
+                plans[algo, env] = make_plan(algo, env, flags)
+            except Exception as error:  # the user's own code runs in there
+                refusals[algo, env] = one_line(error).removeprefix("ValueError: ")
+    return plans, refusals
+
+
+def _assign(plan: Plan, algo: str, env: str, seeds: list[int], log_folder: Path) -> list[PlannedRun]:
+    folders = assign_folders(log_folder / algo, plan.env_name, [Record(env, seed, plan.settings) for seed in seeds])
+    for folder in reversed(numbered_runs(log_folder / algo, plan.env_name).values()):
+        if (record := read_record(folder)) and (keys := differing_keys([record.settings, plan.settings])):
+            _say(f"{folder} has other settings ({', '.join(keys)}). It is kept, and does not count for this sweep.")
+            break
+    for folder in folders:
+        if plan.entry and not (folder / ENTRY).exists():
+            write_atomically(folder / ENTRY, plan.entry.encode())
+    return [
+        PlannedRun(f"{algo} {env} seed {seed}", folder, plan.settings["n_timesteps"], plan.job(folder, seed))
+        for seed, folder in zip(seeds, folders, strict=True)
+    ]
+
+
+def _train_all(runs: list[PlannedRun], runner: Runner, n_jobs: int) -> dict[str, str]:
+    """Return the cause of each failure, by the run's name. Whatever ends this function, the runs stop before it returns."""
+    causes, stop, pool = {}, Event(), ThreadPoolExecutor(n_jobs)
+    try:
+        pending: dict[Future, PlannedRun] = {pool.submit(_train, run, runner, stop): run for run in runs}
+        with ProgressDisplay(runs) as display:
+            while pending:
+                display.show([run for future, run in pending.items() if future.running()], len(runs) - len(pending))
+                for future in wait(pending, REFRESH_SECONDS, FIRST_COMPLETED).done:
+                    run, error = pending.pop(future), future.exception()
+                    if cause := one_line(error) if error else future.result():
+                        causes[run.name] = cause
+                    outcome = f"failed: {cause}" if cause else f"finished in {run.folder}"
+                    _say(f"[{len(runs) - len(pending)}/{len(runs)}] {run.name} {outcome}")
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+    return causes
+
+
+def _train(run: PlannedRun, runner: Runner, stop: Event) -> str | None:
+    try:
+        with lock(run.folder).acquire(timeout=0):
+            _say(f"Starting {run.name} in {run.folder}")
+    except Timeout:
+        _say(f"Waiting for another process, which is training {run.name} in {run.folder}")
+    return runner(run.job, stop.is_set)
+
+
+class ProgressDisplay(Progress):
+    """On a terminal, one bar for the sweep and one for each run that is being trained."""
+
+    def __init__(self, runs: list[PlannedRun]) -> None:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        super().__init__(*columns, auto_refresh=False, transient=True, disable=not sys.stdout.isatty())
+        self._all_runs = self.add_task("Runs", total=len(runs))
+        self._bars = {run.name: self.add_task(run.name, total=run.length, visible=False) for run in runs}
+
+    def show(self, running: list[PlannedRun], n_ended: int) -> None:
+        if self.disable:
+            return
+        steps = {run.name: min(logged_steps(run.folder), run.length) for run in running}
+        for name, bar in self._bars.items():
+            self.update(bar, completed=steps.get(name), visible=bool(steps.get(name)))
+        self.update(self._all_runs, completed=n_ended, refresh=True)

@@ -1,0 +1,137 @@
+"""Drive the Zoo's own ``train``: up to where it has read its settings, to plan a run, and then into a given folder."""
+
+import io
+import os
+import pickle
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cloudpickle
+import rl_zoo3.train
+import yaml
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import ALGOS
+
+from sb3_maxent.algorithms.resumable import ResumableAlgorithm
+from sb3_maxent.checkpoint.files import file_checksum
+from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
+from sb3_maxent.errors import did_you_mean
+from sb3_maxent.experiments.entries import yaml_entry
+from sb3_maxent.experiments.folders import set_aside
+from sb3_maxent.experiments.process import Job
+from sb3_maxent.experiments.settings import Settings, read_plain, settings_of
+from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.resume import CHECKPOINT_FOLDER, resume_run
+
+CHECKPOINTS_PER_RUN = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the seeds of one algorithm on one environment have in common."""
+
+    env_name: str
+    settings: Settings
+    arguments: list[str]
+    hyperparams: bytes
+    entry: str | None
+
+    def job(self, folder: Path, seed: int) -> Job:
+        return Job(folder.absolute(), [*self.arguments, "--seed", str(seed)], self.hyperparams, Path.cwd())
+
+
+def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
+    """Have the Zoo check a command line and read the hyperparameters that go with it. Nothing is written."""
+    if algo not in ALGOS:
+        raise ValueError(f"The Zoo has no algorithm {algo!r}. {did_you_mean(algo, ALGOS)}")
+    arguments = ["--num-threads", "1", *flags, "--algo", algo, "--env", env]
+    with redirect_stdout(io.StringIO()):
+        manager = _manager_for(arguments)
+        _check_flags(manager)
+        hyperparams, saved = manager.read_hyperparameters()
+    settings = settings_of(read_plain(yaml.dump(vars(manager.args))), read_plain(yaml.dump(saved)))
+    if checksums := [file_checksum(path) for path in _input_files(manager, settings)]:
+        settings["input checksums"] = checksums
+    if issubclass(ALGOS[algo], ResumableAlgorithm):
+        # In front, so that the user's own --save-freq wins.
+        arguments = ["--save-freq", str(max(settings["n_timesteps"] // CHECKPOINTS_PER_RUN, 1)), *arguments]
+    frozen = cloudpickle.dumps((hyperparams, saved, manager.eval_env_kwargs))
+    entry = yaml_entry(env, {**saved, "n_timesteps": settings["n_timesteps"]})
+    return Plan(str(manager.env_name), settings, arguments, frozen, entry)
+
+
+def train(job: Job) -> None:
+    """Resume the job's run if it has an intact checkpoint, and otherwise train it from the start."""
+    if checkpoint_paths(job.folder / CHECKPOINT_FOLDER):
+        try:
+            return resume_run(job.folder, _manager_for(job.arguments).args.device)
+        except DamagedCheckpointError as error:
+            print(f"Starting again, since the run cannot be resumed: {error}")
+    set_aside(job.folder)
+
+    class AssignedManager(ExperimentManager):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.save_path, self.params_path = str(job.folder), str(job.folder / self.env_name)
+            if self.tensorboard_log:  # parallel runs would race for SB3's numbered folders too
+                self.tensorboard_log = str(Path(self.args.tensorboard_log, self.algo, job.folder.name))
+
+        def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+            hyperparams, saved, self.eval_env_kwargs = pickle.loads(job.hyperparams)
+            return hyperparams, saved
+
+    _call_zoo([*job.arguments, "--log-folder", str(job.folder.parents[1])], AssignedManager)
+
+
+def _call_zoo(arguments: list[str], manager_class: type[ExperimentManager]) -> None:
+    with (
+        patch.object(sys, "argv", ["rl_zoo3.train", *arguments]),
+        patch.object(sys, "orig_argv", ["python", "-m", "rl_zoo3.train", *arguments]),  # for command.txt
+        patch.object(rl_zoo3.train, "ExperimentManager", manager_class),
+    ):
+        rl_zoo3.train.train()
+
+
+def _manager_for(arguments: list[str]) -> ExperimentManager:
+    """Return the manager that the Zoo builds for a command line. Its parser is out of reach inside ``train``."""
+
+    class Built(Exception):
+        pass
+
+    class IdleManager(ExperimentManager):
+        def setup_experiment(self) -> None:
+            raise Built(self)
+
+    try:
+        with redirect_stderr(io.StringIO()) as messages:
+            # With --track, the Zoo would open a Weights & Biases run before it builds the manager.
+            _call_zoo([argument for argument in arguments if argument != "--track"], IdleManager)
+    except Built as built:
+        return built.args[0]
+    except SystemExit:
+        pass
+    problem = messages.getvalue().rpartition("error: ")[2].strip()
+    raise ValueError(f"The Zoo refuses the flags: {problem}. `sb3-maxent train --help` lists them.")
+
+
+def _check_flags(manager: ExperimentManager) -> None:
+    if manager.optimize_hyperparameters:
+        raise ValueError("A sweep does not tune. Start several `sb3-maxent train -optimize` with one --storage instead.")
+    zoo_reads_trial = manager.trial_id and manager.storage and manager.study_name
+    if manager.trial_id is not None and manager.algo not in ZOO_ALGOS and not zoo_reads_trial:
+        raise ValueError(
+            f"For {manager.algo}, the Zoo would ignore --trial-id: it needs --storage, --study-name and a number above 0. "
+            "Pass the values of trial 0 with --hyperparams."
+        )
+
+
+def _input_files(manager: ExperimentManager, settings: Settings) -> list[Path]:
+    """Return the files whose names do not tell what they set: saved models, and hyperparameters written in Python."""
+    names = [value for value in settings.values() if isinstance(value, str)]
+    models = [Path(name if name.endswith(".zip") else f"{name}.zip") for name in names]
+    config = Path(getattr(sys.modules.get(manager.config), "__file__", None) or manager.config)
+    return [path for path in [*models, *([config] if config.suffix == ".py" else [])] if os.path.isfile(path)]

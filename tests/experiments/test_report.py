@@ -1,0 +1,220 @@
+"""The report, on run folders whose numbers are known."""
+
+import json
+import re
+from collections import OrderedDict
+from html.parser import HTMLParser
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+from matplotlib.text import Text
+
+from sb3_maxent.cli import main
+from sb3_maxent.experiments.comparison import across_tasks, bootstrap, group_runs, interquartile_mean
+from sb3_maxent.experiments.folders import Record
+from sb3_maxent.experiments.results import read_runs
+
+
+def write_run(algo, seed, final, env="Task-v0", length=1000, steps=None, evaluated=True, **hyperparams):
+    """Write a run as the Zoo does. Its return rises in a line from 0 to ``final``, at two steps a second."""
+    number = len(list(Path("logs", algo).glob("*"))) + 1
+    folder, steps = Path("logs", algo, f"{env}_{number}"), steps or length
+    (folder / env).mkdir(parents=True)
+    (folder / env / "args.yml").write_text(yaml.dump(OrderedDict(env=env, seed=seed, n_timesteps=length)))
+    (folder / env / "config.yml").write_text(yaml.dump(OrderedDict(n_timesteps=1e6, **hyperparams)))
+    ends = np.arange(100, steps + 1, 100)
+    returns = final * (ends - 100) / (length - 100)
+    rows = [f"{value - 1},100,{end / 2}\n" for value, end in zip(returns, ends, strict=True)]
+    (folder / "0.monitor.csv").write_text("".join(['#{"t_start": 0}\nr,l,t\n', *rows]))
+    if evaluated:
+        np.savez(folder / "evaluations.npz", timesteps=ends, results=returns[:, None] + [-5, 5])
+    with ZipFile(folder / f"{env}.zip", "w") as archive:  # the Zoo writes it after a Ctrl-C too
+        archive.writestr("data", json.dumps({"num_timesteps": steps, "_total_timesteps": length}))
+    return folder
+
+
+class Page(HTMLParser):
+    """The tags of a page, and the rows of its tables by their first cell."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.all_rows, self._in_cell = [], [], False
+        self.feed(html)
+        self.rows = {row[0]: row[1:] for row in self.all_rows if row}
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        if tag == "tr":
+            self.all_rows.append([])
+        elif tag == "td":
+            self.all_rows[-1].append("")
+            self._in_cell = True
+
+    def handle_endtag(self, tag):
+        self._in_cell &= tag != "td"
+
+    def handle_data(self, data):
+        if self._in_cell:
+            self.all_rows[-1][-1] += data
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Collect the figures instead of rendering them, which is the slow part."""
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: drawn.append(figure))
+    return drawn
+
+
+def report(*arguments):
+    main(["report", *arguments])
+    return Page(Path("report/index.html").read_text(encoding="utf-8"))
+
+
+def tasks():
+    return group_runs(read_runs(Path("logs")))
+
+
+def test_the_interval_of_a_mean_is_the_normal_one_for_many_seeds():
+    sample = np.random.default_rng(0).normal(3, 2, 400)
+    estimate, error = bootstrap([sample], np.mean), 1.96 * sample.std() / 20
+    assert estimate.value == sample.mean()
+    assert (estimate.value - estimate.low, estimate.high - estimate.value) == pytest.approx((error, error), rel=0.06)
+
+
+def test_the_interquartile_mean_ignores_outliers_and_resamples_each_task_by_itself():
+    assert interquartile_mean(np.array([-1000, 1, 2, 3, 5, 10, 20, 1000]), axis=-1) == 5
+    estimate = bootstrap([np.zeros(4), np.ones(4)], interquartile_mean)
+    assert (estimate.low, estimate.value, estimate.high) == (0.5, 0.5, 0.5)
+
+
+def test_scores_across_tasks_do_not_depend_on_a_task_s_scale():
+    for env, scale in (("Small-v0", 1), ("Large-v0", 1000)):
+        for seed, (good, poor) in enumerate([(10, 1), (8, 4)] if scale == 1 else [(10, 2), (6, 9)]):
+            write_run("good", seed, good * scale, env)
+            write_run("poor", seed, poor * scale, env)
+    write_run("partial", 0, 5, "Small-v0")
+    rows = {row.label: row for row in across_tasks(tasks())}
+    assert (rows["good"].estimate.value, rows["poor"].estimate.value) == pytest.approx((0.9, 0.3))
+    assert rows["partial"].estimate is None and rows["partial"].notes == ["no finished run on Large-v0"]
+
+
+def test_curves_against_steps_and_wall_time(figures):
+    write_run("sql", 0, 90)
+    write_run("sql", 1, 270)
+    assert report().rows["sql"] == ["180.0 [90.0, 270.0]", "2", "1,000", "8.3", ""]
+    by_steps, by_time, _ = figures[0].axes
+    steps = np.arange(100, 1001, 100)
+    np.testing.assert_allclose(by_steps.lines[0].get_data(), [steps, (steps - 100) / 5])
+    np.testing.assert_allclose(by_time.lines[0].get_data(), [steps / 2 / 60, (steps - 100) / 5])
+
+
+def test_runs_that_would_mislead_are_marked_and_not_averaged(figures):
+    write_run("sql", 0, 10)
+    write_run("sql", 1, 5000, steps=400)
+    write_run("sql", 0, 5000)
+    write_run("sql", 2, np.nan)
+    Path("logs/sql/Task-v0_5").mkdir()
+    Record("Task-v0", 3, read_runs(Path("logs"))[0].settings).write(Path("logs/sql/Task-v0_5"))
+    rows = report().rows
+    assert rows["sql"] == ["10.0", "1", "1,000", "8.3", "4 left out"]
+    assert [rows[f"sql/Task-v0_{number}"][-1].removeprefix("left out, ") for number in range(1, 6)] == [
+        "",
+        "unfinished: 400 of 1,000 steps",
+        "repeats the seed of sql/Task-v0_1",
+        "a return is not finite",
+        "unfinished: 0 of 1,000 steps",
+    ]
+
+
+def test_other_settings_and_lengths_are_kept_apart(figures):
+    write_run("sql", 0, 10, tau=0.1)
+    write_run("sql", 1, 20, tau=0.1, length=2000)
+    write_run("tuned/sql", 0, 30, tau=0.2)
+    page = report()
+    assert page.rows["sql (n_timesteps=1000)"] == ["10.0", "1", "1,000", "8.3", "unequal lengths"]
+    assert page.rows["sql (n_timesteps=2000)"][:3] == ["20.0", "1", "2,000"]
+    assert ["tuned/sql", "1.00", "1", "unequal lengths on Task-v0"] in page.all_rows
+    assert "sql (n_timesteps=1000)" not in report("--algos", "tuned/sql").rows
+
+
+def test_seeds_that_a_callback_stopped_are_averaged_only_where_all_have_data(figures):
+    for seed, steps in enumerate([1000, 500]):
+        Record("Task-v0", seed, {"n_timesteps": 1000}, finished=True).write(write_run("sql", seed, 90, steps=steps))
+    assert report().rows["sql"][2::2] == ["500 to 1,000", "unequal lengths"]
+    assert figures[0].axes[0].lines[0].get_xdata()[-1] == 500
+
+
+def test_a_variant_on_one_task_is_joined_with_the_other_tasks():
+    write_run("sql", 0, 10, "One-v0", tau=0.1)
+    write_run("sql", 0, 5, "One-v0", tau=0.2)
+    write_run("sql", 0, 10, "Two-v0")
+    assert {row.label: row.estimate.value for row in across_tasks(tasks())} == {"sql (tau=0.1)": 1, "sql (tau=0.2)": 0.75}
+
+
+def test_one_run_without_evaluations_puts_its_whole_task_on_training_returns():
+    write_run("sql", 0, 10)
+    write_run("sac", 0, 20, evaluated=False)
+    (task,) = tasks()
+    assert not task.is_evaluated and [series.final_returns.tolist() for series in task.series] == [[19], [9]]
+
+
+def test_resaved_cut_and_damaged_files(figures):
+    monitor = write_run("sql", 0, 10, evaluated=False) / "0.monitor.csv"
+    monitor.write_bytes(f"{monitor.read_text()}-3.5,1".replace("\n", "\r\n").encode("utf-8-sig"))
+    folder = write_run("sql", 1, 10)
+    for name in ("evaluations.npz", "Task-v0.zip"):
+        (folder / name).write_bytes((folder / name).read_bytes()[:50])
+    (write_run("sql", 2, 99) / "Task-v0/args.yml").write_text("{")
+    rows = report().rows
+    assert rows["sql"][:2] == ["9.00 [9.00, 9.00]", "2"]
+    assert rows["sql/Task-v0_2"][-1] == "cannot read evaluations.npz; cannot read the final model"
+    assert rows["sql (unknown settings)"][0] == "98.0"
+
+
+def test_python_objects_in_the_zoo_s_files_are_only_described():
+    (write_run("sql", 0, 10) / "Task-v0/config.yml").write_text("made: !!python/object/apply:os.mkdir [made]")
+    assert read_runs(Path("logs"))[0].settings["made"] == {"object/apply:os.mkdir": ["made"]}
+    assert not Path("made").exists()
+
+
+def test_names_stay_text_in_the_page_the_tables_and_the_figures(monkeypatch):
+    algo, env = r"_a_ <i>&amp; $\frac$ | *b* [c](d) `e`", '<b title="x">$^$ 任务-v0'
+    write_run(algo, 0, 10, env)
+    texts, savefig = [], Figure.savefig
+
+    def save_and_read(figure, *args, **kwargs):
+        savefig(figure, *args, **kwargs)
+        texts.append({text.get_text() for text in figure.findobj(Text)})
+
+    monkeypatch.setattr(Figure, "savefig", save_and_read)
+    page = report()
+    markdown = Page(MarkdownIt("js-default").render(Path("report/results.md").read_text(encoding="utf-8")))
+    assert page.all_rows == markdown.all_rows and {algo, f"{algo}/{env}_1"} <= page.rows.keys()
+    assert not {"i", "b", "em", "a", "code"} & {*page.tags, *markdown.tags}
+    assert {algo, env} <= texts[0] and algo in texts[1]
+    pictures = re.findall(r'src="(.*?)"', Path("report/index.html").read_text(encoding="utf-8"))
+    assert len(pictures) == 2 and all(imread(Path("report", name)).std() > 0 for name in pictures)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-f nowhere", "nowhere is not a folder. Pass"),
+        ("-f empty", "empty holds no runs. Pass"),
+        ("--algos sqll", "Did you mean 'sql'"),
+        ("-o small.yml", "Cannot write the report"),
+    ],
+)
+def test_a_wrong_path_gets_one_line(arguments, message):
+    write_run("sql", 0, 10)
+    Path("empty/sql/Task-v0_1/Task-v0").mkdir(parents=True)  # as -optimize leaves it
+    with pytest.raises(SystemExit, match=message) as stop:
+        report(*arguments.split())
+    assert "\n" not in stop.value.code

@@ -1,0 +1,171 @@
+"""What a sweep decides to train, and where. A stand-in for the training marks each job as finished."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+from rl_zoo3.utils import get_latest_run_id
+from torch import nn
+
+from sb3_maxent.cli import main
+from sb3_maxent.experiments import process
+from sb3_maxent.experiments.entries import yaml_entry
+from sb3_maxent.experiments.folders import Record, assign_folders, read_record, set_aside
+from sb3_maxent.experiments.training import make_plan
+from sb3_maxent.zoo.cleaning import evaluate
+
+SQL = "--algos sql --envs Pendulum-v1 --seeds 0 -conf small.yml"
+
+
+@pytest.fixture
+def sweep(monkeypatch):
+    """Give a function that runs the command and returns the folders that it had trained."""
+    trained = []
+
+    def pretend(job, should_stop):
+        record = read_record(job.folder)
+        record.finished = True
+        record.write(job.folder)
+        trained.append(job.folder.relative_to(Path("logs").absolute()).as_posix())
+
+    def run(arguments):
+        trained.clear()
+        main(["sweep", *arguments.split()])
+        return sorted(trained)
+
+    monkeypatch.setattr(process, "run_job", pretend)
+    return run
+
+
+def edit(path, old, new):
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+
+
+def test_only_missing_runs_are_trained(sweep):
+    first = sweep("--algos sql sac --envs MaxEnt/MultiGoal-v0 --seeds 5 7 5 -conf small.yml")
+    assert first == [f"{algo}/MaxEnt-MultiGoal-v0_{number}" for algo in ("sac", "sql") for number in (1, 2)]
+    assert sweep("--algos sql --envs MaxEnt/MultiGoal-v0 --seeds 7 6 5 -conf small.yml") == ["sql/MaxEnt-MultiGoal-v0_3"]
+    assert [read_record(path).seed for path in sorted(Path("logs/sql").glob("Max*"))] == [5, 7, 6]
+    assert get_latest_run_id("logs/sql", "MaxEnt-MultiGoal-v0") == 3
+
+
+@pytest.mark.parametrize(
+    "change", ["-n 999", "--eval-freq 5", "--eval-episodes 9", "--hyperparams gamma:0.5", "--env-kwargs g:1.0"]
+)
+def test_changed_flags_get_a_new_folder(sweep, change, capsys):
+    sweep(SQL)
+    assert sweep(f"{SQL} {change}") == ["sql/Pendulum-v1_2"]
+    assert "logs/sql/Pendulum-v1_1 has other settings" in capsys.readouterr().out
+    assert sweep(SQL) == sweep(f"{SQL} {change}") == []
+
+
+@pytest.mark.parametrize("same", ["--verbose 0 --device cpu -tb board", "--n-timesteps=1000", "-params Batch-Size:4.0"])
+def test_flags_that_change_no_result_are_the_same_run(sweep, same):
+    sweep(SQL)
+    assert sweep(f"{SQL} {same}") == []
+
+
+@pytest.mark.parametrize("algo", ["sql", "sac"])
+def test_only_the_entry_in_use_counts(sweep, algo):
+    command = SQL.replace("sql", algo)
+    sweep(command)
+    edit("small.yml", "default:", "# A comment\nCartPole-v1: {policy: MlpPolicy}\ndefault:")
+    assert sweep(command) == []
+    edit("small.yml", "[8]", "[9]")
+    assert sweep(command) == [f"{algo}/Pendulum-v1_2"]
+
+
+def test_a_changed_model_or_python_file_is_a_changed_setting(sweep):
+    Path("start.zip").write_text("one")
+    Path("conf.py").write_text(
+        "hyperparams = dict(default=dict(policy='MlpPolicy', n_timesteps=9, learning_rate=lambda x: 1))"
+    )
+    command = "--algos sac --envs Pendulum-v1 --seeds 0 -conf conf.py -i start.zip"
+    assert (sweep(command), sweep(command)) == (["sac/Pendulum-v1_1"], [])
+    edit("start.zip", "one", "another")
+    assert sweep(command) == ["sac/Pendulum-v1_2"]
+    edit("conf.py", "x: 1", "x: 0.5")
+    assert sweep(command) == ["sac/Pendulum-v1_3"]
+
+
+def test_other_folders_are_left_alone(sweep):
+    Path("logs/sql/Pendulum-v1_4").mkdir(parents=True)
+    Path("logs/sql/Pendulum-v1_4/sweep.json").write_text("not ours")
+    assert sweep(SQL) == ["sql/Pendulum-v1_5"]
+    assert [path.read_text() for path in Path("logs/sql/Pendulum-v1_4").iterdir()] == ["not ours"]
+
+
+def test_concurrent_sweeps_agree_on_the_folders():
+    def assign(_):
+        return assign_folders(Path("logs/sql"), "Task-v0", [Record("Task-v0", seed, {}) for seed in range(4)])
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(assign, range(6))) == 6 * [[Path(f"logs/sql/Task-v0_{number}") for number in range(1, 5)]]
+
+
+def test_a_restart_deletes_nothing():
+    (folder,) = assign_folders(Path("logs/ppo"), "Task-v0", [Record("Task-v0", 0, {})])
+    for attempt in "12":
+        (folder / "best_model.zip").write_text(attempt)
+        set_aside(folder)
+    assert [(folder / "earlier" / attempt / "best_model.zip").read_text() for attempt in "12"] == ["1", "2"]
+    assert {path.name for path in folder.iterdir()} == {"earlier", "sweep.json"}
+
+
+def test_a_pair_that_cannot_start_fails_alone(sweep, capsys):
+    with pytest.raises(SystemExit) as stop:
+        sweep(f"{SQL} --envs Pendulum-v9")
+    assert stop.value.code == 1
+    assert "Failed: sql Pendulum-v9: Pendulum-v9 not found" in capsys.readouterr().err
+    assert read_record(Path("logs/sql/Pendulum-v1_1")).finished
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--algos sqll --envs Pendulum-v1", "Did you mean 'sql'"),
+        (f"{SQL} --eval-frequency 3", "unrecognized arguments: --eval-frequency 3. `sb3-maxent train --help`"),
+        (f"{SQL} -conf nowhere.yml", "There is no file nowhere.yml"),
+        (f"{SQL} -optimize", "does not tune"),
+        (f"{SQL} --seeds -1", "--seeds must be"),
+        (f"{SQL} --n-jobs 0", "--n-jobs must be"),
+        (f"{SQL} -f small.yml", "small.yml cannot be a log folder"),
+        (f"{SQL} --scheduler=", "--scheduler is empty"),
+        (f"{SQL} --scheduler 127.0.0.1:1", r'needs Dask.*pip install "\.\[cluster\]"'),
+        ("--algos sac --envs Pendulum-v1 --storage s.log --study-name s --trial-id 0", "would ignore --trial-id"),
+    ],
+)
+def test_a_mistake_gets_one_line(sweep, arguments, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(SystemExit, match=message) as stop:
+        sweep(arguments)
+    assert "\n" not in stop.value.code
+    assert not list(Path().glob("logs/*"))
+
+
+@pytest.mark.parametrize("algo", ["sql", "sac"])
+def test_the_written_entry_gives_the_same_hyperparameters(algo):
+    policy_kwargs = "policy_kwargs:dict(net_arch=[8],activation_fn=__import__('torch').nn.Tanh)"
+    plan = make_plan(algo, "Pendulum-v1", ["-n", "77", "--hyperparams", "tau:1e-05", policy_kwargs])
+    Path("entry.yml").write_text(plan.entry)
+    again, _, _ = pickle.loads(make_plan(algo, "Pendulum-v1", ["-conf", "entry.yml"]).hyperparams)
+    assert (again["n_timesteps"], again["tau"]) == (77, 1e-5)
+    assert evaluate("policy_kwargs", again["policy_kwargs"]) == dict(net_arch=[8], activation_fn=nn.Tanh)
+
+
+def test_an_entry_names_classes_but_no_functions():
+    entry = yaml.safe_load(yaml_entry("Task-v0", {"replay_buffer_class": ThreadPoolExecutor}))["Task-v0"]
+    assert evaluate("replay_buffer_class", entry["replay_buffer_class"]) is ThreadPoolExecutor
+    assert yaml_entry("Task-v0", {"learning_rate": lambda progress: 1}) is None
+
+
+@pytest.mark.parametrize("command", ["sweep", "report"])
+def test_help_loads_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "sb3_maxent", command, "--help"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert result.stdout.startswith(f"usage: sb3-maxent {command}")
+    assert not {"torch", "pandas", "matplotlib", "distributed"} & {line.split()[-1] for line in result.stderr.splitlines()}
