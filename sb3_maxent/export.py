@@ -101,29 +101,34 @@ def to_onnx(policy: DeployedPolicy, device: th.device) -> bytes:
     check_onnx_is_installed()
     probes = {"observation" if key is None else str(key): reader.probes() for key, reader in policy.readers.items()}
     tensors = [th.as_tensor(values, device=device) for values in probes.values()]
-    output_name = "action"
-    while output_name in probes:
-        output_name += "_"
     with th.no_grad(), _evaluation_mode(policy), _quiet_exporter():
         expected = policy(*tensors).cpu().numpy()
         if not (np.isfinite(expected).all() and all(weights.isfinite().all() for weights in policy.parameters())):
             raise ValueError("The model's weights or normalization are not finite. Export an earlier checkpoint.")
-        batch = th.export.Dim("batch")
-        # Traced with another batch size than is checked, in case the size becomes a constant of the graph.
-        program = th.onnx.export(
-            policy,
-            tuple(values[:3].clone() for values in tensors),
-            input_names=list(probes),
-            output_names=[output_name],
-            dynamic_shapes=(tuple({0: batch} for _ in tensors),),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    content = program.model_proto.SerializeToString()
+        # Traced at another batch size than is checked, in case the size becomes a constant of the graph.
+        content = _trace(policy, tuple(values[:3].clone() for values in tensors), list(probes))
     _check_graph(content, probes, expected, getattr(policy.codec, "radius", 1))
     return content
+
+
+def _trace(policy: DeployedPolicy, examples: tuple[th.Tensor, ...], input_names: list[str]) -> bytes:
+    output_name, batch = "action", th.export.Dim("batch")
+    while output_name in input_names:
+        output_name += "_"
+    shapes = (tuple({0: batch} for _ in examples),)
+    try:
+        # Not through the ONNX exporter's own tracing, which falls back on a fixed batch size.
+        traced = th.export.export(policy, examples, dynamic_shapes=shapes, strict=False)
+        names: dict[str, Any] = dict(input_names=input_names, output_names=[output_name])
+        program = th.onnx.export(traced, dynamic_shapes=shapes, opset_version=OPSET, dynamo=True, verbose=False, **names)
+    except (RuntimeError, TypeError) as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ValueError(
+            "PyTorch cannot export this model. Custom layers must not branch on values, use NumPy, or read the batch size "
+            f"with len(x) in place of x.shape[0]. It reports: {cause}"
+        ) from error
+    assert program is not None
+    return program.model_proto.SerializeToString()
 
 
 def _check_graph(content: bytes, probes: dict[str, np.ndarray], expected: np.ndarray, scale: Any) -> None:

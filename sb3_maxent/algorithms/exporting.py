@@ -36,24 +36,28 @@ class ExportableAlgorithm(InspectableAlgorithm):
         if self.env is not None:
             self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
 
-    def export_onnx(self, path: str | Path) -> None:
+    def export_onnx(self, path: str | Path) -> Path:
         """
         Write ``predict(deterministic=True)`` as an ONNX graph, from a batch of raw observations to the environment's actions.
 
         An existing file is replaced only by a graph that ONNX Runtime has run correctly. This needs the ``onnx`` extra.
 
-        :param path: The file to write; ``.onnx`` is added if it has no suffix
+        :param path: The file to write; ``.onnx`` is added if it ends otherwise
+        :return: The file
         """
         path = Path(path).expanduser()
         if path.is_dir():
             raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
+        path = path if path.suffix.lower() == ".onnx" else Path(f"{path}.onnx")
         moments = observation_moments(self._vec_normalize_env or self._normalizer)
-        policy = DeployedPolicy(self._greedy_network(), self.observation_space, self.action_space, moments, self._channels_last)
+        policy = DeployedPolicy(
+            self._greedy_network(), self.observation_space, self.action_space, moments, self._channels_last
+        )
         with th.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             content = to_onnx(policy, self.device)
-        path = (path if path.suffix else path.with_suffix(".onnx")).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content)
+        write_atomically(path.resolve(), content)
+        return path
 
     def _greedy_network(self) -> nn.Module:
         """

@@ -2,5 +2,6 @@
 
 from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback
 from sb3_maxent.callbacks.multigoal import MultiGoalCallback
+from sb3_maxent.callbacks.video import VideoCallback
 
-__all__ = ["ExactCheckpointCallback", "MultiGoalCallback"]
+__all__ = ["ExactCheckpointCallback", "MultiGoalCallback", "VideoCallback"]

@@ -1,8 +1,9 @@
 """``sb3-maxent plot``: the MultiGoal picture of a trained agent."""
 
 import argparse
-import sys
 from pathlib import Path
+
+from sb3_maxent.cli.common import existing_path, one_line_errors
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -45,13 +46,5 @@ def plot(path: Path, args: argparse.Namespace) -> None:
 
 def main(argv: list[str]) -> None:
     args = parse_arguments(argv)
-    # As in SB3's load, the ".zip" may be left out.
-    path = args.path if args.path.exists() else Path(f"{args.path}.zip")
-    if not path.exists():
-        sys.exit(
-            f"{args.path} does not exist. Pass a model's zip or a Zoo run folder, such as logs/sql/MaxEnt-MultiGoal-v0_1."
-        )
-    try:
-        plot(path, args)
-    except (ValueError, OSError) as error:
-        sys.exit(str(error))
+    with one_line_errors():
+        plot(existing_path(args.path, "logs/sql/MaxEnt-MultiGoal-v0_1"), args)

@@ -2,15 +2,22 @@
 
 import json
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
+import yaml
 from huggingface_sb3 import EnvironmentName
+from rl_zoo3.utils import create_test_env
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.zoo.algos import ZOO_ALGOS
-from sb3_maxent.zoo.resume import CHECKPOINT_FOLDER
+from sb3_maxent.zoo.resume import CHECKPOINT_FOLDER, _working_directory
 
 MAXENT_ALGOS = {name: algorithm for name, algorithm in ZOO_ALGOS.items() if issubclass(algorithm, MaxEntAlgorithm)}
 
@@ -69,7 +76,10 @@ def open_model(path: Path | str) -> MaxEntAlgorithm:
     :param path: A model's zip, a Zoo run folder, or a folder of checkpoints
     """
     path = locate_model(Path(path).expanduser())
-    model = _load_checkpoint(path) if path.is_dir() else load_model(path)
+    location = path.resolve()
+    # The pickles name custom classes, whose modules may lie where the run started.
+    with _where_it_started(path.parent):
+        model = _load_checkpoint(location) if location.is_dir() else load_model(location)
     # Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart.
     model._normalizer = model._vec_normalize_env or model._normalizer
     settings = settings_folder(path.parent)
@@ -77,6 +87,41 @@ def open_model(path: Path | str) -> MaxEntAlgorithm:
         model._normalizer = pickle.loads((settings / "vecnormalize.pkl").read_bytes())
     model._setup_normalizer()
     return model
+
+
+def read_settings(run_folder: Path, name: str) -> dict[str, Any]:
+    """Return what a run's ``args.yml`` or ``config.yml`` holds, or nothing if this is not a run."""
+    settings = settings_folder(run_folder)
+    try:
+        # The Zoo dumps Python objects into these files, so they need the same trust as the model.
+        return {} if settings is None else dict(yaml.unsafe_load((settings / name).read_text()))
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise ValueError(f"{settings}/{name} cannot be read. Restore it, or copy the model out of the run.") from error
+
+
+def make_rendering_env(run_folder: Path, env_id: str | None, env_kwargs: dict[str, Any], gym_packages: list[str]) -> VecEnv:
+    """
+    Build one environment as a run did, with its arguments and wrappers, but with raw observations and RGB frames.
+
+    :param run_folder: The Zoo's folder of the run. Any other folder stands for a run without settings.
+    :param env_id: An environment to use in place of the run's, which does not get the run's arguments
+    :param env_kwargs: Arguments of the environment, which override the run's
+    :param gym_packages: Modules that register environments, besides the run's
+    """
+    args, hyperparams = read_settings(run_folder, "args.yml"), read_settings(run_folder, "config.yml")
+    env_id = env_id or args.get("env")
+    if env_id is None:
+        raise ValueError("The model lies in no Zoo run, so its environment is unknown. Name it with --env.")
+    saved = (args.get("env_kwargs") or hyperparams.get("env_kwargs")) if env_id == args.get("env") else None
+    kwargs = {**(saved or {}), **env_kwargs, "render_mode": "rgb_array"}
+    with _where_it_started(run_folder):
+        for package in [*args.get("gym_packages", []), *gym_packages]:
+            import_module(package)
+        try:
+            # The Zoo stacks frames only if it is given a folder of statistics.
+            return create_test_env(env_id, stats_path="", hyperparams=hyperparams | {"normalize": False}, env_kwargs=kwargs)
+        except TypeError as error:
+            raise ValueError(f"{env_id} cannot be made with {kwargs}: {error}. Check the env's arguments.") from error
 
 
 def load_model(path: Path) -> MaxEntAlgorithm:
@@ -98,6 +143,13 @@ def load_model(path: Path) -> MaxEntAlgorithm:
             except ValueError as error:
                 errors.append(error)
     raise errors[0]
+
+
+@contextmanager
+def _where_it_started(run_folder: Path) -> Iterator[None]:
+    """Only a run with checkpoints has noted its working directory. For the others, today's stands in."""
+    with _working_directory(Path(read_settings(run_folder, "args.yml").get("working_directory", Path.cwd()))):
+        yield
 
 
 def _load_checkpoint(folder: Path) -> MaxEntAlgorithm:

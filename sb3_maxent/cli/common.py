@@ -1,0 +1,50 @@
+"""What the sub-commands that open a trained model share. Nothing here imports PyTorch."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import gymnasium as gym
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add ``path`` and ``--skill``."""
+    parser.add_argument(
+        "path",
+        type=Path,
+        metavar="RUN_FOLDER",
+        help="a Zoo run such as logs/sql/Pendulum-v1_1, a model's zip such as its best_model.zip, or a folder of checkpoints",
+    )
+    parser.add_argument("--skill", type=int, help="the skill of a DIAYN model (default: the saved one, or 0)")
+
+
+def existing_path(path: Path, example: str = "logs/sql/Pendulum-v1_1") -> Path:
+    """Refuse a wrong path before the slow imports. As in SB3's ``load``, the ``.zip`` may be left out."""
+    for candidate in (path.expanduser(), Path(f"{path}.zip").expanduser()):
+        if candidate.exists():
+            return candidate
+    raise ValueError(f"{path} does not exist. Pass a model's zip or a Zoo run folder, such as {example}.")
+
+
+def output_file(output: Path | None, model: Path, name: str) -> Path:
+    """``--output`` if it names a file. Otherwise ``name`` in the folder that it names, or beside the model."""
+    output = model.parent if output is None else output.expanduser()
+    return output / name if output.is_dir() or not output.suffix else output
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """End the command with one line for what a user can put right, and with a traceback for anything else."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        sys.exit(f"The module {error.name} is missing. Install it, or run this command in the folder that holds it.")
+    except gym.error.UnregisteredEnv as error:
+        sys.exit(f"{error} Check its id, and name the package that registers it with --gym-packages.")
+    except (ValueError, OSError, ImportError, gym.error.Error) as error:
+        sys.exit(" ".join(line.strip() for line in str(error).splitlines()))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,42 @@
+"""``sb3-maxent export``: a trained policy as an ONNX file."""
+
+import argparse
+from pathlib import Path
+
+from sb3_maxent.cli.common import add_model_arguments, existing_path, one_line_errors, output_file
+
+WRAPPER_KEYS = ("env_wrapper", "vec_env_wrapper", "frame_stack")
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="sb3-maxent export",
+        description="Write the deterministic policy as an ONNX graph: a batch of raw observations in, the environment's "
+        "actions out, with normalization and action scaling inside. It needs: pip install 'sb3_maxent[onnx]'",
+    )
+    add_model_arguments(parser)
+    parser.add_argument("-o", "--output", type=Path, help="an .onnx file, or a folder (default: beside the model)")
+    return parser.parse_args(argv)
+
+
+def export(path: Path, args: argparse.Namespace) -> None:
+    from sb3_maxent.export import check_onnx_is_installed
+    from sb3_maxent.plots.episode import using_skill
+    from sb3_maxent.zoo.runs import locate_model, open_model, read_settings
+
+    check_onnx_is_installed()
+    source = locate_model(path)
+    model = open_model(source)
+    name = ("policy" if path.is_dir() else path.stem) + ("" if args.skill is None else f"_skill{args.skill}")
+    with using_skill(model, args.skill):
+        output = model.export_onnx(output_file(args.output, source, f"{name}.onnx"))
+    hyperparams = read_settings(source.parent, "config.yml")
+    if wrappers := [key for key in WRAPPER_KEYS if hyperparams.get(key)]:
+        print(f"The run's {' and '.join(wrappers)} must also be applied where the policy runs: the graph holds no wrapper.")
+    print(f"Wrote {output}, from {source} at step {model.num_timesteps}")
+
+
+def main(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    with one_line_errors():
+        export(existing_path(args.path), args)

@@ -1,0 +1,63 @@
+"""``sb3-maxent video``: an episode of a trained agent, with its reward, soft value and entropy."""
+
+import argparse
+import ast
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sb3_maxent.cli.common import add_model_arguments, existing_path, one_line_errors, output_file
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="sb3-maxent video",
+        description="Record an episode, with reward, soft value and entropy plotted under the frames. It needs no display.",
+    )
+    add_model_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, help="an .mp4 or .gif file, or a folder (default: an MP4 beside the model)"
+    )
+    parser.add_argument("-n", "--n-timesteps", type=int, default=1000, help="most steps to record (default: %(default)s)")
+    parser.add_argument("--stochastic", action="store_true", help="sample the actions (default: the deterministic ones)")
+    parser.add_argument("--seed", type=int, default=0, help="seed of the episode (default: %(default)s)")
+    parser.add_argument("--env", help="the environment's id (default: the run's; a zip outside a run needs it)")
+    parser.add_argument(
+        "--env-kwargs", type=key_and_value, nargs="+", default=[], metavar="KEY:VALUE", help="override the run's, as in g:5.0"
+    )
+    parser.add_argument(
+        "--gym-packages", nargs="+", default=[], metavar="MODULE", help="import these to register environments"
+    )
+    return parser.parse_args(argv)
+
+
+def key_and_value(pair: str) -> tuple[str, Any]:
+    """A value that is not a Python literal is text."""
+    key, colon, value = pair.partition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError(f"{pair!r} has no colon. Write KEY:VALUE, as in g:5.0")
+    try:
+        return key, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return key, value
+
+
+def record(path: Path, args: argparse.Namespace) -> None:
+    from sb3_maxent.plots.video import record_video
+    from sb3_maxent.zoo.runs import locate_model, make_rendering_env, open_model
+
+    source = locate_model(path)
+    model = open_model(source)
+    name = ("video" if path.is_dir() else path.stem) + ("" if args.skill is None else f"_skill{args.skill}")
+    output = output_file(args.output, source, f"{name}.mp4")
+    with closing(make_rendering_env(source.parent, args.env, dict(args.env_kwargs), args.gym_packages)) as env:
+        episode = record_video(model, env, output, not args.stochastic, args.seed, args.n_timesteps, args.skill)
+    note = "" if episode.is_complete else " The episode had not ended: raise -n to see more of it."
+    print(f"Return {sum(episode.rewards):.2f} in {len(episode.rewards)} steps.{note}")
+    print(f"Wrote {output}, from {source} at step {model.num_timesteps}")
+
+
+def main(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    with one_line_errors():
+        record(existing_path(args.path), args)
