@@ -9,6 +9,7 @@ import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.preprocessing import maybe_transpose
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -77,7 +78,11 @@ class GoalSettingSAC(SAC):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        assert isinstance(replay_buffer, HindsightReplayBuffer)
+        row, is_first_step = replay_buffer.pos, replay_buffer._current_ep_start == replay_buffer.pos
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if is_first_step.any():
+            _check_goals_were_kept(replay_buffer, row, is_first_step & ~dones)
         self._replace_goals(dones.nonzero()[0].tolist())
 
     def _replace_goals(self, env_indices: Iterable[int]) -> None:
@@ -89,10 +94,31 @@ class GoalSettingSAC(SAC):
             goal = self._choose_goal(index, {key: part[index] for key, part in raw.items()})
             if goal is not None:
                 call_on_env(self.env, index, goals.set_goal, goal)  # type: ignore[arg-type]
-                raw["desired_goal"][index] = goal
+                raw["desired_goal"][index] = self._as_observed(goal[None])[0]
                 if normalizer is not None:
                     seen["desired_goal"][index] = normalizer.normalize_obs(raw)["desired_goal"][index]  # type: ignore[index]
+
+    def _as_observed(self, env_goals: np.ndarray) -> np.ndarray:
+        """N goals in the form that observations give them, which for images has the channels first."""
+        space = self.observation_space["desired_goal"]  # type: ignore[index]
+        observed = maybe_transpose(np.asarray(env_goals), space)
+        if observed.ndim == 0 or observed.shape[1:] != space.shape:
+            raise ValueError(
+                f"Goals of shape {observed.shape} do not fit: it must be (N, ...) for N goals that each have the shape of "
+                f"'desired_goal', {space.shape}. No wrapper, such as VecFrameStack, may reshape the goal."
+            )
+        return observed
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         # gymnasium-robotics' mazes report "success", where SB3 logs "is_success".
         super()._update_info_buffer([{"is_success": info.get("success"), **info} for info in infos], dones)
+
+
+def _check_goals_were_kept(buffer: HindsightReplayBuffer, row: int, envs: np.ndarray) -> None:
+    before, after = (obs["desired_goal"][row, envs] for obs in (buffer.observations, buffer.next_observations))
+    if not np.allclose(before, after, atol=1e-6):
+        warnings.warn(
+            "An episode's 'desired_goal' changed in its first step, so the chosen goal was not pursued. set_goal must replace "
+            "the goal that the env reports and rewards, and no wrapper but VecNormalize may transform it.",
+            stacklevel=1,
+        )

@@ -68,10 +68,7 @@ class VDS(GoalSettingSAC):
         :param goals: N goals
         :return: (``n_members``, N)
         """
-        shape = self.observation_space["desired_goal"].shape  # type: ignore[index]
-        if np.ndim(goals) == 0 or np.shape(goals)[1:] != shape:
-            raise ValueError(f"goals must be an array of goals of shape {shape}, not one of shape {np.shape(goals)}.")
-        return self._goal_values(obs, np.asarray(goals)).numpy() * self._reward_unit()
+        return self._goal_values(obs, goals).numpy() * self._reward_unit()
 
     def _choose_goal(self, env_index: int, obs: GoalObservation) -> np.ndarray | None:
         """Draw one of the env's candidates in proportion to the disagreement about it."""
@@ -90,13 +87,13 @@ class VDS(GoalSettingSAC):
 
     def _goal_values(self, obs: GoalObservation, goals: np.ndarray) -> th.Tensor:
         """Q_k(o, g, μ(o, g)) of each member k and goal g, (K, N)."""
+        goals = self._as_observed(goals)
         batch = {key: np.broadcast_to(part, (len(goals), *np.shape(part))) for key, part in obs.items()}
-        normalizer = self._vec_normalize_env or self._normalizer
         batch["desired_goal"] = goals
+        normalizer = self._vec_normalize_env or self._normalizer
         obs_tensor, _ = self.policy.obs_to_tensor(batch if normalizer is None else normalizer.normalize_obs(batch))
         self.policy.set_training_mode(False)
-        fast.set_mode(self.ensemble, False)
-        with th.no_grad():
+        with th.no_grad(), fast.dense_path(th.float32):
             return self.ensemble(obs_tensor, self._deterministic_actions(obs_tensor)).clamp(*self._value_range()).cpu()
 
     def _update(self, batch_size: int) -> Stats:
@@ -109,12 +106,13 @@ class VDS(GoalSettingSAC):
         """Regress each member on r + γ Q̄_k(o', g, μ(o', g)): its own minibatch and target, no hindsight and no entropy."""
         assert self.replay_buffer is not None
         batch: Any = self._as_batch(self.replay_buffer.sample_pursued(self.n_members * batch_size, self._vec_normalize_env))
-        fast.set_mode(self.ensemble.members, True)
         with th.no_grad():
             next_actions = self._deterministic_actions(batch.next_observations)
             next_values = self.ensemble.own_values(batch.next_observations, next_actions, of_targets=True)
             targets = batch.backup(next_values).clamp(*self._value_range())
+        fast.set_mode(self.ensemble.members, True)
         loss = (self.ensemble.own_values(batch.observations, batch.actions) - targets).square().mean()
+        fast.set_mode(self.ensemble.members, False)
         fast.minimize(self.ensemble.optimizer, self.n_members * loss)
         # As far as the critics' targets have moved in the meantime
         self.ensemble.move_targets(1 - (1 - self.tau) ** (self.ensemble_delay / self.target_update_interval))
@@ -158,7 +156,6 @@ class VDS(GoalSettingSAC):
         policy = self.policy
         # "uniform" builds it too, so that a saved model can be loaded with any measure.
         self.ensemble = ValueEnsemble(self._make_member, self.n_members).to(self.device)
-        fast.set_mode(self.ensemble, False)
         self.ensemble.optimizer = fast.make_optimizer(
             policy.optimizer_class, list(self.ensemble.members.parameters()), lr=self.lr_schedule(1), **policy.optimizer_kwargs
         )

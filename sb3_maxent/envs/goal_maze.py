@@ -5,7 +5,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.error import InvalidAction
 
 from sb3_maxent.checks import check_choice, check_flag
 
@@ -58,6 +57,7 @@ LAYOUTS = {
     """,
 }
 N_CELLS = 13
+CELL_WIDTH = 2 / N_CELLS
 N_SUB_MOVES = 10
 SUB_MOVE_LENGTH = 0.01
 GOAL_RADIUS = 0.1
@@ -68,14 +68,13 @@ GoalObservation = dict[str, np.ndarray]
 
 def to_cells(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows and the columns of positions (..., 2)."""
-    indices = ((positions + 1) * (N_CELLS / 2)).astype(int)
-    indices = np.minimum(np.maximum(indices, 0), N_CELLS - 1)
+    indices = ((positions + 1) / CELL_WIDTH).astype(int).clip(0, N_CELLS - 1)
     return indices[..., 0], indices[..., 1]
 
 
 def to_positions(cells: np.ndarray) -> np.ndarray:
     """Return the positions of grid coordinates (..., 2). A cell's centre is at its row and column plus 0.5."""
-    return cells * (2 / N_CELLS) - 1
+    return cells * CELL_WIDTH - 1
 
 
 def pixel_positions(size: int) -> np.ndarray:
@@ -120,8 +119,7 @@ class GoalMazeEnv(gym.Env[GoalObservation, np.ndarray]):
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
         """Return the rewards for positions (..., 2) under goals (..., 2), as hindsight replay asks for them."""
-        distance = _distance(achieved_goal, desired_goal)
-        return -distance if self.dense_reward else (distance <= GOAL_RADIUS) - 1.0
+        return self._reward(_distance(achieved_goal, desired_goal))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -132,16 +130,10 @@ class GoalMazeEnv(gym.Env[GoalObservation, np.ndarray]):
         return self._observation(), {}
 
     def step(self, action: np.ndarray) -> tuple[GoalObservation, float, bool, bool, dict[str, Any]]:
-        if np.shape(action) != (2,) or np.isnan(action).any():
-            raise InvalidAction(f"An action must be two numbers, not {action!r}.")
-        sub_move = SUB_MOVE_LENGTH * np.asarray(action, dtype=float).clip(-1.0, 1.0)
-        path = self.position + np.arange(N_SUB_MOVES + 1)[:, None] * sub_move
-        # The point stops before the first wall on its path: it neither slides nor bounces.
-        is_blocked = self.walls[to_cells(path)]
-        self.position = path[is_blocked.argmax() - 1 if is_blocked.any() else -1]
+        self._move(*np.asarray(action).tolist())
         obs = self._observation()
-        reward = float(self.compute_reward(obs["achieved_goal"], self.goal, None))
-        return obs, reward, False, False, {"is_success": bool(_distance(obs["achieved_goal"], self.goal) < GOAL_RADIUS)}
+        distance = float(_distance(obs["achieved_goal"], self.goal))
+        return obs, self._reward(distance), False, False, {"is_success": distance < GOAL_RADIUS}
 
     def render(self) -> np.ndarray | None:  # type: ignore[override]
         if self.render_mode is None:
@@ -153,11 +145,24 @@ class GoalMazeEnv(gym.Env[GoalObservation, np.ndarray]):
         frame[_distance(pixels, self.position) < 0.04] = (213, 94, 0)
         return frame
 
+    def _move(self, down: float, right: float) -> None:
+        """Stop before the first sub-move that would end in a wall. Plain floats are several times faster here than NumPy."""
+        dx, dy = (SUB_MOVE_LENGTH * min(max(speed, -1.0), 1.0) for speed in (down, right))
+        x, y = self.position.tolist()
+        for _ in range(N_SUB_MOVES):
+            if self.walls[int((x + dx + 1) / CELL_WIDTH), int((y + dy + 1) / CELL_WIDTH)]:
+                break
+            x, y = x + dx, y + dy
+        self.position = np.array([x, y])
+
+    def _reward(self, distance: Any) -> Any:
+        return -distance if self.dense_reward else (distance <= GOAL_RADIUS) - 1.0
+
     def _observation(self) -> GoalObservation:
         position = self.position.astype(np.float32)
         return {"observation": position, "achieved_goal": position.copy(), "desired_goal": self.goal.copy()}
 
 
 def _distance(positions: np.ndarray, goals: np.ndarray) -> np.ndarray:
-    offsets = positions - goals
+    offsets = np.subtract(positions, goals, dtype=float)
     return np.hypot(offsets[..., 0], offsets[..., 1])

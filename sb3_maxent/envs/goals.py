@@ -24,7 +24,9 @@ class GoalMethods(NamedTuple):
 def check_goal_space(space: spaces.Space) -> None:
     """Refuse observations that hold no goal."""
     if not (isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= set(space)):
-        raise ValueError(f"The observations must be a Dict with 'achieved_goal' and 'desired_goal', not {space}. {REQUIREMENT}")
+        raise ValueError(
+            f"The observations must be a Dict with 'achieved_goal' and 'desired_goal', not {space}. {REQUIREMENT}"
+        )
 
 
 def check_goal_env(env: gym.Env) -> None:

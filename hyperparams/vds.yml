@@ -1,0 +1,77 @@
+# VDS (Zhang, Abbeel and Pinto, 2020): SAC with hindsight replay, on goals drawn by value disagreement.
+# Entries marked "measured" are the settings behind docs/algorithms/vds.md. For uniform goals: --hyperparams disagreement:uniform
+
+default: &default  # not measured
+  policy: MultiInputPolicy
+  n_timesteps: 1_000_000
+  learning_starts: 1000
+  learning_rate: 0.001
+  gamma: 0.98
+  tau: 0.05
+  normalize: "dict(norm_obs=True, norm_reward=False)"
+  replay_buffer_class: HerReplayBuffer
+  replay_buffer_kwargs: "dict(goal_selection_strategy='future', n_sampled_goal=4)"
+  policy_kwargs: "dict(net_arch=[256, 256, 256])"
+
+# Ours
+
+MaxEnt/MazeA-v0: &maze  # measured
+  <<: *default
+  n_timesteps: 64_000
+  n_envs: 16
+  buffer_size: 200_000
+  learning_starts: 2000
+  learning_rate: 0.003
+  tau: 0.1
+  gradient_steps: 2
+  policy_delay: 2
+  ent_coef: 0.1
+  action_smoothing: 0.8
+  n_candidates: 64
+  normalize: false
+  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1,
+    features_extractor_class=get_class_by_name('sb3_maxent.networks.fourier.FourierExtractor'),
+    features_extractor_kwargs=dict(keys=['observation', 'desired_goal']))"
+
+MaxEnt/MazeB-v0:  # measured
+  <<: *maze
+
+MaxEnt/MazeC-v0:  # measured
+  <<: *maze
+
+# gymnasium-robotics: install the robotics extra, and add --gym-packages gymnasium_robotics
+
+FetchReach-v4: &small  # measured
+  <<: *default
+  n_timesteps: 10_000
+  n_envs: 4
+  buffer_size: 200_000
+  learning_starts: 400
+  learning_rate: 0.003
+  gamma: 0.95
+  batch_size: 128
+  policy_delay: 2
+  ent_coef: auto_0.1
+  policy_kwargs: "dict(net_arch=[64, 64])"
+
+FetchPush-v4:  # measured, and far too short and small to solve the task: for that, start from FetchPickAndPlace's entry
+  <<: *small
+  n_timesteps: 30_000
+
+FetchPickAndPlace-v4: &fetch  # not measured
+  <<: *default
+  gamma: 0.95
+  batch_size: 1024
+
+FetchSlide-v4:  # not measured
+  <<: *fetch
+  n_timesteps: 3_000_000
+
+HandReach-v3:  # not measured
+  <<: *default
+  n_timesteps: 2_000_000
+
+PointMaze_UMaze-v3:  # not measured
+  <<: *default
+  n_timesteps: 200_000
+  gamma: 0.99
