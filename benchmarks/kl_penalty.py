@@ -13,7 +13,7 @@ import learning
 import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback
 
-STEPS = 122_880
+STEPS = {"CartPole-v1": 122_880, "InvertedPendulum-v5": 61_440}
 # The coefficient starts at 1 whatever the task, and needs a few updates to find its level.
 SETTLING_UPDATES = 5
 
@@ -41,7 +41,7 @@ def run(env_id: str, solver: str, seed: int, results: Path) -> None:
     flags = ["--n-eval-envs", "10", "--hyperparams", f"solver:{solver}", "callback:'kl_penalty.RecordKL'"]
     label = "ppo_kl" if solver == "sgd" else "ppo_kl_lbfgs"
     with tempfile.TemporaryDirectory() as folder:
-        returns = learning.curve(learning.train("ppo_kl", env_id, STEPS, seed, flags, folder), env_id, "ppo_kl")
+        returns = learning.curve(learning.train("ppo_kl", env_id, STEPS[env_id], seed, flags, folder), env_id, "ppo_kl")
         learning.record(results / env_id / f"{label}.csv", seed, returns)
         learning.record(results / f"kl_{env_id}_{solver}.csv", seed, pd.read_csv(Path(folder, "kl.csv")))
 
@@ -59,7 +59,7 @@ def print_table(results: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--env")
+    parser.add_argument("--env", choices=STEPS)
     parser.add_argument("--solver", choices=["sgd", "lbfgs"], default="sgd")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--results", type=Path, default=learning.RESULTS)

@@ -26,7 +26,10 @@ Pendulum-v1:
 
 # MuJoCo
 
-InvertedPendulum-v5: *small  # measured
+InvertedPendulum-v5:  # measured; its raw observations are too small for weights of order one
+  <<: *small
+  n_timesteps: 200_000
+  normalize: "dict(norm_reward=False, clip_obs=5.0)"
 
 HalfCheetah-v5: &mujoco
   <<: *default

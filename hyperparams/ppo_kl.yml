@@ -12,7 +12,7 @@ default: &default
 
 # Classic control
 
-CartPole-v1: &small  # measured
+CartPole-v1:  # measured
   <<: *default
   n_timesteps: 122_880
   n_envs: 32
@@ -26,7 +26,11 @@ Pendulum-v1:
 
 # MuJoCo
 
-InvertedPendulum-v5: *small  # measured
+InvertedPendulum-v5: &small  # measured
+  <<: *default
+  n_timesteps: 61_440
+  n_steps: 128
+  batch_size: 256
 
 HalfCheetah-v5: &mujoco
   <<: *default

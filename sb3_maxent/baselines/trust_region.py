@@ -19,7 +19,7 @@ OVERSHOOT_LOSS = 1e12
 
 def kl_divergence(old: Distribution, new: Distribution) -> th.Tensor:
     """KL(old ‖ new) at each of B states, summed over the action's axes."""
-    if isinstance(old.distribution, list):  # MultiDiscrete
+    if isinstance(old.distribution, list) and isinstance(new.distribution, list):  # MultiDiscrete
         return th.stack([_kl(*pair) for pair in zip(old.distribution, new.distribution, strict=True)]).sum(0)
     return _kl(old.distribution, new.distribution)
 

@@ -182,6 +182,32 @@ def test_command_line_overrides(tmp_path, monkeypatch):
     assert repr([saved[key] for key in ("batch_size", "buffer_size", "ent_coef", "use_sde")]) == "[4, 1000, 'auto', False]"
 
 
+@pytest.mark.parametrize(
+    ("typed", "path"),
+    [
+        ("""lower_level:"'logs/a.zip'" """, "logs/a.zip"),
+        ("""lower_level:'"my runs/a b.zip"' """, "my runs/a b.zip"),
+        ("lower_level:'my runs/a.zip'", "my runs/a.zip"),
+        ("lower_level:my old runs/a.zip", "my old runs/a.zip"),
+        ("lower_level:\u201cmy runs/a.zip\u201d", "my runs/a.zip"),
+        ("Lower-Level:/Logs/A.zip", "/Logs/A.zip"),
+        ("lower_level:2024/1", "2024/1"),
+        ("lower_level:os/max", "os/max"),
+        ("""lower_level:"Ann's #1.zip" """, "Ann's #1.zip"),
+        (r"""lower_level:"'C:\new\a.zip'" """, r"C:\new\a.zip"),
+    ],
+)
+def test_a_path_is_taken_as_typed(zoo, monkeypatch, typed, path):
+    def stop(manager):
+        raise InterruptedError(manager.read_hyperparameters()[0])
+
+    monkeypatch.setattr(ExperimentManager, "setup_experiment", stop)
+    with pytest.raises(InterruptedError) as stopped:
+        zoo(train, f"--algo sac_hierarchy --env Pendulum-v1 --hyperparams {typed} latent_hold:1+1")
+    (hyperparams,) = stopped.value.args
+    assert (hyperparams["lower_level"], hyperparams["latent_hold"]) == (path, 2)
+
+
 def test_the_zoos_own_names_are_not_cleaned(tmp_path, monkeypatch):
     assert "'3e-4'" in read(tmp_path, CLEAN.replace("0.0003", "3e-4"), algo="sac")
     monkeypatch.setattr(sys, "argv", ["train", "--algo", "sac", "--hyperparams", "ent_coef:auto"])

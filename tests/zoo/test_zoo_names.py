@@ -1,7 +1,6 @@
 """Every registered name trains, replays and tunes through the Zoo's own functions."""
 
 import argparse
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -16,15 +15,26 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.train import train
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from sb3_maxent import SQL, NonFiniteError
+from sb3_maxent import SAC, SQL, NonFiniteError
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import hyperparams_file
+from sb3_maxent.zoo.cleaning import clean_hyperparams
+from sb3_maxent.zoo.config_files import read_entry
 
 # The names whose actor or critic needs Box actions.
-BOX_ONLY = {"sac_gmm", "sac_lsp", "xqc"}
-TASKS = [(name, "Pendulum-v1") for name in ZOO_ALGOS] + [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in BOX_ONLY]
+BOX_ONLY = {"sac_gmm", "sac_lsp", "xqc", "sac_hierarchy"}
+GOAL_TASKS = {"vds": "MaxEnt/MazeA-v0"}
+ROBOTICS = ("Fetch", "Hand", "PointMaze", "AntMaze")  # registered only with that extra
+TASKS = [(name, GOAL_TASKS.get(name, "Pendulum-v1")) for name in ZOO_ALGOS]
+TASKS += [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in {*BOX_ONLY, *GOAL_TASKS}]
 ENTRIES = [(name, entry) for name in ZOO_ALGOS for entry in yaml.safe_load(hyperparams_file(name).read_text(encoding="utf-8"))]
 TINY = "-n 12 --eval-episodes 1 --hyperparams learning_starts:8 buffer_size:100 train_freq:4 gradient_steps:1 policy_delay:1"
+SHORT_EPISODES = dict(max_episode_steps=3)
+SMALL = {
+    "cem": dict(n_envs=2, population_size=10),
+    "ppo_kl": dict(n_envs=2, n_steps=4, n_epochs=1),
+    "off-policy": dict(n_envs=1, learning_starts=4, buffer_size=100, train_freq=6, gradient_steps=1, policy_delay=1),
+}
 STUDY = "--storage study.log --study-name study"
 
 HER_CONFIG = """
@@ -37,18 +47,6 @@ default:
   replay_buffer_class: HerReplayBuffer
   replay_buffer_kwargs: "dict(copy_info_dict=True)"
 """
-
-
-@pytest.fixture
-def zoo(tmp_path, monkeypatch):
-    """Run one of the Zoo's commands in this process, in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, arguments):
-        monkeypatch.setattr(sys, "argv", [command.__name__, *arguments.split()])
-        command()
-
-    return run
 
 
 @pytest.fixture
@@ -69,6 +67,18 @@ def manager_for(name, env_id, **kwargs):
     return ExperimentManager(argparse.Namespace(), name, env_id, "logs", verbose=0, eval_freq=-1, **kwargs)
 
 
+def required(name, env_id):
+    """The hyperparameters that no file can hold."""
+    if name != "sac_hierarchy":
+        return {}
+    SAC("LatentSpacePolicy", env_id, buffer_size=10, policy_kwargs=dict(net_arch=[4])).save("lower.zip")
+    return dict(lower_level="lower.zip")
+
+
+def small(name, env_id):
+    return SMALL.get(name, SMALL["off-policy"]) | required(name, env_id)
+
+
 def test_the_zoos_own_names_keep_their_meaning():
     assert ALGOS["sac"] is sb3.SAC
     assert "rl_zoo3" in Path(manager_for("sac", "Pendulum-v1").config).parts
@@ -76,17 +86,20 @@ def test_the_zoos_own_names_keep_their_meaning():
 
 @pytest.mark.parametrize(("name", "env_id"), TASKS)
 def test_trains_and_replays(zoo, capsys, name, env_id):
-    zoo(train, f"--algo {name} --env {env_id} {TINY} batch_size:8")
-    assert ZOO_ALGOS[name].load(f"logs/{name}/{env_id}_1/{env_id}.zip")._n_updates > 0
-    zoo(enjoy, f"--algo {name} --env {env_id} -f logs --no-render -n 200 --stochastic")
+    overrides = small(name, env_id) | ({} if name == "cem" else dict(batch_size=8))
+    flags = "-n 12 --eval-episodes 1 --env-kwargs max_episode_steps:3 --hyperparams"
+    zoo(train, f"--algo {name} --env {env_id} {flags} {' '.join(f'{key}:{value}' for key, value in overrides.items())}")
+    (model,) = Path("logs", name).glob("*_1/*.zip")
+    assert ZOO_ALGOS[name].load(model)._n_updates > 0
+    zoo(enjoy, f"--algo {name} --env {env_id} -f logs --no-render -n 6 --stochastic")
     assert "Mean reward" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("name", "env_id"), TASKS)
 def test_the_search_space_is_valid_and_round_trips(tmp_path, monkeypatch, name, env_id):
     monkeypatch.chdir(tmp_path)
-    overrides = dict(learning_starts=4, buffer_size=100, train_freq=6, gradient_steps=1)
-    manager = manager_for(name, env_id, hyperparams=overrides, n_timesteps=6, n_eval_episodes=1, optimize_hyperparameters=True)
+    sizes = dict(hyperparams=small(name, env_id), env_kwargs=SHORT_EPISODES, n_timesteps=6, n_eval_episodes=1)
+    manager = manager_for(name, env_id, optimize_hyperparameters=True, **sizes)
     manager.setup_experiment()
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
     study.optimize(manager.objective, n_trials=1)
@@ -99,7 +112,7 @@ def test_the_search_space_is_valid_and_round_trips(tmp_path, monkeypatch, name, 
         params = {key: choices[end] for key, choices in params.items()}
         corner = optuna.trial.FixedTrial(params)
         assert manager.objective(corner) < float("inf")
-        sampled = HYPERPARAMS_SAMPLER[name](corner, manager.n_actions, 1, {"using_her_replay_buffer": False})
+        sampled = HYPERPARAMS_SAMPLER[name](corner, manager.n_actions, 1, {"using_her_replay_buffer": name in GOAL_TASKS})
         assert HYPERPARAMS_CONVERTER[name](params) == sampled
 
 
@@ -107,13 +120,16 @@ def test_the_search_space_is_valid_and_round_trips(tmp_path, monkeypatch, name, 
 @pytest.mark.parametrize(("name", "entry"), ENTRIES)
 def test_every_entry_builds_its_model(tmp_path, monkeypatch, name, entry):
     monkeypatch.chdir(tmp_path)
-    env_id = "InvertedPendulum-v5" if entry == "default" else entry
+    env_id = GOAL_TASKS.get(name, "Reacher-v5") if entry == "default" else entry
     try:
         gym.make(env_id).close()
-    except gym.error.DependencyNotInstalled as error:
-        manager_for(name, env_id).read_hyperparameters()
+    except (gym.error.DependencyNotInstalled, gym.error.NameNotFound) as error:
+        if isinstance(error, gym.error.NameNotFound) and not env_id.startswith(ROBOTICS):
+            raise
+        clean_hyperparams(ZOO_ALGOS[name], read_entry(str(hyperparams_file(name)), [entry])[1])
         pytest.skip(f"The keys are valid, but the model was not built: {error}")
-    model, _ = manager_for(name, env_id, hyperparams=dict(buffer_size=100)).setup_experiment()
+    overrides = (dict(n_envs=1) if name in SMALL else dict(buffer_size=100)) | required(name, env_id)
+    model, _ = manager_for(name, env_id, hyperparams=overrides).setup_experiment()
     assert type(model) is ZOO_ALGOS[name]
 
 
