@@ -119,8 +119,16 @@ def _trace(policy: DeployedPolicy, examples: tuple[th.Tensor, ...], input_names:
     try:
         # Not through the ONNX exporter's own tracing, which falls back on a fixed batch size.
         traced = th.export.export(policy, examples, dynamic_shapes=shapes, strict=False)
-        names: dict[str, Any] = dict(input_names=input_names, output_names=[output_name])
-        program = th.onnx.export(traced, dynamic_shapes=shapes, opset_version=OPSET, dynamo=True, verbose=False, **names)
+        program = th.onnx.export(
+            traced,
+            input_names=input_names,
+            output_names=[output_name],
+            dynamic_shapes=shapes,
+            custom_translation_table={th.ops.aten.tanh.default: _exact_tanh},
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
     except (RuntimeError, TypeError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise ValueError(
@@ -128,7 +136,18 @@ def _trace(policy: DeployedPolicy, examples: tuple[th.Tensor, ...], input_names:
             f"with len(x) in place of x.shape[0]. It reports: {cause}"
         ) from error
     assert program is not None
-    return program.model_proto.SerializeToString()
+    model = program.model_proto
+    # Each node comes with a stack trace, which would publish the paths of this computer.
+    for node in model.graph.node:
+        node.ClearField("metadata_props")
+    return model.SerializeToString()
+
+
+def _exact_tanh(values: Any) -> Any:
+    """ONNX Runtime's float32 tanh is off in its last digits, which a hierarchy's atanh magnifies up to 100,000 times."""
+    from onnxscript import DOUBLE, opset18
+
+    return opset18.CastLike(opset18.Tanh(opset18.Cast(values, to=DOUBLE.dtype)), values)
 
 
 def _check_graph(content: bytes, probes: dict[str, np.ndarray], expected: np.ndarray, scale: Any) -> None:

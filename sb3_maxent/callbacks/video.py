@@ -66,7 +66,6 @@ class VideoCallback(BaseCallback):
             raise ValueError(f"{type(self.model).__name__} has no soft value to plot. Use SB3's VecVideoRecorder for it.")
         self.save_path.mkdir(parents=True, exist_ok=True)
         with own_randomness(self.model, self.seed):
-            # It stays open: closing a MuJoCo viewer can delete the OpenGL objects of a training env that sees pixels.
             self._video_env = self._on_end.enter_context(opened_env(self.env or _spec_of(self.training_env), self.model))
         if _tasks(self._video_env) & _tasks(self.training_env):
             raise ValueError("A video in the training env would disturb its episode. Give VideoCallback an env of its own.")

@@ -155,5 +155,4 @@ def _mounted_camera(env: VecEnv, training_env: VecEnv | None) -> Iterator[Camera
         yield camera
     finally:
         envs[0] = camera.env
-        for other in getattr(training_env and training_env.unwrapped, "envs", []):
-            make_current(other)
+        make_current(training_env)

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 from functools import cache
+from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.vec_env import VecEnv
 
 # In a process of its own: a backend that fails can abort the interpreter, and PyOpenGL loads only one.
 PROBE = """
@@ -41,11 +43,23 @@ def _choose_mujoco_backend(has_display: bool) -> None:
     raise ValueError("MuJoCo cannot render here without EGL or OSMesa. Install one, such as: apt install libosmesa6")
 
 
-def make_current(env: gym.Env) -> None:
+def make_current(env: gym.Env | VecEnv | None) -> None:
     """Gymnasium's MuJoCo viewers draw with whichever OpenGL context was made last. Give ``env`` its own back."""
-    viewer = getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None)
-    if viewer is not None:
+    for viewer in _viewers(env):
         viewer.make_context_current()
+
+
+def free_graphics(env: gym.Env) -> None:
+    """Left to the garbage collector, a viewer deletes the OpenGL objects of whichever context is current then."""
+    for viewer in _viewers(env):
+        viewer.make_context_current()
+        viewer.con.free()
+
+
+def _viewers(env: Any) -> list[Any]:
+    envs = getattr(env.unwrapped, "envs", []) if isinstance(env, VecEnv) else [env] if env else []
+    renderers = [getattr(inner.unwrapped, "mujoco_renderer", None) for inner in envs]
+    return [renderer.viewer for renderer in renderers if renderer and renderer.viewer]
 
 
 @cache

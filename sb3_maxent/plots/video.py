@@ -18,6 +18,7 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.files import write_atomically
 from sb3_maxent.checks import check_count, check_flag
 from sb3_maxent.plots.episode import Episode, film_episode, using_skill
+from sb3_maxent.plots.rendering import free_graphics, make_current
 from sb3_maxent.plots.video_frames import Frames
 
 N_PALETTE_FRAMES = 8
@@ -61,7 +62,9 @@ def opened_env(env: Any, model: MaxEntAlgorithm) -> Iterator[VecEnv]:
     """Give ``env`` as a ``VecEnv`` with raw observations, if ``model`` can be filmed in it. One made here is closed."""
     with ExitStack() as stack:
         if isinstance(env, str | gym.envs.registration.EnvSpec):
+            stack.callback(make_current, model.env)
             env = stack.enter_context(gym.make(env, render_mode="rgb_array"))
+            stack.callback(free_graphics, env)
         venv = env.venv if isinstance(env, VecNormalize) else env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
         _check_env(venv, model)
         yield venv
