@@ -12,7 +12,7 @@ import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.files import write_atomically
@@ -73,6 +73,8 @@ def opened_env(env: Any, model: MaxEntAlgorithm) -> Iterator[VecEnv]:
 def _check_env(env: VecEnv, model: MaxEntAlgorithm) -> None:
     if not isinstance(env.unwrapped, DummyVecEnv) or env.num_envs != 1:
         raise ValueError("A video shows one environment of this process. Pass a Gymnasium env, or a DummyVecEnv of one.")
+    if unwrap_vec_normalize(env) is not None:
+        raise ValueError("The model normalizes observations itself. Leave VecNormalize out of the env, or put it outermost.")
     if env.render_mode != "rgb_array":
         raise ValueError(f"The environment has render_mode={env.render_mode!r}. Make it with render_mode='rgb_array'.")
     if env.action_space != model.action_space or _sizes(env.observation_space) != _sizes(model.observation_space):

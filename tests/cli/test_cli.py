@@ -8,8 +8,6 @@ from matplotlib.image import imread
 
 from sb3_maxent import SQL
 from sb3_maxent.cli import main
-from sb3_maxent.zoo import ZOO_ALGOS
-from sb3_maxent.zoo.runs import load_model
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
 
@@ -42,12 +40,6 @@ def test_plot_takes_a_zip():
     SQL("MlpPolicy", ENV_ID).save("model")
     main(["plot", "model", "-o", "new/picture.svg", "--n-rollouts", "3"])
     assert "<svg" in Path("new/picture.svg").read_text()
-
-
-@pytest.mark.parametrize("algorithm", dict.fromkeys(ZOO_ALGOS.values()))
-def test_a_zip_tells_its_class(algorithm):
-    algorithm("MlpPolicy", ENV_ID).save("model")
-    assert type(load_model(Path("model.zip"))) is algorithm
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,7 @@ def test_the_seed_decides_a_stochastic_episode():
         (dict(env=Counter(render_mode=None)), "render_mode='rgb_array'"),
         (dict(env="Pendulum-v1"), "wrappers that it was trained with"),
         (dict(env=make_vec_env(Counter, 2)), "one environment"),
+        (dict(env=VecFrameStack(VecNormalize(make_vec_env(Counter)), 1)), "Leave VecNormalize out"),
         (dict(skill=1), "Only a DIAYN"),
         (dict(n_timesteps=0), "n_timesteps must be"),
     ],
