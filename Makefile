@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+ROBOTICS_VENV := $(VENV)/robotics
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 # An editable install copies the start-up hook, so a change to it needs a new install.
 INSTALL_INPUTS := pyproject.toml constraints.txt sb3_maxent/zoo/hook.py sb3_maxent/zoo/hook.pth
-PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+PRINT_SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow lint format
+.PHONY: demo test test-slow test-robotics lint format
 
 demo: $(VENV)/.package
 	$(BIN)/python -m rl_zoo3.train --algo sql --env MaxEnt/MultiGoal-v0 --seed 0 --num-threads 1 --progress --log-interval -2 -f logs/demo
@@ -17,6 +20,9 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
+
+test-robotics: $(ROBOTICS_VENV)/.installed
+	$(ONE_THREAD) $(ROBOTICS_VENV)/bin/python -m pytest tests/goals/test_robotics.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,4 +43,12 @@ $(VENV)/.package: $(INSTALL_INPUTS)
 
 $(VENV)/.dev: $(VENV)/.package
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+# The robotics extra needs an older MuJoCo, so it gets its own environment. All other packages come from the main one.
+$(ROBOTICS_VENV)/.installed: $(VENV)/.dev constraints-robotics.txt
+	$(PYTHON) -m venv $(ROBOTICS_VENV)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(PRINT_SITE))')" > "$$($(ROBOTICS_VENV)/bin/python $(PRINT_SITE))/main.pth"
+	$(ROBOTICS_VENV)/bin/python -m pip install --disable-pip-version-check --no-build-isolation --no-warn-conflicts \
+		--constraint constraints-robotics.txt --editable ".[robotics]"
 	touch $@

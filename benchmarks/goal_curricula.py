@@ -65,10 +65,10 @@ class Evaluation(BaseCallback):
         return [info["is_success"] for *_, info in results]
 
 
-def train(env_id: str, kind: str, seed: int) -> pd.DataFrame:
+def train(env_id: str, kind: str, seed: int, steps: int) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         settings = dict(hyperparams=dict(disagreement=kind), seed=seed, eval_freq=-1, device="cpu", verbose=0)
-        manager = ExperimentManager(argparse.Namespace(), "vds", env_id, folder, **settings)
+        manager = ExperimentManager(argparse.Namespace(), "vds", env_id, folder, n_timesteps=steps, **settings)
         model: VDS = manager.setup_experiment()[0]
         evaluation = Evaluation(env_id, manager.n_timesteps)
         model.learn(manager.n_timesteps, evaluation).env.close()
@@ -92,20 +92,28 @@ def print_table(results: pd.DataFrame) -> None:
     print("| Task | Goals | Steps | Final success (%) | First at 90% | Mean of the curve (%) | VDS's gain in that mean |")
     print("|---|---|---|---|---|---|---|")
     for task, runs in results.groupby("task"):
-        means = 100 * runs.groupby(["disagreement", "seed"])["success"].mean()
+        # Runs may differ in length, and the means are over the steps that all have.
+        means = 100 * runs.pivot(index="step", columns=["disagreement", "seed"], values="success").dropna().mean()
         for kind, curves in runs.groupby("disagreement"):
-            seeds = [curve for _, curve in curves.groupby("seed")]
-            finals = ", ".join(f"{100 * curve['success'].iloc[-1]:g}" for curve in seeds)
-            firsts = [curve["step"][curve["success"] >= 0.9].min() for curve in seeds]
-            first = ", ".join("never" if np.isnan(step) else f"{step / 1000:.0f}k" for step in firsts)
-            cells = [task, KINDS[kind][0], f"{curves['step'].max():,}", finals, first, f"{means[kind].mean():.1f}"]
-            print(f"| {' | '.join(cells)} | {gain(means) if kind == 'std' else ''} |")
+            finals = curves.groupby("seed").last()
+            firsts = curves[curves["success"] >= 0.9].groupby("seed")["step"].min().reindex(finals.index)
+            cells = [
+                task,
+                KINDS[kind][0],
+                thousands(finals["step"]),
+                ", ".join(f"{100 * rate:g}" for rate in finals["success"]),
+            ]
+            print(f"| {' | '.join(cells)} | {thousands(firsts)} | {means[kind].mean():.1f} | {gain(means, kind)} |")
 
 
-def gain(means: pd.Series) -> str:
+def thousands(steps: pd.Series) -> str:
+    return ", ".join("-" if np.isnan(step) else f"{step / 1000:g}k" for step in steps)
+
+
+def gain(means: pd.Series, kind: str) -> str:
     """The difference between the two kinds, with Welch's 95% interval over the seeds."""
-    groups = [means.get(kind, []) for kind in KINDS]
-    if min(map(len, groups)) < 2:
+    groups = [means.get(name, []) for name in KINDS]
+    if kind == "uniform" or min(map(len, groups)) < 2:
         return ""
     low, high = stats.ttest_ind(*groups, equal_var=False).confidence_interval()
     return f"{(low + high) / 2:+.1f} ({low:+.1f} to {high:+.1f})"
@@ -120,7 +128,7 @@ def draw_curves(mazes: pd.DataFrame) -> None:
             label, color = KINDS[kind]
             table = 100 * curves.pivot(index="step", columns="seed", values="success")
             ax.plot(table.index / 1000, table, color=color, linewidth=0.6, alpha=0.5)
-            ax.plot(table.index / 1000, table.mean(axis=1), color=color, linewidth=2, label=label)
+            ax.plot(table.index / 1000, table.mean(axis=1, skipna=False), color=color, linewidth=2, label=label)
         ax.set(title=task, xlabel="thousand steps", xlim=(0, None), ylim=(0, 101))
     panels[0].set_ylabel("reachable goals reached (%)")
     panels[0].legend(loc="lower right", frameon=False)
@@ -131,6 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--envs", nargs="+", default=[])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=0, help="the YAML file's by default")
     parser.add_argument("--disagreement", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--results", type=Path, default=RESULTS)
     args = parser.parse_args()
@@ -138,7 +147,7 @@ def main() -> None:
     if any(env_id not in gym.registry for env_id in args.envs):
         import gymnasium_robotics  # noqa: F401 (registers its tasks)
     for seed, env_id, kind in itertools.product(args.seeds, args.envs, args.disagreement):
-        record(args.results, train(env_id, kind, seed))
+        record(args.results, train(env_id, kind, seed, args.steps))
     if not args.envs:
         results = pd.read_csv(args.results)
         print_table(results)

@@ -1,4 +1,4 @@
-"""What VDS's ensemble adds to a step, and whether hindsight replay slows as it fills. All times are this process's CPU time."""
+"""What VDS's ensemble adds to a step, and whether hindsight replay slows as it fills, in this process's CPU time."""
 
 import statistics
 import time

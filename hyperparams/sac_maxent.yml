@@ -79,7 +79,7 @@ MaxEnt/MultiGoal-v0:  # a fixed, high temperature is what keeps all four goals
   ent_coef: 1.0
   policy_kwargs: "dict(net_arch=[128, 128])"
 
-MaxEnt/Pusher-v0:  # measured, with --env-kwargs max_episode_steps:100: see docs/tutorials/composition.md
+MaxEnt/Pusher-v0:  # measured, with the --env-kwargs of docs/tutorials/composition.md
   <<: *default
   n_timesteps: 120_000
   n_envs: 8

@@ -82,7 +82,7 @@ MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all fo
   ent_coef: 1.0
   policy_kwargs: "dict(net_arch=[128, 128])"
 
-MaxEnt/Pusher-v0:  # train with --env-kwargs max_episode_steps:100: see docs/tutorials/composition.md
+MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
   <<: *default
   n_timesteps: 120_000
   n_envs: 8

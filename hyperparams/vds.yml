@@ -56,7 +56,7 @@ FetchReach-v4: &small  # measured
 
 FetchPush-v4:  # measured, and far too short and small to solve the task: for that, start from FetchPickAndPlace's entry
   <<: *small
-  n_timesteps: 30_000
+  n_timesteps: 20_000
 
 FetchPickAndPlace-v4: &fetch  # not measured
   <<: *default

@@ -17,6 +17,7 @@ SUBSTEPS = 5
 MAX_TORQUE = 3.0
 N_JOINTS = 3
 JOINT_NOISE = 0.1
+SHOULDER_LIMIT = 2.5
 PUCK_LOW, PUCK_HIGH = (0.3, -1.0), (1.0, -0.4)
 # As in the paper's code, the puck never starts in the corner that is farthest from the arm.
 FAR_CORNER, FAR_CORNER_RADIUS = (1.0, -1.0), 0.45
@@ -33,18 +34,25 @@ class PusherEnv(MujocoEnv, EzPickle):
     :param goal: Where the puck should go, as (x, y). An entry ``"any"`` leaves that axis free.
     :param torque_cost: Weight of the squared torques, which reach 3
     :param reach_cost: Weight of the distance from the fork to the puck
+    :param start_turn: Arm and puck start turned clockwise about the post, by a random angle of up to this many radians
     :param kwargs: Arguments of Gymnasium's ``MujocoEnv``, such as ``render_mode`` and ``width``
     """
 
     metadata = {"render_modes": ["human", "rgb_array", "depth_array"], "render_fps": 20}  # noqa: RUF012
 
     def __init__(
-        self, goal: Sequence[float | str] = (0.0, -1.0), torque_cost: float = 0.002, reach_cost: float = 0.3, **kwargs: Any
+        self,
+        goal: Sequence[float | str] = (0.0, -1.0),
+        torque_cost: float = 0.002,
+        reach_cost: float = 0.3,
+        start_turn: float = 0.0,
+        **kwargs: Any,
     ) -> None:
-        EzPickle.__init__(self, goal, torque_cost, reach_cost, **kwargs)
+        EzPickle.__init__(self, goal, torque_cost, reach_cost, start_turn, **kwargs)
         self.goal, self.goal_axes = parse_goal(goal)
         self.torque_cost = check_number("torque_cost", torque_cost, 0)
         self.reach_cost = check_number("reach_cost", reach_cost, 0)
+        self.start_turn = check_number("start_turn", start_turn, 0, SHOULDER_LIMIT - JOINT_NOISE)
         if "camera_id" not in kwargs:
             kwargs.setdefault("camera_name", "above")
         MujocoEnv.__init__(self, str(MODEL_FILE), SUBSTEPS, spaces.Box(-np.inf, np.inf, (12,), np.float64), **kwargs)
@@ -58,6 +66,9 @@ class PusherEnv(MujocoEnv, EzPickle):
         puck = self.np_random.uniform(PUCK_LOW, PUCK_HIGH)
         while np.linalg.norm(puck - FAR_CORNER) < FAR_CORNER_RADIUS:
             puck = self.np_random.uniform(PUCK_LOW, PUCK_HIGH)
+        turn = self.np_random.uniform(0, self.start_turn)
+        angles[0] -= turn
+        puck = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) @ puck
         self.set_state(np.concatenate([angles, puck]), np.zeros(self.model.nv))
         return self._observation()
 

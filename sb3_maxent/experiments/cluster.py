@@ -12,7 +12,7 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
-from distributed import Client, get_worker
+from distributed import Client, Status, get_worker
 from filelock import Timeout
 
 from sb3_maxent.checkpoint.files import write_atomically
@@ -81,7 +81,7 @@ def _train(job: Job) -> str | None:
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     # Dask cannot interrupt a task. It only marks one that its client has cancelled, or has left behind by dying.
-    failure = run_job(job, lambda: task.state == "cancelled")
+    failure = run_job(job, lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed))
     if failure == killed_by(signal.SIGTERM):  # as at the end of a SLURM job's time
         raise InterruptedError(failure)
     return failure

@@ -62,6 +62,15 @@ def test_puck_starts_in_its_box_and_not_in_the_far_corner():
     assert np.linalg.norm(pucks - (1, -1), axis=1).min() >= 0.45
 
 
+def test_start_turn_turns_arm_and_puck_together():
+    plain, turned = PusherEnv(), PusherEnv(start_turn=1.5)
+    starts = np.array([[env.reset(seed=seed)[0] for seed in range(100)] for env in (plain, turned)])
+    turns = starts[0, :, 0] - starts[1, :, 0]
+    np.testing.assert_allclose([turns.min(), turns.max()], [0, 1.5], atol=0.1)
+    points = starts[..., [6, 9]] + 1j * starts[..., [7, 10]]
+    np.testing.assert_allclose(points[1], points[0] * np.exp(-1j * turns)[:, None], atol=1e-9)
+
+
 @pytest.mark.parametrize("goal", ["any", "xy", 1, (1, 2, 3), ("any", "any"), (0, "all"), (0, np.nan), (None, 1)])
 def test_a_bad_goal_is_named(goal):
     with pytest.raises(ValueError, match="goal"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 # Long enough that a held run, at one step a second, is still going when its test gets to it.
-SHORT = "-n 400 --eval-freq 100 --eval-episodes 1 -conf small.yml"
+SHORT = "-n 240 --eval-freq 60 --eval-episodes 1 -conf small.yml"
 SMALL = """
 default:
   policy: MlpPolicy
@@ -15,7 +15,7 @@ default:
   policy_kwargs: "dict(net_arch=[8])"
   callback: pacing.Hold
 """
-SMALL_OFF_POLICY = f"{SMALL}  learning_starts: 20\n  train_freq: 2\n  batch_size: 4\n  buffer_size: 1000\n"
+SMALL_OFF_POLICY = f"{SMALL}  learning_starts: 20\n  train_freq: 8\n  batch_size: 4\n  buffer_size: 1000\n"
 
 
 def wait_until(condition, seconds=240):

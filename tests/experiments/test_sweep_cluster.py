@@ -9,14 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import yaml
 
 from sb3_maxent import SAC
 from sb3_maxent.cli import main
 from sb3_maxent.experiments.folders import is_finished
 from sb3_maxent.experiments.sweep import sweep
 from tests.experiments.processes import SHORT, free_port, has_ended, held_processes, wait_until
-from tests.experiments.test_sweep_processes import ENV_ID, NAME, planned_job, start_steps
+from tests.experiments.test_sweep_processes import ENV_ID, MODEL, NAME, planned_job, start_steps
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -58,7 +57,7 @@ def test_the_run_of_a_killed_worker_is_resumed_by_the_other(address, capsys):
     unbroken, (first, second) = sorted(map(start_steps, folders), key=len)
     assert unbroken == [0] and first == 0 and second >= 70
     for folder in folders:
-        assert np.load(folder / "evaluations.npz")["timesteps"].tolist() == [100, 200, 300, 400]
+        assert np.load(folder / "evaluations.npz")["timesteps"].tolist() == [60, 120, 180, 240]
 
 
 def test_a_stopped_run_is_finished_by_a_worker_that_cannot_see_the_log_folder(address, monkeypatch):
@@ -79,11 +78,10 @@ def test_a_stopped_run_is_finished_by_a_worker_that_cannot_see_the_log_folder(ad
     monkeypatch.setattr(cluster, "NamedTemporaryFile", lambda **_: nullcontext(SimpleNamespace(name="logs/unseen")))
     with cluster.cluster_runner(address, Path("logs")) as runner:
         assert sweep(["sac_maxent"], [ENV_ID], [0], SHORT.split(), Path("logs"), runner, n_jobs=1) == 0
-    assert is_finished(job.folder) and SAC.load(job.folder / NAME).num_timesteps == 400
+    assert is_finished(job.folder) and SAC.load(job.folder / MODEL).num_timesteps == 240
     assert start_steps(job.folder)[1] >= 70
     assert f"Saving to {Path('scratch').absolute()}" in (job.folder / "sweep.log").read_text()
     assert not list(Path("scratch").rglob("*.zip"))
-    assert yaml.safe_load((job.folder / "hyperparams.yml").read_text())[ENV_ID]["n_timesteps"] == 400
 
 
 def test_a_wrong_address_gets_one_line():

@@ -21,7 +21,7 @@ from tests.experiments.processes import SHORT, has_ended, held_processes, wait_u
 
 pytestmark = pytest.mark.slow
 
-ENV_ID, NAME = "MaxEnt/MultiGoal-v0", "MaxEnt-MultiGoal-v0"
+ENV_ID, NAME, MODEL = "MaxEnt/MultiGoal-v0", "MaxEnt-MultiGoal-v0", "MaxEnt-MultiGoal-v0.zip"
 
 
 def start_steps(folder):
@@ -46,7 +46,7 @@ def test_ctrl_c_then_sigkill_then_a_rerun_equal_an_unbroken_run(start_python, mo
     os.killpg(sweep.pid, signal.SIGINT)
     assert sweep.communicate(timeout=120)[1] == "Interrupted. The same command continues the sweep.\n"
     assert sweep.returncode == 130 and all(has_ended(run.pid) for run in runs)
-    assert not list(Path().glob(f"logs/*/*/{NAME}.zip"))
+    assert not list(Path().glob(f"logs/*/*/{MODEL}"))
     assert [run.problem.split(":")[0] for run in read_runs(Path("logs"))] == ["unfinished"] * 2
 
     sweep = start_python(f"sb3_maxent {command.replace(' sac ', ' ')}")
@@ -64,7 +64,7 @@ def test_ctrl_c_then_sigkill_then_a_rerun_equal_an_unbroken_run(start_python, mo
     monkeypatch.syspath_prepend(Path.cwd())
     main(f"train --algo sac_maxent --env {ENV_ID} --seed 3 -f direct {SHORT}".split())
     direct = Path(f"direct/sac_maxent/{NAME}_1")
-    th.testing.assert_close(*(SAC.load(path / NAME).policy.state_dict() for path in (ours, direct)), rtol=0, atol=0)
+    th.testing.assert_close(*(SAC.load(path / MODEL).policy.state_dict() for path in (ours, direct)), rtol=0, atol=0)
     np.testing.assert_array_equal(*(np.load(path / "evaluations.npz")["results"] for path in (ours, direct)))
     assert read_runs(ours)[0].settings == read_runs(direct)[0].settings
 
@@ -89,7 +89,7 @@ def test_two_sweeps_train_a_run_once_with_the_settings_that_they_began_with():
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run_job, [job, job], [lambda: False] * 2)) == [None, None]
     assert is_finished(job.folder) and (job.folder / "sweep.log").read_text().count("Saving to") == 1
-    assert SAC.load(job.folder / NAME).batch_size == 4
+    assert SAC.load(job.folder / MODEL).batch_size == 4
 
 
 def test_a_run_with_damaged_checkpoints_starts_again(monkeypatch):

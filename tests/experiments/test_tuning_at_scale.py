@@ -77,11 +77,11 @@ def test_from_two_workers_on_a_journal_to_a_yaml_entry(start_python, capsys):
     check_trials(study.trials)
 
     best = json.loads(optuna_command("best-trial --storage study.log --study-name study --format json"))["number"]
-    command = f"sweep --algos sql --envs CartPole-v1 --seeds 0 {BRIEF}"
+    command = f"sweep --algos sql --envs CartPole-v1 --seeds 0 -f check {BRIEF}"
     main(f"{command} --storage study.log --study-name study --trial-id {best}".split())
-    run = Path("logs/sql/CartPole-v1_1")
-    assert SQL.load(run / "CartPole-v1").tau == study.best_params["tau"]
+    run = Path("check/sql/CartPole-v1_1")
+    assert SQL.load(run / "CartPole-v1.zip").tau == study.best_params["tau"]
     assert yaml.safe_load((run / "hyperparams.yml").read_text())["CartPole-v1"]["tau"] == study.best_params["tau"]
 
     main(f"{command} -conf {run / 'hyperparams.yml'}".split())
-    assert "1 of 1 runs in logs are already finished" in capsys.readouterr().out
+    assert "1 of 1 runs in check are already finished" in capsys.readouterr().out

@@ -1,0 +1,107 @@
+"""
+Train the pusher on two lines and on their crossing, compose the first two offline, and measure where each leaves the puck.
+
+    python benchmarks/composition.py --folder pusher_runs
+
+Runs in the folder are used again. It writes benchmarks/results/composition.csv and docs/images/composition.png.
+"""
+
+import argparse
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+from learning import RESULTS, train
+from matplotlib.figure import Figure
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_maxent import SAC, SQL, compose
+from sb3_maxent.cli.compose import open_with_replay
+
+ENV_ID = "MaxEnt/Pusher-v0"
+ZIP_NAME = "MaxEnt-Pusher-v0.zip"
+GOAL = (-1, -1)
+TASKS = {"x": (GOAL[0], "any"), "y": ("any", GOAL[1]), "direct": GOAL}
+STEPS = 120_000
+GRADIENT_STEPS = 2000
+N_EPISODES = 100
+EVALUATION_SEED = 10_000
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "composition.png"
+TITLES = {"x": "Trained on (-1, any)", "y": "Trained on (any, -1)", "composed": "Composed", "direct": "Trained on (-1, -1)"}
+
+
+def trained_run(folder: Path, algo: str, task: str, seed: int, start_turn: float) -> Path:
+    folder = folder.resolve() / f"{algo}_{task}_{seed}_{start_turn}"
+    for model in folder.glob(f"*/*/{ZIP_NAME}"):
+        return model.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    flags = [
+        "--env-kwargs",
+        f"goal:{TASKS[task]}",
+        f"start_turn:{start_turn}",
+        "max_episode_steps:100",
+        "--save-freq",
+        str(STEPS),
+    ]
+    return train(algo, ENV_ID, STEPS, seed, [*flags, "--eval-freq", "-1"], str(folder))
+
+
+def puck_paths(model: SAC | SQL) -> np.ndarray:
+    """The puck's positions in whole episodes of the deterministic policy, (steps, episodes, 2)."""
+    env = make_vec_env(ENV_ID, 20, seed=EVALUATION_SEED)
+    horizon = gym.spec(ENV_ID).max_episode_steps
+    obs, positions = env.reset(), []
+    for _ in range(horizon * N_EPISODES // env.num_envs):
+        obs, _, _, infos = env.step(model.predict(obs, deterministic=True)[0])
+        positions.append([info["puck"] for info in infos])
+    return np.concatenate(np.split(np.array(positions), N_EPISODES // env.num_envs), axis=1)
+
+
+def summary(paths: np.ndarray) -> dict[str, float]:
+    offsets = paths[-1] - GOAL
+    distances = np.linalg.norm(offsets, axis=1)
+    return {
+        "to_x_line": np.abs(offsets[:, 0]).mean(),
+        "to_y_line": np.abs(offsets[:, 1]).mean(),
+        "to_goal": distances.mean(),
+        "to_goal_standard_error": distances.std(ddof=1) / np.sqrt(len(distances)),
+        "to_goal_median": np.median(distances),
+    }
+
+
+def draw(paths: dict[str, np.ndarray]) -> None:
+    figure = Figure(figsize=(12, 2.9), dpi=110, layout="constrained")
+    for ax, (name, title) in zip(figure.subplots(1, len(TITLES), sharey=True), TITLES.items(), strict=True):
+        ax.axvline(GOAL[0], color="#009e73", linewidth=1)
+        ax.axhline(GOAL[1], color="#009e73", linewidth=1)
+        ax.plot(*paths[name][:, :40].transpose(2, 0, 1), color="#0072b2", linewidth=0.5, alpha=0.4)
+        ax.plot(*paths[name][-1].T, ".", color="#d55e00", markersize=4)
+        ax.set(title=title, xlim=(-1.5, 1.2), ylim=(-1.5, 0.4), aspect="equal", xlabel="x")
+    figure.axes[0].set_ylabel("y")
+    figure.savefig(PICTURE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--folder", type=Path, required=True, help="where the Zoo's runs are kept")
+    parser.add_argument("--algo", default="sac_maxent", choices=["sac_maxent", "sql"])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--start-turn", type=float, default=1.5, help="of the training episodes; evaluation has none")
+    args = parser.parse_args()
+    runs = {task: trained_run(args.folder, args.algo, task, args.seed, args.start_turn) for task in TASKS}
+    models = {task: open_with_replay(run) for task, run in runs.items()}
+    parents, settings = [models["x"], models["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": args.seed}
+    models["composed"] = compose(parents, **settings)
+    models["composed_from_zips"] = compose([runs["x"] / ZIP_NAME, runs["y"] / ZIP_NAME], **settings)
+    models["composed_with_correction"] = compose(parents, divergence_correction=True, **settings)
+
+    paths = {name: puck_paths(model) for name, model in models.items()}
+    table = pd.DataFrame([{"algo": args.algo, "seed": args.seed, "policy": name, **summary(paths[name])} for name in paths])
+    table.round(3).to_csv(RESULTS / "composition.csv", index=False)
+    print(table.round(3).to_string(index=False))
+    draw(paths)
+
+
+if __name__ == "__main__":
+    main()
