@@ -9,7 +9,7 @@ PRINT_SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-robotics lint format
+.PHONY: demo test test-slow test-robotics docs lint format
 
 demo: $(VENV)/.package
 	$(BIN)/python -m rl_zoo3.train --algo sql --env MaxEnt/MultiGoal-v0 --seed 0 --num-threads 1 --progress --log-interval -2 -f logs/demo
@@ -23,6 +23,9 @@ test-slow: $(VENV)/.dev
 
 test-robotics: $(ROBOTICS_VENV)/.installed
 	$(ONE_THREAD) $(ROBOTICS_VENV)/bin/python -m pytest tests/goals/test_robotics.py
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs docs/_build
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_maxent import SAC, SQL, compose
-from sb3_maxent.cli.compose import open_with_replay
+from sb3_maxent.algorithms.opening import open_model
 
 ENV_ID = "MaxEnt/Pusher-v0"
 ZIP_NAME = "MaxEnt-Pusher-v0.zip"
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("--start-turn", type=float, default=1.5, help="of the training episodes; evaluation has none")
     args = parser.parse_args()
     runs = {task: trained_run(args.folder, args.algo, task, args.seed, args.start_turn) for task in TASKS}
-    models = {task: open_with_replay(run) for task, run in runs.items()}
+    models = {task: open_model(run, with_replay=True) for task, run in runs.items()}
     parents, settings = [models["x"], models["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": args.seed}
     models["composed"] = compose(parents, **settings)
     models["composed_from_zips"] = compose([runs["x"] / ZIP_NAME, runs["y"] / ZIP_NAME], **settings)

@@ -20,8 +20,8 @@ from rl_zoo3.train import train
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
+from sb3_maxent.algorithms.opening import open_model
 from sb3_maxent.envs.cross_maze import GOAL_RADIUS, GOALS, WALLS
-from sb3_maxent.zoo.runs import open_model
 
 ROOT = Path(__file__).parents[1]
 N_EPISODES = {"Point": 50, "Ant": 10}
@@ -39,7 +39,7 @@ def trained(algo, env_id, seed, folder, *flags):
 
 
 def flat_settings(upper):
-    """The upper level's settings for a flat SAC: the same steps, updates, horizon of the discount and length of its returns."""
+    """The upper level's settings for a flat SAC: the same updates, horizon of the discount and length of its returns."""
     hold = upper.latent_hold
     same = ("learning_starts", "batch_size", "tau", "reward_scale", "ent_coef", "n_envs", "policy_kwargs")
     settings = {name: getattr(upper, name) for name in same} | {"learning_rate": f"lin_{upper.lr_schedule(1)}"}

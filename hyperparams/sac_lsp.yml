@@ -72,16 +72,17 @@ MaxEnt/MultiDirectionPoint-v0:  # measured
 
 MaxEnt/MultiDirectionAnt-v0: &multi_direction  # measured
   <<: *default
-  n_timesteps: 400_000
-  n_envs: 4
+  n_timesteps: 480_000
+  n_envs: 8
   learning_starts: 5000
   learning_rate: lin_0.001
   batch_size: 128
-  gamma: 0.98
-  tau: 0.01
-  ent_coef: 0.05
+  gamma: 0.96
+  tau: 0.02
+  n_steps: 3
+  ent_coef: 0.03
   normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=dict(pi=[128, 128], qf=[256, 256]))"
 
 MaxEnt/MultiDirectionSwimmer-v0: *multi_direction
 

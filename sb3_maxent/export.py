@@ -17,6 +17,7 @@ from torch import nn
 from sb3_maxent.networks.normalization import Moments
 from sb3_maxent.spaces import BoxCodec, make_codec
 
+INSTALL = 'pip install ".[onnx]"'
 OPSET = 18
 N_PROBES = 16
 TOLERANCE = 1e-4
@@ -26,7 +27,7 @@ def check_onnx_is_installed() -> None:
     """Say how to get the ``onnx`` extra, if a part of it is missing."""
     for package in ("onnx", "onnxscript", "onnxruntime"):
         if find_spec(package) is None:
-            raise ImportError(f"ONNX export needs the package {package}. Install it with: pip install 'sb3_maxent[onnx]'")
+            raise ImportError(f"ONNX export needs the package {package}. In your clone of sb3_maxent, run: {INSTALL}")
 
 
 class ObservationReader(nn.Module):
@@ -147,7 +148,8 @@ def _exact_tanh(values: Any) -> Any:
     """ONNX Runtime's float32 tanh is off in its last digits, which a hierarchy's atanh magnifies up to 100,000 times."""
     from onnxscript import DOUBLE, opset18
 
-    return opset18.CastLike(opset18.Tanh(opset18.Cast(values, to=DOUBLE.dtype)), values)
+    doubles: Any = opset18.Cast(values, to=DOUBLE.dtype)
+    return opset18.CastLike(opset18.Tanh(doubles), values)
 
 
 def _check_graph(content: bytes, probes: dict[str, np.ndarray], expected: np.ndarray, scale: Any) -> None:

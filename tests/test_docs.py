@@ -1,10 +1,13 @@
 """The manual's Python examples run, and its links lead somewhere."""
 
 import re
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
 
+from sb3_maxent import CEM, KLPenaltyPPO
+from sb3_maxent.algorithms import composition
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.zoo import ZOO_ALGOS
 
@@ -26,16 +29,23 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def one_iteration(model, learn, _total_timesteps, *args, **kwargs):
+    return learn(model, 1, *args, **kwargs)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if examples(page)])
 def test_examples_run(name, tmp_path, monkeypatch):
-    learn = MaxEntAlgorithm.learn
+    learn, updates = MaxEntAlgorithm.learn, composition._updates
 
     def learn_briefly(model, total_timesteps=8, *args, **kwargs):
         model.learning_starts = min(model.learning_starts, 4)
         return learn(model, min(total_timesteps, 8), *args, **kwargs)
 
     monkeypatch.chdir(tmp_path)
+    for baseline in (CEM, KLPenaltyPPO):
+        monkeypatch.setattr(baseline, "learn", partialmethod(one_iteration, baseline.learn))
+    monkeypatch.setattr(composition, "_updates", lambda model, _steps: updates(model, 2))
     monkeypatch.setattr(MaxEntAlgorithm, "learn", learn_briefly)
     namespace = {"__name__": "example"}
     for code in examples(PAGES[name]):

@@ -62,7 +62,7 @@ def compose(
     Its policy is proportional to exp Σ weight · Q / ent_coef: the product of the parents' policies, each raised to its
     weight. It reads raw observations, whatever normalization the parents had. They are left unchanged.
 
-    :param models: SQL or SAC models with equal spaces, their zips, or their checkpoint folders
+    :param models: SQL or SAC models with equal spaces, or the paths of their zips, checkpoints or Zoo runs
     :param weights: One for each model. By default they are equal and add up to 1; a larger sum lowers the temperature.
     :param gradient_steps: Updates of the new actor. The learning rate falls to zero over them.
     :param observations: Raw states (N, ...) to fit the actor on. By default they come from each model's replay buffer, or

@@ -1,7 +1,6 @@
 """Hierarchies of latent-space policies (Haarnoja, Hartikainen, Abbeel and Levine, 2018)."""
 
 import math
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.opening import open_model
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.buffers.holds import HoldCollector
 from sb3_maxent.checks import check_count, check_number
@@ -105,7 +105,7 @@ class HierarchicalSAC(SAC):
     def _open_lower_level(self) -> Any:
         lower = self.lower_level
         if isinstance(lower, str | Path):
-            lower = import_module("sb3_maxent.zoo.runs").open_model(lower)
+            lower = open_model(lower)
         if not isinstance(lower, MaxEntAlgorithm):
             raise ValueError(
                 f"lower_level must be a model with a LatentSpacePolicy, a hierarchy, or the path of one, not {lower!r}. "

@@ -1,92 +1,29 @@
 """The models that are composed: opening them, checking that they fit together, and drawing from their experience."""
 
-import json
-import warnings
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile, ZipFile
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.diayn import DIAYN
-from sb3_maxent.algorithms.hierarchy import HierarchicalSAC
-from sb3_maxent.algorithms.resumable import STATE_FILE
-from sb3_maxent.algorithms.sac import SAC
-from sb3_maxent.algorithms.sql import SQL
+from sb3_maxent.algorithms.opening import open_model
 from sb3_maxent.algorithms.state_sample import n_rows
-from sb3_maxent.algorithms.value_sac import ValueSAC
-from sb3_maxent.algorithms.vds import VDS
 from sb3_maxent.buffers.chained import ChainedReplayBuffer, map_parts
-from sb3_maxent.buffers.state import write_bookkeeping
-from sb3_maxent.checkpoint.folder import DamagedCheckpointError, newest_intact_checkpoint
-from sb3_maxent.checkpoint.plain_data import from_bytes
-from sb3_maxent.checkpoint.replay import read_segments
 from sb3_maxent.networks.shell import Observation
 
 Parent = MaxEntAlgorithm | str | PathLike[str]
-# SAC comes first, and so takes the zips in which no other class finds arguments of its own.
-ALGORITHMS: list[type[MaxEntAlgorithm]] = [SAC, SQL, ValueSAC, VDS, HierarchicalSAC, DIAYN]
 
 
 def open_parents(models: Sequence[Parent]) -> list[MaxEntAlgorithm]:
     """Load those that are given as paths, and refuse any that cannot be composed with the first."""
     if not isinstance(models, list | tuple) or not models:
-        raise ValueError(f"models must be a list of models, zips or checkpoint folders, not {models!r}.")
-    parents = [_load(Path(model).expanduser()) if isinstance(model, str | PathLike) else model for model in models]
+        raise ValueError(f"models must be a list of models or of their paths, not {models!r}.")
+    parents = [open_model(model, "auto", with_replay=True) if isinstance(model, str | PathLike) else model for model in models]
     for number, parent in enumerate(parents, start=1):
         _check(f"Model {number}", parent, parents[0])
     return parents
-
-
-def _load(path: Path) -> MaxEntAlgorithm:
-    if not path.is_dir():
-        # As in SB3's load, the ".zip" may be left out.
-        path = path if path.exists() else Path(f"{path}.zip")
-        saved = _saved_attributes(path)
-        return max(ALGORITHMS, key=lambda algorithm: len(saved.intersection(algorithm.argument_names()))).load(path)
-    name = newest_intact_checkpoint(path, check_replay=False).algorithm
-    for algorithm in ALGORITHMS:
-        if algorithm.__name__ == name:
-            model = algorithm.load_checkpoint(path)
-            load_replay(model, path)
-            return model
-    raise ValueError(f"{path} holds a {name}. Pass the model that {name}.load_checkpoint gives.")
-
-
-def _saved_attributes(path: Path) -> set[str]:
-    try:
-        with ZipFile(path) as archive:
-            saved = set(json.loads(archive.read("data")))
-    except (FileNotFoundError, BadZipFile, KeyError, ValueError) as error:
-        problem = "is not a saved model" if path.exists() else "does not exist"
-        raise ValueError(f"{path} {problem}. Pass the zip that `save` wrote, or a folder of checkpoints.") from error
-    if "target_entropy" not in saved:
-        raise ValueError(f"{path} has no soft Q-function to compose. Pass an SQL or SAC model.")
-    return saved
-
-
-def load_replay(model: MaxEntAlgorithm, folder: Path) -> None:
-    """Give a model that has no env the replay buffer of its newest checkpoint, unless that is damaged."""
-    try:
-        checkpoint = newest_intact_checkpoint(folder)
-    except DamagedCheckpointError:
-        warnings.warn(f"The replay in {folder} is damaged or missing, so it is not used.", stacklevel=2)
-        return
-    # A buffer is built only for a model with an env, though no step is taken here.
-    stand_in: gym.Env = gym.Env()
-    stand_in.observation_space, stand_in.action_space = model.observation_space, model.action_space
-    model.env = DummyVecEnv([lambda: stand_in])
-    model._setup_replay()
-    model.env = None
-    assert model.replay_buffer is not None
-    read_segments(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments)
-    write_bookkeeping(model.replay_buffer, from_bytes((checkpoint.path / STATE_FILE).read_bytes())["replay"])
 
 
 def _check(name: str, parent: Any, first: MaxEntAlgorithm) -> None:

@@ -113,8 +113,8 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         """
         skill = check_count("skill", skill, 0, self.n_skills - 1)
         names = (vars(self).keys() & self._learner.argument_names()) - NOT_INHERITED
-        inherited = {name: deepcopy(getattr(self, name)) for name in names}
-        model = self._learner(self.policy_class, self._as_in_training(env), **(inherited | {"learning_starts": 0} | kwargs))
+        inherited: dict[str, Any] = {name: deepcopy(getattr(self, name)) for name in names} | {"learning_starts": 0}
+        model = self._learner(self.policy_class, self._as_in_training(env), **(inherited | kwargs))
         # Batch norm would treat a constant skill differently from a varying one, so such critics start anew.
         has_batch_norm = self.policy_kwargs.get("batch_norm", False)
         for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):

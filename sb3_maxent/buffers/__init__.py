@@ -1,4 +1,4 @@
-"""Replay buffers: compact storage, n-step returns and priorities, in any combination, and hindsight goals. They know no algorithm."""
+"""Replay buffers: compact storage, n-step returns and priorities in any combination, and hindsight goals."""
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.checks import can_sample, check_fits_in_memory

@@ -20,7 +20,7 @@ class HindsightReplayBuffer(HerReplayBuffer):
     """
 
     def add(self, *args: Any, **kwargs: Any) -> None:
-        if ((self.pos + 1) % self.buffer_size == self._current_ep_start).any():
+        if (self.pos + 1) % self.buffer_size in self._current_ep_start:
             raise ValueError(
                 f"An episode has reached {self.buffer_size} steps, which is all that hindsight replay holds for each env. "
                 "Raise buffer_size, or give the env a time limit."

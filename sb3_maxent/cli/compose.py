@@ -29,23 +29,6 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def open_with_replay(path: Path) -> Any:
-    """The model, with the replay buffer of its run if ``path`` is a folder that has one."""
-    from stable_baselines3.common.save_util import load_from_pkl
-
-    from sb3_maxent.algorithms.parents import load_replay
-    from sb3_maxent.checkpoint.folder import checkpoint_paths
-    from sb3_maxent.zoo.resume import CHECKPOINT_FOLDER
-    from sb3_maxent.zoo.runs import open_model
-
-    model = open_model(path)
-    if (path / "replay_buffer.pkl").is_file():
-        model.replay_buffer = load_from_pkl(path / "replay_buffer.pkl")
-    elif folders := [folder for folder in (path / CHECKPOINT_FOLDER, path) if checkpoint_paths(folder)]:
-        load_replay(model, folders[0])
-    return model
-
-
 def read_observations(path: Path) -> Any:
     import numpy as np
 
@@ -58,7 +41,7 @@ def read_observations(path: Path) -> Any:
 
 def write_composition(args: argparse.Namespace) -> None:
     from sb3_maxent import compose
-    from sb3_maxent.zoo.runs import locate_model
+    from sb3_maxent.checkpoint.run_folder import locate_model
 
     paths, output = [path.expanduser() for path in args.models], args.output.expanduser()
     output = output / "composed.zip" if output.is_dir() else output
@@ -66,7 +49,7 @@ def write_composition(args: argparse.Namespace) -> None:
     if output.resolve() in [locate_model(path).resolve() for path in paths]:
         raise ValueError(f"{output} is one of the models, and would be lost. Choose another --output.")
     model = compose(
-        [open_with_replay(path) for path in paths],
+        paths,
         args.weights,
         args.gradient_steps,
         observations=args.observations and read_observations(args.observations),

@@ -12,7 +12,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="sb3-maxent export",
         description="Write the deterministic policy as an ONNX graph: a batch of raw observations in, the environment's "
-        "actions out, with normalization and action scaling inside. It needs: pip install 'sb3_maxent[onnx]'",
+        "actions out, with normalization and action scaling inside. It needs the package's onnx extra.",
     )
     add_model_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="an .onnx file, or a folder (default: beside the model)")
@@ -20,9 +20,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def export(path: Path, args: argparse.Namespace) -> None:
+    from sb3_maxent.algorithms.opening import open_model
+    from sb3_maxent.checkpoint.run_folder import locate_model, read_settings
     from sb3_maxent.export import check_onnx_is_installed
     from sb3_maxent.plots.episode import using_skill
-    from sb3_maxent.zoo.runs import locate_model, open_model, read_settings
 
     check_onnx_is_installed()
     source = locate_model(path)

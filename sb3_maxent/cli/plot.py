@@ -28,12 +28,13 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def plot(path: Path, args: argparse.Namespace) -> None:
+    from sb3_maxent.algorithms.opening import open_model
+    from sb3_maxent.checkpoint.run_folder import find_model
     from sb3_maxent.envs.multigoal import GOAL_NAMES
     from sb3_maxent.plots.multigoal import ENV_ID, STATES, goal_shares, plot_multigoal
-    from sb3_maxent.zoo.runs import find_model, load_model
 
     path = find_model(path, ENV_ID)
-    model = load_model(path)
+    model = open_model(path)
     figure = plot_multigoal(model, args.state or STATES, args.n_rollouts, args.seed)
     output = args.output or path.parent / "multigoal.png"
     output = output if output.suffix else output / "multigoal.png"

@@ -7,7 +7,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sb3_maxent.experiments.process import Runner
@@ -24,7 +24,7 @@ def parse_arguments(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         "sb3-maxent sweep --algos sql sac --envs Pendulum-v1 --seeds 0 1 2 -f logs -n 20000 --eval-freq 2000",
         allow_abbrev=False,
     )
-    several = dict(nargs="+", action="extend")
+    several: dict[str, Any] = dict(nargs="+", action="extend")
     parser.add_argument("--algos", "--algo", **several, required=True, metavar="ALGO", help="any of the Zoo's: sql, ppo, ...")
     parser.add_argument("--envs", "--env", **several, required=True, metavar="ENV", help="environment ids")
     parser.add_argument("--seeds", "--seed", **several, type=int, metavar="SEED", help="(default: 0 1 2)")

@@ -20,7 +20,7 @@ GOAL_RADIUS = 2.0
 def is_free(positions: np.ndarray) -> np.ndarray:
     """Whether positions (..., 2) lie inside the maze."""
     points = positions[..., None, :]
-    return ((CORRIDORS[:, 0] <= points) & (points <= CORRIDORS[:, 1])).all(-1).any(-1)
+    return np.asarray(((CORRIDORS[:, 0] <= points) & (points <= CORRIDORS[:, 1])).all(-1).any(-1))
 
 
 class CrossMazeTask:

@@ -103,7 +103,7 @@ def _read_run(folder: Path, log_folder: Path) -> Run:
 
     length = run.settings.get("n_timesteps", saved_length)
     run.steps = max([saved_steps, *(int(curve.steps[-1]) for curve in (run.training, run.evaluations) if curve)])
-    if record and record.failure and saved_steps < length:  # else `resume` has finished it since
+    if record and record.failure and (length is None or saved_steps < length):  # else `resume` has finished it since
         run.problem = f"failed: {record.failure}"
     elif length is None:
         run.problem = "unfinished, or of unknown length"

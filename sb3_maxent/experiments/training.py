@@ -19,13 +19,14 @@ from rl_zoo3.utils import ALGOS
 from sb3_maxent.algorithms.resumable import ResumableAlgorithm
 from sb3_maxent.checkpoint.files import file_checksum
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
+from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.experiments.entries import yaml_entry
 from sb3_maxent.experiments.folders import set_aside
 from sb3_maxent.experiments.process import Job
 from sb3_maxent.experiments.settings import Settings, read_plain, settings_of
 from sb3_maxent.zoo import ZOO_ALGOS
-from sb3_maxent.zoo.resume import CHECKPOINT_FOLDER, resume_run
+from sb3_maxent.zoo.resume import resume_run
 
 CHECKPOINTS_PER_RUN = 10
 

@@ -3,10 +3,8 @@
 import argparse
 import os
 import shlex
-import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -30,10 +28,10 @@ from sb3_maxent.checkpoint.env_state import capture_env, env_layers, restore_env
 from sb3_maxent.checkpoint.files import replace_atomically
 from sb3_maxent.checkpoint.folder import checkpoint_paths
 from sb3_maxent.checkpoint.layers import has_own_state_methods
+from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, working_directory
 from sb3_maxent.checkpoint.workers import call_on_env
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 
-CHECKPOINT_FOLDER = "checkpoints"
 # The attribute of EvalCallback behind each array of evaluations.npz.
 _EVALUATIONS = {
     "timesteps": "evaluations_timesteps",
@@ -74,7 +72,7 @@ def resume_run(run_folder: Path, device: str | None = None, replay: bool = True)
     """
     run_folder = run_folder.resolve()
     args, hyperparams = _read_settings(run_folder)
-    with _working_directory(Path(args.working_directory)):
+    with working_directory(Path(args.working_directory)):
         for package in args.gym_packages:
             import_module(package)
         if args.num_threads > 0:
@@ -155,20 +153,6 @@ def _why_no_checkpoint(run_folder: Path, args_file: Path) -> str:
         ["python", "-m", "rl_zoo3.train", "--algo", args["algo"], "--env", args["env"], "-i", str(models[-1])]
     )
     return f"{problem} To train its last model further, in a new run, add the run's other flags to: {command}"
-
-
-@contextmanager
-def _working_directory(folder: Path) -> Iterator[None]:
-    """Work where the run started, if that folder still exists: its relative paths and local modules are there."""
-    previous = Path.cwd()
-    folder = folder if folder.is_dir() else previous
-    os.chdir(folder)
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-        os.chdir(previous)
 
 
 def _rebuild_manager(args: argparse.Namespace, hyperparams: dict[str, Any], run_folder: Path) -> ExperimentManager:

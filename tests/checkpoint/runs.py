@@ -32,6 +32,10 @@ def tiny_model(env=None, algorithm=SAC, policy="MlpPolicy", **kwargs):
     return algorithm(policy, env or short_pendulum(), **{**TINY, "policy_kwargs": dict(net_arch=[8]), **kwargs})
 
 
+def lower_level():
+    return tiny_model(policy="LatentSpacePolicy", learning_rate=0.1).learn(18)
+
+
 def zoo_task(name):
     """Return Pendulum if the name's YAML file lists it, and otherwise its first task."""
     tasks = [key for key in yaml.safe_load(hyperparams_file(name).read_text()) if key in gym.registry]
@@ -50,6 +54,8 @@ def zoo_env_and_hyperparams(name, task=None):
     hyperparams["policy_kwargs"] = {**hyperparams.get("policy_kwargs", {}), "net_arch": [8]}
     hyperparams["train_freq"] = min(frequency, 4) if isinstance(frequency := hyperparams.get("train_freq", 1), int) else 1
     hyperparams["gradient_steps"] = min(hyperparams.get("gradient_steps", 1), 2)
+    if name == "sac_hierarchy":
+        hyperparams |= dict(lower_level=lower_level(), latent_hold=3)
     return env, {**hyperparams, **TINY}
 
 

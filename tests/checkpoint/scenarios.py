@@ -22,9 +22,9 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
-from sb3_maxent import SAC, SQL
+from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC
 from sb3_maxent.zoo import ZOO_ALGOS
-from tests.checkpoint.runs import OFF_POLICY_NAMES, short_pendulum, tiny_model, weights, zoo_env_and_hyperparams
+from tests.checkpoint.runs import OFF_POLICY_NAMES, lower_level, short_pendulum, tiny_model, weights, zoo_env_and_hyperparams
 
 # With episodes of 13 steps the checkpoint falls inside one, and others begin after it.
 N_BEFORE, N_AFTER = 32, 32
@@ -45,6 +45,12 @@ def zoo_name(name):
 
 def correlated_noise(n_envs):
     return make_vec_env(short_pendulum, n_envs), dict(action_noise=OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1)))
+
+
+def three_levels():
+    middle = tiny_model(algorithm=HierarchicalSAC, lower_level=lower_level(), latent_hold=2).learn(20)
+    arguments = dict(algorithm=HierarchicalSAC, lower_level=middle, latent_hold=2, action_smoothing=0.5, n_steps=2)
+    return make_vec_env(short_pendulum, 2), arguments
 
 
 def bit_flipping():
@@ -103,6 +109,8 @@ SCENARIOS = {
     "stacked-normalized": lambda: (VecNormalize(VecFrameStack(make_vec_env(short_pendulum, 2), 3)), {}),
     "stacked-normalized-dict": dict_observations,
     "subprocesses": subprocesses,
+    "three-levels": three_levels,
+    "skills-normalized": lambda: (VecNormalize(make_vec_env(short_pendulum, 2)), dict(algorithm=DIAYN, n_skills=3)),
     "her": hindsight,
     "her-infos": partial(hindsight, copy_info_dict=True),
     "wrapped-ring": pendulums(buffer_size=20),

@@ -10,8 +10,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, VDS, HierarchicalSAC, ValueSAC, compose
+from sb3_maxent.algorithms.opening import open_model
+from sb3_maxent.checkpoint.run_folder import locate_model
 from sb3_maxent.cli import main
-from sb3_maxent.zoo.runs import locate_model, open_model
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
 SMALL = dict(buffer_size=50, policy_kwargs=dict(net_arch=[8]))
@@ -135,7 +136,7 @@ def test_export_of_a_run_that_has_only_a_checkpoint(capsys):
         ("video model --env Pendulum-v1 --env-kwargs gravity:2", "Check the env's arguments"),
         ("video model --env CartPole-v1", "Use the environment and the wrappers"),
         ("video model --env Pendulum-v1 -o model.zip", "ends in .mp4 or .gif"),
-        ("export model", r"pip install 'sb3_maxent\[onnx\]'"),
+        ("export model", r'pip install "\.\[onnx\]"'),
     ],
 )
 def test_a_mistake_gets_one_line(command, message, monkeypatch):

@@ -88,11 +88,11 @@ def test_run_resumes_exactly(tmp_path):
 
 
 RENDER = """
-from sb3_maxent.plots.opengl import choose_mujoco_backend
-choose_mujoco_backend()
+from sb3_maxent.plots.rendering import prepare_rendering
 from sb3_maxent.envs.pusher import PusherEnv
 for goal in [(-1, "any"), ("any", -1), (-1, -1)]:
     env = PusherEnv(goal, render_mode="rgb_array", width=200, height=200)
+    prepare_rendering(env)
     env.reset(seed=0)
     red, green, blue = env.render().astype(int).transpose(2, 0, 1)
     print(*(index.mean() for index in ((green > red + 50) & (green > blue + 20)).nonzero()))

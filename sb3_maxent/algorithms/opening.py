@@ -1,0 +1,106 @@
+"""Open a saved model whose class is not known: from its zip, its checkpoints or its Zoo run."""
+
+import json
+import pickle
+import warnings
+from os import PathLike
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import gymnasium as gym
+from stable_baselines3.common.save_util import load_from_pkl
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import sb3_maxent
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.resumable import STATE_FILE
+from sb3_maxent.buffers.state import write_bookkeeping
+from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths, newest_intact_checkpoint
+from sb3_maxent.checkpoint.plain_data import from_bytes
+from sb3_maxent.checkpoint.replay import read_segments
+from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, locate_model, settings_folder, where_it_started
+
+# By name, since a hierarchy opens its lower level through this module.
+CLASS_NAMES = ("SAC", "SQL", "ValueSAC", "HierarchicalSAC", "DIAYN", "VDS")
+
+
+def open_model(path: str | PathLike[str], device: str = "cpu", with_replay: bool = False) -> MaxEntAlgorithm:
+    """
+    Load a model without an environment, and with the normalization that it was trained with.
+
+    :param path: A model's zip, a Zoo run folder, or a folder of checkpoints
+    :param device: PyTorch device
+    :param with_replay: Whether to also read the replay buffer, if ``path`` is a folder that has one
+    """
+    path = Path(path).expanduser()
+    located = locate_model(path)
+    absolute = located.resolve()
+    # The pickles name custom classes, whose modules may lie where the run started.
+    with where_it_started(located.parent):
+        model = _load_checkpoint(absolute, device) if absolute.is_dir() else _load_zip(absolute, device)
+    _restore_normalizer(model, settings_folder(located.parent))
+    if with_replay:
+        _restore_replay(model, path)
+    return model
+
+
+def _load_zip(path: Path, device: str) -> MaxEntAlgorithm:
+    """SB3 does not record a zip's class, so try those that know the most of its attributes, the simplest first."""
+    try:
+        with ZipFile(path) as archive:
+            saved = json.loads(archive.read("data")).keys()
+    except (BadZipFile, KeyError, ValueError):
+        raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
+    if "target_entropy" not in saved:
+        raise ValueError(f"{path} is not a maximum-entropy model. Pass one of these classes: {', '.join(CLASS_NAMES)}.")
+    classes = [getattr(sb3_maxent, name) for name in CLASS_NAMES]
+    arguments = {algorithm: set(algorithm.argument_names()) for algorithm in classes}
+    most_known = max(len(names & saved) for names in arguments.values())
+    errors = []
+    for algorithm in sorted(classes, key=lambda algorithm: len(arguments[algorithm])):
+        if len(arguments[algorithm] & saved) == most_known:
+            try:
+                return algorithm.load(path, device=device, verbose=0)
+            except ValueError as error:
+                errors.append(error)
+    raise errors[0]
+
+
+def _load_checkpoint(folder: Path, device: str) -> MaxEntAlgorithm:
+    name = newest_intact_checkpoint(folder, check_replay=False).algorithm
+    if name not in CLASS_NAMES:
+        raise ValueError(f"{folder} holds a {name}, which is not one of this package's classes. Use {name}.load_checkpoint.")
+    return getattr(sb3_maxent, name).load_checkpoint(folder, device=device)
+
+
+def _restore_normalizer(model: MaxEntAlgorithm, settings: Path | None) -> None:
+    """Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart."""
+    model._normalizer = model._vec_normalize_env or model._normalizer
+    if model._normalizer is None and settings and (settings / "vecnormalize.pkl").is_file():
+        model._normalizer = pickle.loads((settings / "vecnormalize.pkl").read_bytes())
+    model._setup_normalizer()
+
+
+def _restore_replay(model: MaxEntAlgorithm, path: Path) -> None:
+    if (path / "replay_buffer.pkl").is_file():
+        model.replay_buffer = load_from_pkl(path / "replay_buffer.pkl")
+    elif folders := [folder for folder in (path / CHECKPOINT_FOLDER, path) if checkpoint_paths(folder)]:
+        _read_checkpoint_replay(model, folders[0])
+
+
+def _read_checkpoint_replay(model: MaxEntAlgorithm, folder: Path) -> None:
+    """Give a model that has no env the replay buffer of its newest checkpoint, unless that is damaged."""
+    try:
+        checkpoint = newest_intact_checkpoint(folder)
+    except DamagedCheckpointError:
+        warnings.warn(f"The replay in {folder} is damaged or missing, so it is not used.", stacklevel=2)
+        return
+    # A buffer is built only for a model with an env, though no step is taken here.
+    stand_in: gym.Env = gym.Env()
+    stand_in.observation_space, stand_in.action_space = model.observation_space, model.action_space
+    model.env = DummyVecEnv([lambda: stand_in])
+    model._setup_replay()
+    model.env = None
+    assert model.replay_buffer is not None
+    read_segments(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments)
+    write_bookkeeping(model.replay_buffer, from_bytes((checkpoint.path / STATE_FILE).read_bytes())["replay"])
