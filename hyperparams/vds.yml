@@ -15,29 +15,27 @@ default: &default  # not measured
 
 # Ours
 
-MaxEnt/MazeA-v0: &maze  # measured
+MaxEnt/MazeA-v0: &maze  # tuned on this maze, and measured on all three
   <<: *default
-  n_timesteps: 64_000
+  n_timesteps: 144_000
   n_envs: 16
   buffer_size: 200_000
   learning_starts: 2000
-  learning_rate: 0.003
+  learning_rate: lin_0.003
+  gamma: 0.96
   tau: 0.1
   gradient_steps: 2
   policy_delay: 2
-  ent_coef: 0.1
+  ent_coef: 0.05
   action_smoothing: 0.8
   n_candidates: 64
   normalize: false
-  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1,
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1,
     features_extractor_class=get_class_by_name('sb3_maxent.networks.fourier.FourierExtractor'),
     features_extractor_kwargs=dict(keys=['observation', 'desired_goal']))"
 
-MaxEnt/MazeB-v0:  # measured
-  <<: *maze
-
-MaxEnt/MazeC-v0:  # measured
-  <<: *maze
+MaxEnt/MazeB-v0: *maze
+MaxEnt/MazeC-v0: *maze
 
 # gymnasium-robotics: install the robotics extra, and add --gym-packages gymnasium_robotics
 
