@@ -189,7 +189,7 @@ def _update_correction(model: Any, parents: list[MaxEntAlgorithm], transitions: 
     with th.no_grad():
         for term, parent in zip(model.critic.terms, parents, strict=True):
             next_values = term.factor * _soft_values(parent, term.normalization(next_obs)).to(model.device)
-            rewards += term.values(term.features(obs), actions).squeeze(1) - discounts * next_values
+            rewards += term.values(term.features(obs), actions).squeeze(1) - parent.gamma * (1 - terminated) * next_values
     batch = Batch(obs, actions, next_obs, rewards, discounts)
     losses = model.critic.losses(*model._critic_outputs_and_target(batch, model._temperature(), stats))
     stats["critic_loss"] = minimize(model.critic, losses.sum() / len(rewards))

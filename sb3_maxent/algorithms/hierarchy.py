@@ -77,8 +77,17 @@ class HierarchicalSAC(SAC):
         self._env_codec = make_codec(self.action_space)
         super()._setup_model()
         check_number("target_entropy, which is minus a KL divergence here,", self.target_entropy, high=0, ends="()")
-        if self._period > 1 and isinstance(self.replay_buffer, HerReplayBuffer):
+        if isinstance(self.replay_buffer, HerReplayBuffer):
+            self._check_goals_can_be_replaced()
+
+    def _check_goals_can_be_replaced(self) -> None:
+        if self._period > 1:
             raise ValueError("Hindsight replay cannot recompute a sum of rewards. Use latent_hold=1 on every level.")
+        if any("desired_goal" in getattr(blueprint["spaces"][0], "spaces", {}) for blueprint in self._blueprints):
+            raise ValueError(
+                "A lower level observes the goal, so under another goal a stored latent would mean another action. "
+                "For hindsight replay, train the lower levels without 'desired_goal'."
+            )
 
     def _adopt_lower_level(self) -> list[dict[str, th.Tensor]]:
         """Note the blueprints of all levels in ``lower_level``, and return their actors' weights."""

@@ -61,10 +61,11 @@ class LoadingAlgorithm(StateSamplingAlgorithm, TemperedAlgorithm):
 
     def _check_normalization(self, env: Any) -> None:
         normalizer = unwrap_vec_normalize(env)
-        if getattr(self.policy, "reads_raw_observations", False) and normalizer is not None and normalizer.norm_obs:
+        normalizes = normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward)
+        if normalizes and getattr(self.policy, "reads_raw_observations", False):
             raise ValueError(
-                "A composed model applies its parents' normalization itself, and needs raw observations. Pass the env "
-                "without VecNormalize, or with norm_obs=False; in the Zoo, add --hyperparams normalize:False."
+                "A composed model applies its parents' normalization itself, and needs raw observations and rewards. "
+                "Pass the env without VecNormalize; in the Zoo, add --hyperparams normalize:False."
             )
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:

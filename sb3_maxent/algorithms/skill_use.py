@@ -58,7 +58,8 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         if self.skill is not None or (state is None and starts is None):
             return np.full(n_envs, self._chosen_skill())
         if state is None:
-            return np.arange(n_envs) % self.n_skills
+            # In reverse, since evaluate_policy gives its odd episodes to the last envs.
+            return np.arange(n_envs)[::-1] % self.n_skills
         return (state[0] + (0 if starts is None else n_envs * np.asarray(starts, bool))) % self.n_skills
 
     def skill_probabilities(self, obs: Observation) -> np.ndarray:
@@ -119,7 +120,7 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         has_batch_norm = self.policy_kwargs.get("batch_norm", False)
         for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):
             copy_one_skill(getattr(self, name), getattr(model, name), skill, self.n_skills)
-        if model.log_ent_coef is not None:
+        if model.log_ent_coef is not None and kwargs.get("ent_coef", "auto") == "auto":
             model.log_ent_coef.detach().copy_(self._temperature().log())
         model._share_temperature()
         model._normalizer = model._vec_normalize_env
@@ -134,6 +135,7 @@ class SkilledAlgorithm(AnyActorAlgorithm):
             return vec_env
         normalizer.set_venv(vec_env)
         normalizer.training = training
+        normalizer.norm_reward = normalizer.norm_reward and training
         return normalizer
 
     def _chosen_skill(self) -> int:

@@ -68,7 +68,7 @@ class VDS(GoalSettingSAC):
         :param goals: N goals
         :return: (``n_members``, N)
         """
-        return self._goal_values(obs, goals).numpy() * self._reward_unit()
+        return self._goal_values(obs, goals).numpy()
 
     def _choose_goal(self, env_index: int, obs: GoalObservation) -> np.ndarray | None:
         """Draw one of the env's candidates in proportion to the disagreement about it."""
@@ -80,13 +80,13 @@ class VDS(GoalSettingSAC):
             self._check_from_env("observation", obs)
             raise NonFiniteError("value of a goal", self.num_timesteps, DIVERGENCE_ADVICE)
         chosen = np.random.choice(len(candidates), p=goal_probabilities(values, self.disagreement).numpy())
-        spreads = values.numpy().std(0) * self._reward_unit()
+        spreads = values.numpy().std(0)
         self.logger.record_mean("curriculum/candidate_std", float(spreads.mean()))
         self.logger.record_mean("curriculum/goal_std", float(spreads[chosen]))
         return candidates[chosen]
 
     def _goal_values(self, obs: GoalObservation, goals: np.ndarray) -> th.Tensor:
-        """Q_k(o, g, μ(o, g)) of each member k and goal g, (K, N)."""
+        """Q_k(o, g, μ(o, g)) of each member k and goal g, in units of the environment's reward, (K, N)."""
         goals = self._as_observed(goals)
         batch = {key: np.broadcast_to(part, (len(goals), *np.shape(part))) for key, part in obs.items()}
         batch["desired_goal"] = goals
@@ -94,7 +94,8 @@ class VDS(GoalSettingSAC):
         obs_tensor, _ = self.policy.obs_to_tensor(batch if normalizer is None else normalizer.normalize_obs(batch))
         self.policy.set_training_mode(False)
         with th.no_grad(), fast.dense_path(th.float32):
-            return self.ensemble(obs_tensor, self._deterministic_actions(obs_tensor)).clamp(*self._value_range()).cpu()
+            values = self.ensemble(obs_tensor, self._deterministic_actions(obs_tensor))
+        return values.clamp(*self._value_range()).cpu() * self._reward_unit()
 
     def _update(self, batch_size: int) -> Stats:
         stats = super()._update(batch_size)

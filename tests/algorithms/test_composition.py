@@ -209,10 +209,10 @@ def test_transitions_are_single_steps(kwargs):
         (lambda: tiny_model(algorithm=DIAYN).save("skills") or "skills", "is a DIAYN"),
         (lambda: tiny_model(algorithm=HierarchicalSAC, lower_level=tiny_model(policy="LatentSpacePolicy")), "Hierarchical"),
         (lambda: sb3.PPO("MlpPolicy", "Pendulum-v1"), "Pass one of this package's"),
-        (lambda: sb3.PPO("MlpPolicy", "Pendulum-v1").save("ppo") or "ppo", "no soft Q-function"),
+        (lambda: sb3.PPO("MlpPolicy", "Pendulum-v1").save("ppo") or "ppo", "not a maximum-entropy model"),
         (lambda: "nowhere", "does not exist"),
         (lambda: __file__, "is not a saved model"),
-        (lambda: ".", "no checkpoint in"),
+        (lambda: ".", "not the folder of a Zoo run"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused(parents, make_other, message):
@@ -262,5 +262,7 @@ def test_normalizing_twice_is_refused(parents):
     for attach in (model.set_env, lambda env: SAC.load("composed", env), lambda env: compose(parents, env=env)):
         with pytest.raises(ValueError, match="needs raw observations"):
             attach(env)
-    model.set_env(VecNormalize(make_vec_env(short_pendulum), norm_obs=False))
+    with pytest.raises(ValueError, match="and rewards"):
+        model.set_env(VecNormalize(make_vec_env(short_pendulum), norm_obs=False))
+    model.set_env(make_vec_env(short_pendulum))
     assert model.learn(18)._n_updates == 2

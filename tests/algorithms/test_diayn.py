@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL
 from sb3_maxent.networks.actors import BoltzmannActor, ImplicitActor
@@ -86,11 +86,34 @@ def test_evaluation_cycles_through_the_skills_unless_one_is_chosen(n_envs):
         )
         episodes = np.reshape(played, (-1, 4, n_envs))
         assert (episodes == episodes[:, :1]).all()
-        return episodes[:, 0].ravel().tolist()
+        return episodes[:, 0, ::-1].ravel().tolist()
 
     assert skills_played() == [0, 1, 2, 0, 1, 2]
     model.skill = 2
     assert skills_played() == [2] * 6
+
+
+def test_episodes_that_do_not_divide_among_the_envs_still_play_each_skill_once():
+    played = []
+
+    def note(step, _globals):
+        if step["done"]:
+            played.append(step["states"][0][step["i"]])
+
+    evaluate_policy(skilled(short_point(), n_skills=8), make_vec_env(short_point, 3), 8, callback=note)
+    assert sorted(played) == list(range(8))
+
+
+@pytest.mark.parametrize(("ent_coef", "start"), [("auto", 0.1), ("auto_2.0", 2.0)])
+def test_a_skill_starts_at_its_own_temperature_unless_given_one(ent_coef, start):
+    assert skilled(short_point()).extract_skill(0, short_point(), ent_coef=ent_coef)._temperature() == pytest.approx(start)
+
+
+@pytest.mark.filterwarnings("ignore:.*Monitor")
+def test_ranking_reports_raw_returns_without_a_monitor():
+    model = skilled(VecNormalize(make_vec_env(short_pendulum))).learn(16)
+    bare, monitored = (dict(model.rank_skills(env, 1)) for env in (DummyVecEnv([short_pendulum]), short_pendulum()))
+    assert bare == pytest.approx(monitored, abs=1e-3)
 
 
 CASES = {

@@ -227,6 +227,10 @@ def goal_env():
             ),
             "Hindsight",
         ),
+        (
+            lambda: stacked(bottom(goal_env()), goal_env(), policy="MultiInputPolicy", replay_buffer_class=HerReplayBuffer),
+            "observes the goal",
+        ),
     ],
 )
 def test_refusals(build, message):

@@ -55,6 +55,14 @@ def test_goals_are_drawn_in_proportion_to_the_disagreement(measure, shares):
     np.testing.assert_allclose([drawn.count(goal) / 400 for goal in (1, 2, 3)], shares, atol=0.06)
 
 
+def test_the_reward_scale_does_not_change_the_curriculum(monkeypatch):
+    model, seen = linear_vds(disagreement="exp_std", reward_scale=0.01), []
+    make_linear(model.ensemble.members, [-0.05] * 3, slopes=[-0.01, 0, 0.01])
+    monkeypatch.setattr(np.random, "choice", lambda n, p: seen.append(p) or 0)
+    model._choose_goal(0, START)
+    assert seen[0].max() / seen[0].min() == pytest.approx(math.exp(2 * math.sqrt(2 / 3)), rel=1e-4)
+
+
 @pytest.mark.parametrize(("reward", "clipped"), [(-1.0, [-10, -4, 0]), (0.5, [0, 0, 5])])
 def test_values_are_clipped_to_what_the_rewards_allow(reward, clipped):
     model = linear_vds(Line(rewards=(reward, reward)), reward_scale=2.0)

@@ -98,10 +98,10 @@ def test_composing_in_two_rounds_gives_what_one_round_does():
     np.testing.assert_allclose(nested.q_values(STATES, actions), at_once.q_values(STATES, actions), rtol=1e-4)
 
 
-def soft_q_table(rewards):
+def soft_q_table(rewards, gamma=0.9):
     q_values = np.zeros((2, 2))
     for _ in range(300):
-        q_values = rewards + 0.9 * logsumexp(q_values, axis=1)
+        q_values = rewards + gamma * logsumexp(q_values, axis=1)
     return q_values
 
 
@@ -137,6 +137,13 @@ def test_divergence_correction_gives_the_q_function_of_the_weighted_reward(weigh
         np.testing.assert_allclose(q_table(compose(parents)) - q_table(model), CORRECTION, atol=1e-3)
     else:
         np.testing.assert_allclose(q_table(model), soft_q_table(0.8 * TwoStates.REWARDS + 0.2 * OTHER_REWARDS), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_divergence_correction_can_change_the_discount():
+    settings = dict(tau=1.0, learning_rate=0.1, batch_size=32, seed=0, gamma=0.5)
+    model = compose([tabular(TwoStates.REWARDS, 1.0)], None, 600, divergence_correction=True, **settings)
+    np.testing.assert_allclose(q_table(model), soft_q_table(TwoStates.REWARDS, 0.5), atol=0.01)
 
 
 @pytest.mark.slow
