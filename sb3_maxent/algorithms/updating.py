@@ -97,9 +97,9 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
     def _as_batch(self, samples: Any) -> Batch:
         discounts = getattr(samples, "discounts", None)
         return Batch(
-            samples.observations,
+            _without_float64(samples.observations),
             self.critic.codec.encode(samples.actions).unsqueeze(1),
-            samples.next_observations,
+            _without_float64(samples.next_observations),
             samples.rewards.squeeze(1) * self._reward_factor(),
             ((1 - samples.dones) * (self.gamma if discounts is None else discounts)).squeeze(1),
         )
@@ -159,6 +159,11 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, numbers in values.items():
             self.logger.record(f"train/{name}", sum(numbers) / len(numbers))
+
+
+def _without_float64(obs: Any) -> Any:
+    """Converted once here, and not by each network that reads them."""
+    return obs.float() if isinstance(obs, th.Tensor) and obs.dtype is th.float64 else obs
 
 
 def minimize(network: Model | Discriminator, loss: th.Tensor) -> th.Tensor:

@@ -1,12 +1,15 @@
 """The multilayer perceptron that every actor and critic is built from."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import cycle
+from typing import Any
 
 import torch as th
 from torch import nn
 from torch.nn.functional import linear
 
-from sb3_maxent.networks.fast import active_dtype, run_stacks
+from sb3_maxent.networks.fast import Layout, active_dtype, run_stacks
 
 
 class MLP(nn.Sequential):
@@ -18,9 +21,8 @@ class MLP(nn.Sequential):
         :param particles: Actions or noise (B, N, A). The network's input is each of them joined to its state's context.
         :return: (B, outputs), or (B, N, outputs) with particles
         """
-        outputs = _run_fused([self], context, particles)
-        if outputs is not None:
-            return outputs.squeeze(0)
+        if parameters := _fusable_parameters([self]):
+            return run_stacks(_layout(len(self), is_ensemble=False), parameters, context, particles)
         outputs = self._run_layer_by_layer(context, particles)
         return outputs if particles is None else outputs.view(*particles.shape[:2], -1)
 
@@ -34,7 +36,8 @@ class MLP(nn.Sequential):
             if not (isinstance(layer, nn.Linear) and _is_plain(layer, nn.Linear)):
                 hidden = layer(_join(hidden, particles))
             elif active_dtype() is not None:
-                hidden = run_stacks([layer.weight, layer.bias], [False], index == len(self), hidden, particles).flatten(0, -2)
+                layout = Layout(depth=1, ends_in_relu=False, has_head=index == len(self), is_ensemble=False)
+                hidden = run_stacks(layout, [layer.weight, layer.bias], hidden, particles).flatten(0, -2)
             else:
                 hidden = layer(hidden) if particles is None else _shared_linear(layer, hidden, particles)
             particles = None
@@ -54,8 +57,21 @@ class OnDemandBatchNorm(nn.BatchNorm1d):
 
 def run_ensemble(networks: Sequence[MLP], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
     """Run networks of equal shape on the same input, and stack their outputs along a new first axis."""
-    outputs = _run_fused(networks, context, particles)
-    return th.stack([network(context, particles) for network in networks]) if outputs is None else outputs
+    if parameters := _fusable_parameters(networks):
+        return run_stacks(_layout(len(networks[0]), is_ensemble=True), parameters, context, particles)
+    return th.stack([network(context, particles) for network in networks])
+
+
+def run_heads(trunk: MLP, heads: Sequence[Any], context: th.Tensor) -> Sequence[th.Tensor]:
+    """``[head(trunk(context)) for head in heads]``, for heads of equal width."""
+    are_plain = _is_plain(trunk, MLP) and all(_is_plain(head, nn.Linear) and head.bias is not None for head in heads)
+    parameters = _fusable_parameters([trunk]) if are_plain and len(trunk) % 2 == 0 else []
+    if not parameters:
+        latent = trunk(context)
+        return [head(latent) for head in heads]
+    # Together the heads are one more layer of the trunk.
+    parameters += th.cat([head.weight for head in heads]), th.cat([head.bias for head in heads])
+    return run_stacks(_layout(len(trunk) + 1, is_ensemble=False), parameters, context, None).chunk(len(heads), dim=1)
 
 
 def make_mlp(
@@ -92,19 +108,23 @@ def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
     return type(layer) is kind and not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
 
 
-def _run_fused(networks: Sequence[MLP], context: th.Tensor, particles: th.Tensor | None) -> th.Tensor | None:
-    """The stacked outputs, if the fast path is active and the networks are linear layers and ReLUs in turn."""
-    n_layers = len(networks[0])
-    if active_dtype() is None or n_layers == 0:
-        return None
-    parameters: list[nn.Parameter | None] = []
+def _fusable_parameters(networks: Sequence[MLP]) -> list[Any]:
+    """All weights and biases, if the fast path is active and the networks are linear layers and ReLUs in turn. Else none."""
+    if active_dtype() is None:
+        return []
+    parameters: list[Any] = []
     for network in networks:
-        for index, layer in enumerate(network):
-            if not _is_plain(layer, nn.ReLU if index % 2 else nn.Linear):
-                return None
+        for layer, kind in zip(network, cycle((nn.Linear, nn.ReLU))):
+            if not _is_plain(layer, kind):
+                return []
             parameters += layer._parameters.values()
+    return parameters
+
+
+@cache
+def _layout(n_layers: int, is_ensemble: bool) -> Layout:
     has_head = n_layers % 2 == 1
-    return run_stacks(parameters, [True] * (n_layers // 2) + [False] * has_head, has_head, context, particles)
+    return Layout((n_layers + 1) // 2, not has_head, has_head, is_ensemble)
 
 
 def _join(context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:

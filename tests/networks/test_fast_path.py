@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import pytest
@@ -16,7 +16,7 @@ from sb3_maxent import SAC, SQL
 from sb3_maxent.algorithms import base
 from sb3_maxent.networks import fast
 from sb3_maxent.networks.fast import bookkeeping, products, stack
-from sb3_maxent.networks.mlp import make_mlp, run_ensemble
+from sb3_maxent.networks.mlp import make_mlp, run_ensemble, run_heads
 
 needs_bf16 = pytest.mark.skipif(not fast.supports_bf16(th.device("cpu")), reason="this CPU has no bf16")
 
@@ -77,6 +77,39 @@ def test_outputs_and_gradients(dtype, n_networks, batch_size, width, n_particles
     for ours, theirs in zip(actual, expected, strict=True):
         assert ours.shape == theirs.shape
         assert relative_error(ours, theirs) < 1e-4
+
+
+@pytest.mark.usefixtures("either_kernel")
+@pytest.mark.parametrize("net_arch", [[], [8], [256, 256]])
+@pytest.mark.parametrize("options", [{}, {"layer_norm": True}])
+@pytest.mark.parametrize("make_head", [nn.Linear, partial(nn.Linear, bias=False), lambda *sizes: make_mlp(*sizes, [4])])
+def test_a_trunk_with_heads(net_arch, options, make_head):
+    def run(modules, context, _):
+        return th.stack(run_heads(modules[0], modules[1:], context))
+
+    def plain(modules, context, _):
+        return th.stack([head(modules[0](context)) for head in modules[1:]])
+
+    modules = [make_mlp(5, None, net_arch, **options), *(make_head([5, *net_arch][-1], 3) for _ in range(2))]
+    context = th.randn(200, 5, requires_grad=True)
+    expected = results(plain, modules, context, None)
+    with fast.dense_path(th.float32):
+        actual = results(run, modules, context, None)
+    assert max(map(relative_error, actual, expected)) < 1e-4
+
+
+@pytest.mark.parametrize("output_dim", [None, 2])
+@pytest.mark.parametrize("n_particles", [None, 1, 4])
+def test_one_network_alone_and_a_write_into_its_outputs(output_dim, n_particles):
+    def run(networks, context, particles):
+        outputs = networks[0](context, particles)
+        return (outputs.mul_(1) if output_dim else outputs).unsqueeze(0)
+
+    networks = [make_mlp(8 if n_particles else 5, output_dim, [16, 16])]
+    inputs = th.randn(6, 5, requires_grad=True), th.randn(6, n_particles, 3, requires_grad=True) if n_particles else None
+    with fast.dense_path(th.float32):
+        actual = results(run, networks, *inputs)
+    th.testing.assert_close(actual, results(reference, networks, *inputs))
 
 
 @pytest.mark.parametrize("n_particles", [1, 4])

@@ -6,9 +6,10 @@ Dense layers take it only inside ``dense_path``, which training enters. Elsewher
 
 from sb3_maxent.networks.fast.bookkeeping import lerp_all, make_optimizer, minimize, set_mode, step
 from sb3_maxent.networks.fast.products import supports_bf16
-from sb3_maxent.networks.fast.stack import active_dtype, dense_path, run_stacks
+from sb3_maxent.networks.fast.stack import Layout, active_dtype, dense_path, run_stacks
 
 __all__ = [
+    "Layout",
     "active_dtype",
     "dense_path",
     "lerp_all",

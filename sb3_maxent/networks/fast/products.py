@@ -9,19 +9,22 @@ from collections.abc import Callable
 from functools import cache
 
 import torch as th
+from torch.nn.functional import linear
 
 # Up to this many multiply-adds, oneDNN's set-up costs more than it saves.
 LARGEST_PLAIN_PRODUCT = 2**20
+# MKL takes as long over a few outputs as over this many. For a single one it has a kernel of its own.
+NARROWEST_PLAIN_PRODUCT = 32
 
 
 def product(inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None, relu: bool = False) -> th.Tensor:
-    """``inputs @ weight.T + bias``, then the ReLU if asked: (R, K), (O, K) -> (R, O)."""
+    """``inputs @ weight.T + bias``, then the ReLU if asked: (R, K), (O, K) -> (R, O). The bias may stay float32."""
     n_outputs = weight.shape[0]
     if _suits_onednn(inputs, n_outputs) and (operator := onednn_linear(inputs.dtype)):
         # A slice of a matrix would fall to oneDNN's reference kernel, which is a thousand times slower.
         weight = weight if weight.stride() == (1, n_outputs) else weight.contiguous()
         return operator(inputs, weight, bias, "relu" if relu else "none", [], "")
-    outputs = th.nn.functional.linear(inputs, weight, bias)
+    outputs = linear(inputs, weight, bias if bias is None or bias.dtype is inputs.dtype else bias.to(inputs.dtype))
     return outputs.relu_() if relu else outputs
 
 
@@ -46,7 +49,8 @@ def weight_gradient(output_gradient: th.Tensor, inputs: th.Tensor) -> th.Tensor:
 
 
 def _suits_onednn(inputs: th.Tensor, n_outputs: int) -> bool:
-    return inputs.numel() * n_outputs > LARGEST_PLAIN_PRODUCT and inputs.is_cpu and onednn_linear(inputs.dtype) is not None
+    is_large = n_outputs > 1 and inputs.numel() * max(n_outputs, NARROWEST_PLAIN_PRODUCT) > LARGEST_PLAIN_PRODUCT
+    return is_large and inputs.is_cpu and onednn_linear(inputs.dtype) is not None
 
 
 @cache
@@ -58,7 +62,7 @@ def onednn_linear(dtype: th.dtype) -> Callable[..., th.Tensor] | None:
     inputs, weight, bias = th.randint(-2, 3, (3, 32, 32), generator=th.Generator().manual_seed(0)).to(dtype)
     try:
         operator = th.ops.mkldnn._linear_pointwise.default
-        fused = operator(inputs, weight, bias[0], "relu", [], "")
+        fused = operator(inputs, weight, bias[0].float(), "relu", [], "")
         transposed = operator(inputs.t(), weight.t(), None, "none", [], "")
     except (AttributeError, RuntimeError, TypeError):
         return None
