@@ -82,25 +82,32 @@ def draw(paths: dict[str, np.ndarray]) -> None:
     figure.savefig(PICTURE)
 
 
+def policies(folder: Path, algo: str, seed: int, start_turn: float) -> dict[str, SAC | SQL]:
+    runs = {task: trained_run(folder, algo, task, seed, start_turn) for task in TASKS}
+    models = {task: open_model(run, with_replay=True) for task, run in runs.items()}
+    parents, settings = [models["x"], models["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": seed}
+    models["composed"] = compose(parents, **settings)
+    models["composed_from_zips"] = compose([runs["x"] / ZIP_NAME, runs["y"] / ZIP_NAME], **settings)
+    models["composed_with_correction"] = compose(parents, divergence_correction=True, **settings)
+    return models
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--folder", type=Path, required=True, help="where the Zoo's runs are kept")
     parser.add_argument("--algo", default="sac_maxent", choices=["sac_maxent", "sql"])
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--start-turn", type=float, default=1.5, help="of the training episodes; evaluation has none")
     args = parser.parse_args()
-    runs = {task: trained_run(args.folder, args.algo, task, args.seed, args.start_turn) for task in TASKS}
-    models = {task: open_model(run, with_replay=True) for task, run in runs.items()}
-    parents, settings = [models["x"], models["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": args.seed}
-    models["composed"] = compose(parents, **settings)
-    models["composed_from_zips"] = compose([runs["x"] / ZIP_NAME, runs["y"] / ZIP_NAME], **settings)
-    models["composed_with_correction"] = compose(parents, divergence_correction=True, **settings)
-
-    paths = {name: puck_paths(model) for name, model in models.items()}
-    table = pd.DataFrame([{"algo": args.algo, "seed": args.seed, "policy": name, **summary(paths[name])} for name in paths])
-    table.round(3).to_csv(RESULTS / "composition.csv", index=False)
-    print(table.round(3).to_string(index=False))
-    draw(paths)
+    rows = []
+    for seed in args.seeds:
+        paths = {name: puck_paths(model) for name, model in policies(args.folder, args.algo, seed, args.start_turn).items()}
+        rows += [{"algo": args.algo, "seed": seed, "policy": name, **summary(paths[name])} for name in paths]
+        if seed == args.seeds[0]:
+            draw(paths)
+    table = pd.DataFrame(rows).round(3)
+    table.to_csv(RESULTS / "composition.csv", index=False)
+    print(table.to_string(index=False))
 
 
 if __name__ == "__main__":

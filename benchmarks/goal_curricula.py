@@ -35,7 +35,7 @@ class Evaluation(BaseCallback):
     def __init__(self, env_id: str, n_steps: int) -> None:
         super().__init__()
         self.is_maze = env_id.startswith("MaxEnt/Maze")
-        n_episodes, n_envs, self.interval = (200, 200, 8000) if self.is_maze else (100, 5, n_steps)
+        n_episodes, n_envs, self.interval = (200, 200, 8000) if self.is_maze else (100, 5, n_steps // 5)
         self.envs = [gym.make(env_id).unwrapped for _ in range(n_envs)]
         self.horizon = gym.spec(env_id).max_episode_steps
         seeds = filter(self._is_reachable, itertools.count(FIRST_EVALUATION_SEED))

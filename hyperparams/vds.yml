@@ -52,9 +52,15 @@ FetchReach-v4: &small  # measured
   ent_coef: auto_0.1
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-FetchPush-v4:  # measured, and far too short and small to solve the task: for that, start from FetchPickAndPlace's entry
-  <<: *small
-  n_timesteps: 20_000
+FetchPush-v4:  # measured, not tuned
+  <<: *default
+  n_timesteps: 300_000
+  n_envs: 4
+  buffer_size: 300_000
+  gamma: 0.95
+  policy_delay: 2
+  ent_coef: auto_0.1
+  policy_kwargs: "dict(net_arch=[128, 128, 128])"
 
 FetchPickAndPlace-v4: &fetch  # not measured
   <<: *default

@@ -103,8 +103,8 @@ class GoalMazeEnv(gym.Env[GoalObservation, np.ndarray]):
         self.dense_reward = check_flag("dense_reward", dense_reward)
         self.render_mode = render_mode
         keys = ("observation", "achieved_goal", "desired_goal")
-        points: Any = {key: spaces.Box(-1.0, 1.0, shape=(2,), dtype=np.float32) for key in keys}
-        self.observation_space = spaces.Dict(points)
+        space: Any = spaces.Dict({key: spaces.Box(-1.0, 1.0, shape=(2,), dtype=np.float32) for key in keys})
+        self.observation_space = space
         self.action_space = spaces.Box(-1.0, 1.0, shape=(2,), dtype=np.float32)
         self.position = self.start.copy()
         self.goal = self.start.astype(np.float32)
