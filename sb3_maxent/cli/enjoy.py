@@ -1,13 +1,7 @@
-"""``sb3-maxent enjoy``: the Zoo's command, for interpreters that skip ``.pth`` files."""
+"""``sb3-maxent enjoy``: the Zoo's command."""
 
-import sys
-from unittest.mock import patch
+from sb3_maxent.cli.zoo_command import run_zoo_command
 
 
 def main(argv: list[str]) -> None:
-    from rl_zoo3.enjoy import enjoy
-
-    import sb3_maxent.zoo  # noqa: F401
-
-    with patch.object(sys, "argv", ["sb3-maxent enjoy", *argv]):
-        enjoy()
+    run_zoo_command("enjoy", "--algo sql --env Pendulum-v1 -f logs --no-render", argv)

@@ -20,7 +20,7 @@ def parse_arguments(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         prog="sb3-maxent sweep",
         description="Train every combination of algorithms, environments and seeds, in the Zoo's folder layout. "
         "Running it again skips finished runs, resumes interrupted ones where it can and restarts the others.",
-        epilog="Other flags go to the Zoo (see `sb3-maxent train --help`). Example: "
+        epilog="Other flags go to the Zoo (see `sb3-maxent train --zoo-help`). Example: "
         "sb3-maxent sweep --algos sql sac --envs Pendulum-v1 --seeds 0 1 2 -f logs -n 20000 --eval-freq 2000",
         allow_abbrev=False,
     )

@@ -1,13 +1,7 @@
-"""``sb3-maxent train``: the Zoo's command, for interpreters that skip ``.pth`` files."""
+"""``sb3-maxent train``: the Zoo's command."""
 
-import sys
-from unittest.mock import patch
+from sb3_maxent.cli.zoo_command import run_zoo_command
 
 
 def main(argv: list[str]) -> None:
-    from rl_zoo3.train import train
-
-    import sb3_maxent.zoo  # noqa: F401
-
-    with patch.object(sys, "argv", ["sb3-maxent train", *argv]):
-        train()
+    run_zoo_command("train", "--algo sql --env Pendulum-v1 -n 20000 --seed 0 -f logs --save-freq 5000", argv)

@@ -54,7 +54,9 @@ def sweep(
     missing = [run for run in runs if not is_finished(run.folder)]
     _say(f"{len(runs) - len(missing)} of {len(runs)} runs in {log_folder} are already finished; {len(missing)} to train.")
     causes = _train_all(missing, runner, n_jobs)
-    failures += [f"{run.name}: {causes[run.name]} See {run.folder / LOG}" for run in missing if run.name in causes]
+    failures += [
+        f"{run.name}: {causes[run.name].rstrip('.')}. See {run.folder / LOG}" for run in missing if run.name in causes
+    ]
 
     n_failed = len(causes) + len(refusals) * len(seeds)
     _say(f"{len(runs) - len(causes)} finished, {n_failed} failed.")

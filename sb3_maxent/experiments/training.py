@@ -116,7 +116,7 @@ def _manager_for(arguments: list[str]) -> ExperimentManager:
     except SystemExit:
         pass
     problem = messages.getvalue().rpartition("error: ")[2].strip()
-    raise ValueError(f"The Zoo refuses the flags: {problem}. `sb3-maxent train --help` lists them.")
+    raise ValueError(f"The Zoo refuses the flags: {problem}. `sb3-maxent train --zoo-help` lists them.")
 
 
 def _check_flags(manager: ExperimentManager) -> None:

@@ -7,7 +7,7 @@ import stable_baselines3 as sb3
 from matplotlib.image import imread
 
 from sb3_maxent import SQL
-from sb3_maxent.cli import main
+from sb3_maxent.cli import COMMANDS, main
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
 
@@ -17,12 +17,19 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("arguments", [[], ["--help"], ["plot", "--help"], ["resume", "-h"]])
-def test_help_comes_without_loading_pytorch(arguments):
+@pytest.mark.parametrize("arguments", [[], ["-h"], *([command, "--help"] for command in COMMANDS)])
+def test_help_loads_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "sb3_maxent", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout.startswith("usage: sb3-maxent")
-    assert "torch" not in {line.split()[-1] for line in result.stderr.splitlines()}
+    assert not {"torch", "pandas", "matplotlib", "distributed"} & {line.split()[-1] for line in result.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("command", ["train", "enjoy"])
+def test_the_zoos_own_help_lists_our_algorithms(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--zoo-help"])
+    assert "sac_maxent" in capsys.readouterr().out
 
 
 def test_plot_takes_the_newest_run_of_a_log_folder(capsys):

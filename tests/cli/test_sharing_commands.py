@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from pathlib import Path
 
@@ -37,13 +36,6 @@ def train(algo, env_id, *flags, hyperparams=()):
     small = ["learning_starts:10", "batch_size:4", "buffer_size:50", "n_envs:1", "policy_kwargs:dict(net_arch=[8])"]
     main(["train", "--algo", algo, "--env", env_id, "-n", "12", "--seed", "0", *flags, "-params", *small, *hyperparams])
     return Path("logs", algo, f"{env_id.replace('/', '-')}_1")
-
-
-@pytest.mark.parametrize("command", ["video", "export"])
-def test_help_comes_without_loading_pytorch(command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "sb3_maxent", command, "--help"]
-    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert "RUN_FOLDER" in result.stdout and " torch\n" not in result.stderr
 
 
 def test_a_zip_tells_its_class():

@@ -1,7 +1,6 @@
 """What a sweep decides to train, and where. A stand-in for the training marks each job as finished."""
 
 import pickle
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -128,7 +127,7 @@ def test_a_pair_that_cannot_start_fails_alone(sweep, capsys):
     ("arguments", "message"),
     [
         ("--algos sqll --envs Pendulum-v1", "Did you mean 'sql'"),
-        (f"{SQL} --eval-frequency 3", "unrecognized arguments: --eval-frequency 3. `sb3-maxent train --help`"),
+        (f"{SQL} --eval-frequency 3", "unrecognized arguments: --eval-frequency 3. `sb3-maxent train --zoo-help`"),
         (f"{SQL} -conf nowhere.yml", "There is no file nowhere.yml"),
         (f"{SQL} -optimize", "does not tune"),
         (f"{SQL} --seeds -1", "--seeds must be"),
@@ -161,11 +160,3 @@ def test_an_entry_names_classes_but_no_functions():
     entry = yaml.safe_load(yaml_entry("Task-v0", {"replay_buffer_class": ThreadPoolExecutor}))["Task-v0"]
     assert evaluate("replay_buffer_class", entry["replay_buffer_class"]) is ThreadPoolExecutor
     assert yaml_entry("Task-v0", {"learning_rate": lambda progress: 1}) is None
-
-
-@pytest.mark.parametrize("command", ["sweep", "report"])
-def test_help_loads_nothing_heavy(command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "sb3_maxent", command, "--help"]
-    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert result.stdout.startswith(f"usage: sb3-maxent {command}")
-    assert not {"torch", "pandas", "matplotlib", "distributed"} & {line.split()[-1] for line in result.stderr.splitlines()}
