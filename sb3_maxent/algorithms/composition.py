@@ -74,7 +74,7 @@ def compose(
         the others are the first model's by default.
     """
     gradient_steps = check_count("gradient_steps", gradient_steps, low=0)
-    parents = open_parents(models)
+    parents = open_parents(models, kwargs.get("device", "auto"))
     if check_flag("divergence_correction", divergence_correction):
         _check_correctable(parents, observations)
     model = _build(parents, _checked_weights(weights, len(parents)), algorithm, **kwargs)
@@ -203,7 +203,7 @@ def _soft_values(parent: MaxEntAlgorithm, obs: PyTorchObs) -> th.Tensor:
 
 
 def _moments(model: MaxEntAlgorithm) -> Moments:
-    return observation_moments(model._vec_normalize_env or model._normalizer)
+    return observation_moments(model._active_normalizer)
 
 
 def _as_tensors(arrays: Observation, model: MaxEntAlgorithm) -> Any:

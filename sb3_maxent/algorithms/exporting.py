@@ -49,7 +49,7 @@ class ExportableAlgorithm(InspectableAlgorithm):
         if path.is_dir():
             raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
         path = path if path.suffix.lower() == ".onnx" else Path(f"{path}.onnx")
-        moments = observation_moments(self._vec_normalize_env or self._normalizer)
+        moments = observation_moments(self._active_normalizer)
         policy = DeployedPolicy(
             self._greedy_network(), self.observation_space, self.action_space, moments, self._channels_last
         )

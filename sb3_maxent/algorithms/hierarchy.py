@@ -103,7 +103,7 @@ class HierarchicalSAC(SAC):
             "policy_class": lower.policy_class,
             "spaces": lower._policy_spaces(),
             "policy_kwargs": lower._policy_arguments(),
-            "moments": observation_moments(lower._vec_normalize_env or lower._normalizer),
+            "moments": observation_moments(lower._active_normalizer),
             "latent_hold": getattr(lower, "latent_hold", 1),
         }
         is_hierarchy = isinstance(lower, HierarchicalSAC)

@@ -95,6 +95,11 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         """The inverse of ``_actions_from``, and the log determinant of its Jacobian, (B, N)."""
         return actions, 0.0
 
+    @property
+    def _active_normalizer(self) -> VecNormalize | None:
+        """The env's normalization, or else the one that was saved with the model."""
+        return self._vec_normalize_env or self._normalizer
+
     def _setup_normalizer(self) -> None:
         """A VecNormalize that was unpickled without an env lacks two attributes, and could not be saved again."""
         if self._normalizer is not None and self._normalizer.venv is None:
@@ -120,7 +125,7 @@ class InspectableAlgorithm(UpdatingAlgorithm):
     @contextmanager
     def _inspecting(self, obs: Observation) -> Iterator[tuple[PyTorchObs, tuple[int, ...]]]:
         """Give the observations as a batch of tensors, and the shape of that batch: (B,), or () for a single one."""
-        normalizer = self._vec_normalize_env or self._normalizer
+        normalizer = self._active_normalizer
         obs_tensor, is_batch = self._policy_input(obs if normalizer is None else normalizer.normalize_obs(obs))
         batch_size = len(next(iter(obs_tensor.values())) if isinstance(obs_tensor, dict) else obs_tensor)
         self.policy.set_training_mode(False)
@@ -139,5 +144,5 @@ class InspectableAlgorithm(UpdatingAlgorithm):
 
     def _reward_unit(self) -> float:
         """How much of the environment's reward one unit of the critic is."""
-        normalizer = self._vec_normalize_env or self._normalizer
+        normalizer = self._active_normalizer
         return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self._reward_factor()

@@ -38,21 +38,32 @@ def open_model(path: str | PathLike[str], device: str = "cpu", with_replay: bool
     # The pickles name custom classes, whose modules may lie where the run started.
     with where_it_started(located.parent):
         model = _load_checkpoint(absolute, device) if absolute.is_dir() else _load_zip(absolute, device)
-    _restore_normalizer(model, settings_folder(located.parent))
+    model._normalizer = model._active_normalizer
+    model._setup_normalizer()
     if with_replay:
         _restore_replay(model, path)
     return model
 
 
 def _load_zip(path: Path, device: str) -> MaxEntAlgorithm:
-    """SB3 does not record a zip's class, so try those that know the most of its attributes, the simplest first."""
     try:
         with ZipFile(path) as archive:
-            saved = json.loads(archive.read("data")).keys()
+            data = json.loads(archive.read("data"))
     except (BadZipFile, KeyError, ValueError):
         raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
-    if "target_entropy" not in saved:
-        raise ValueError(f"{path} is not a maximum-entropy model. Pass one of these classes: {', '.join(CLASS_NAMES)}.")
+    policy_package = data.get("policy_class", {}).get("__module__", "").partition(".")[0]
+    if "target_entropy" not in data or policy_package in ("sb3_contrib", "sbx"):
+        raise ValueError(f"{path} is not a maximum-entropy model of one of these classes: {', '.join(CLASS_NAMES)}.")
+    model = _load_by_attributes(path, set(data), device)
+    # Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart.
+    settings = settings_folder(path.parent)
+    if "reward_scale" not in data and settings and (settings / "vecnormalize.pkl").is_file():
+        model._normalizer = pickle.loads((settings / "vecnormalize.pkl").read_bytes())
+    return model
+
+
+def _load_by_attributes(path: Path, saved: set[str], device: str) -> MaxEntAlgorithm:
+    """SB3 does not record a zip's class, so try those that know the most of its attributes, the simplest first."""
     classes = [getattr(sb3_maxent, name) for name in CLASS_NAMES]
     arguments = {algorithm: set(algorithm.argument_names()) for algorithm in classes}
     most_known = max(len(names & saved) for names in arguments.values())
@@ -71,14 +82,6 @@ def _load_checkpoint(folder: Path, device: str) -> MaxEntAlgorithm:
     if name not in CLASS_NAMES:
         raise ValueError(f"{folder} holds a {name}, which is not one of this package's classes. Use {name}.load_checkpoint.")
     return getattr(sb3_maxent, name).load_checkpoint(folder, device=device)
-
-
-def _restore_normalizer(model: MaxEntAlgorithm, settings: Path | None) -> None:
-    """Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart."""
-    model._normalizer = model._vec_normalize_env or model._normalizer
-    if model._normalizer is None and settings and (settings / "vecnormalize.pkl").is_file():
-        model._normalizer = pickle.loads((settings / "vecnormalize.pkl").read_bytes())
-    model._setup_normalizer()
 
 
 def _restore_replay(model: MaxEntAlgorithm, path: Path) -> None:

@@ -16,11 +16,11 @@ from sb3_maxent.networks.shell import Observation
 Parent = MaxEntAlgorithm | str | PathLike[str]
 
 
-def open_parents(models: Sequence[Parent]) -> list[MaxEntAlgorithm]:
+def open_parents(models: Sequence[Parent], device: str) -> list[MaxEntAlgorithm]:
     """Load those that are given as paths, and refuse any that cannot be composed with the first."""
     if not isinstance(models, list | tuple) or not models:
         raise ValueError(f"models must be a list of models or of their paths, not {models!r}.")
-    parents = [open_model(model, "auto", with_replay=True) if isinstance(model, str | PathLike) else model for model in models]
+    parents = [open_model(model, device, with_replay=True) if isinstance(model, str | PathLike) else model for model in models]
     for number, parent in enumerate(parents, start=1):
         _check(f"Model {number}", parent, parents[0])
     return parents

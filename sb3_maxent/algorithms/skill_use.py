@@ -1,6 +1,7 @@
 """What can be done with skills once they are learned: run, recognize, rank and fine-tune them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -69,7 +70,7 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         :param obs: One raw observation, or a batch of B
         :return: (n_skills,) or (B, n_skills)
         """
-        normalizer = self._vec_normalize_env or self._normalizer
+        normalizer = self._active_normalizer
         obs_tensor, is_batch = self.classifier.obs_to_tensor(obs if normalizer is None else normalizer.normalize_obs(obs))
         with th.no_grad():
             probabilities = self.classifier(obs_tensor).exp().cpu().numpy()
@@ -93,15 +94,12 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         :param callback: Called after each step, as by ``evaluate_policy``
         """
         n_episodes, vec_env = check_count("n_eval_episodes", n_eval_episodes), self._as_in_training(env, training=False)
-        chosen, returns = self.skill, {}
-        try:
-            for skill in range(self.n_skills):
-                self.skill = skill
-                vec_env.seed(seed)
+        returns = {}
+        for skill in range(self.n_skills):
+            vec_env.seed(seed)
+            with using_skill(self, skill):
                 episode_returns, _ = evaluate_policy(self, vec_env, n_episodes, deterministic, callback=callback)
-                returns[skill] = float(np.mean(episode_returns))
-        finally:
-            self.skill = chosen
+            returns[skill] = float(np.mean(episode_returns))
         return sorted(returns.items(), key=lambda pair: -pair[1])
 
     def extract_skill(self, skill: int, env: GymEnv | str, **kwargs: Any) -> MaxEntAlgorithm:
@@ -116,6 +114,8 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         names = (vars(self).keys() & self._learner.argument_names()) - NOT_INHERITED
         inherited: dict[str, Any] = {name: deepcopy(getattr(self, name)) for name in names} | {"learning_starts": 0}
         model = self._learner(self.policy_class, self._as_in_training(env), **(inherited | kwargs))
+        if model.policy.net_arch != self.policy.net_arch:
+            raise ValueError(f"A skill's model starts from its weights, so net_arch must stay {self.policy.net_arch}.")
         # Batch norm would treat a constant skill differently from a varying one, so such critics start anew.
         has_batch_norm = self.policy_kwargs.get("batch_norm", False)
         for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):
@@ -130,7 +130,7 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         """The env with a copy of the model's normalization around it."""
         vec_env = self._wrap_env(maybe_make_env(env, verbose=0))
         check_for_correct_spaces(vec_env, self.observation_space, self.action_space)
-        normalizer = deepcopy(self._vec_normalize_env or self._normalizer)
+        normalizer = deepcopy(self._active_normalizer)
         if normalizer is None or unwrap_vec_normalize(vec_env) is not None:
             return vec_env
         normalizer.set_venv(vec_env)
@@ -147,6 +147,22 @@ class SkilledAlgorithm(AnyActorAlgorithm):
 
     def _greedy_network(self) -> nn.Module:
         return FixedSkill(super()._greedy_network(), th.tensor(self._chosen_skill(), device=self.device), self.n_skills)
+
+
+@contextmanager
+def using_skill(model: MaxEntAlgorithm, skill: int | None) -> Iterator[None]:
+    """Inside, a ``DIAYN`` acts and is inspected with one skill: this one, or else ``model.skill``, or else 0."""
+    if not isinstance(model, SkilledAlgorithm):
+        if skill is not None:
+            raise ValueError(f"Only a DIAYN model has skills, and this is a {type(model).__name__}. Leave the skill out.")
+        yield
+        return
+    previous = model.skill
+    model.skill = check_count("skill", (previous or 0) if skill is None else skill, 0, model.n_skills - 1)
+    try:
+        yield
+    finally:
+        model.skill = previous
 
 
 class FixedSkill(nn.Module):

@@ -90,7 +90,7 @@ class VDS(GoalSettingSAC):
         goals = self._as_observed(goals)
         batch = {key: np.broadcast_to(part, (len(goals), *np.shape(part))) for key, part in obs.items()}
         batch["desired_goal"] = goals
-        normalizer = self._vec_normalize_env or self._normalizer
+        normalizer = self._active_normalizer
         obs_tensor, _ = self.policy.obs_to_tensor(batch if normalizer is None else normalizer.normalize_obs(batch))
         self.policy.set_training_mode(False)
         with th.no_grad(), fast.dense_path(th.float32):
@@ -127,7 +127,7 @@ class VDS(GoalSettingSAC):
         """The lowest and the highest return that the rewards seen so far allow, in the ensemble's units."""
         if self.gamma == 1:
             return -math.inf if self._reward_range[0] else 0.0, math.inf if self._reward_range[1] else 0.0
-        normalizer, rewards = self._vec_normalize_env or self._normalizer, np.array(self._reward_range)
+        normalizer, rewards = self._active_normalizer, np.array(self._reward_range)
         low, high = (rewards if normalizer is None else normalizer.normalize_reward(rewards)).tolist()
         factor = self._reward_factor() / (1 - self.gamma)
         return low * factor, high * factor

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.checks import available_memory, too_large
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_maxent.checks import check_count
 from sb3_maxent.errors import did_you_mean
 
 # SB3 picks these classes by itself and writes them into its zips, so they express no wish of the user's.
@@ -69,6 +70,7 @@ def make_replay_buffer(
         kwargs |= _n_step_arguments(buffer_class, kwargs, n_steps, gamma)
     if issubclass(buffer_class, HerReplayBuffer):
         _check_hindsight(observation_space, env)
+        check_count("n_sampled_goal", kwargs.get("n_sampled_goal", 0), low=0)
         kwargs["env"] = env
     if str(device).startswith("mps") and not issubclass(buffer_class, ChainedReplayBuffer):
         observation_space = _as_float32(observation_space)  # these classes hand out what they store; Apple GPUs lack float64

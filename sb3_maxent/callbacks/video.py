@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize, VecTransposeImage
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.skill_use import using_skill
 from sb3_maxent.checks import check_choice, check_count, check_flag
 
 # A video does without these: the model normalizes and transposes by itself.
@@ -24,7 +25,7 @@ class VideoCallback(BaseCallback):
     The model trains exactly as it would without this callback.
 
     :param video_freq: Steps between two videos, counted over all environments
-    :param save_path: The folder that gets them, as ``video_STEP.mp4``
+    :param save_path: The folder that gets them, as ``video_STEP.mp4``, or ``video_seedN_STEP.mp4`` if the model has a seed
     :param env: An id, or an environment of its own with ``render_mode="rgb_array"``; by default one like training's
     :param video_format: ``"mp4"`` or ``"gif"``
     :param deterministic: Whether the model takes its deterministic actions, or samples them
@@ -59,7 +60,7 @@ class VideoCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         # Imported here, so that the other callbacks come without Matplotlib.
-        from sb3_maxent.plots.episode import film_episode, own_randomness, using_skill
+        from sb3_maxent.plots.episode import film_episode, own_randomness
         from sb3_maxent.plots.video import opened_env
 
         if not isinstance(self.model, MaxEntAlgorithm):
@@ -75,7 +76,9 @@ class VideoCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.video_freq < self.training_env.num_envs:
-            self._record(self.save_path / f"video_{self.num_timesteps}.{self.video_format}")
+            # The runs of a sweep share the folder.
+            run = "" if self.model.seed is None else f"seed{self.model.seed}_"
+            self._record(self.save_path / f"video_{run}{self.num_timesteps}.{self.video_format}")
         return True
 
     def _record(self, path: Path) -> None:

@@ -56,12 +56,12 @@ def locate_model(path: Path) -> Path:
 
 def find_model(path: Path, env_id: str) -> Path:
     """
-    Return the zip that a path stands for.
+    Return the zip or the folder of checkpoints that a path stands for.
 
-    :param path: A model's zip, a run folder, or a log folder, whose newest run is taken
+    :param path: One of those, a run folder, or a log folder, whose newest run is taken
     :param env_id: The environment that the run trained on
     """
-    if not path.is_dir():
+    if not path.is_dir() or checkpoint_paths(path):
         return path
     name = env_id.replace("/", "-")
     for pattern in _zip_patterns(name):

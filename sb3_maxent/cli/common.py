@@ -1,4 +1,4 @@
-"""What the sub-commands that open a trained model share. Nothing here imports PyTorch."""
+"""What the sub-commands that open a trained model share. Importing it does not load PyTorch."""
 
 import argparse
 import signal
@@ -33,6 +33,16 @@ def output_file(output: Path | None, model: Path, name: str) -> Path:
     """``--output`` if it names a file. Otherwise ``name`` in the folder that it names, or beside the model."""
     output = model.parent if output is None else output.expanduser()
     return output / name if output.is_dir() or not output.suffix else output
+
+
+def check_device(name: str | None) -> None:
+    """Refuse a ``--device`` that PyTorch does not know."""
+    from stable_baselines3.common.utils import get_device
+
+    try:
+        get_device(name or "auto")
+    except RuntimeError:
+        raise ValueError(f"{name!r} is not a device. Pass --device cpu, cuda or auto.") from None
 
 
 @contextmanager

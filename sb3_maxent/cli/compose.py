@@ -1,10 +1,12 @@
 """``sb3-maxent compose``: one policy that does the tasks of several trained ones."""
 
 import argparse
-import sys
+import os
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
+
+from sb3_maxent.cli.common import check_device, one_line_errors
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -13,7 +15,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         description="Fit a new policy to the weighted mean of trained SQL or SAC critics, without environment steps.",
     )
     parser.add_argument("models", type=Path, nargs="+", metavar="MODEL", help="a Zoo run, a zip, or a folder of checkpoints")
-    parser.add_argument("-o", "--output", type=Path, default="composed.zip", help="the zip to write (default: %(default)s)")
+    parser.add_argument("-o", "--output", default="composed.zip", help="a zip, or its folder (default: %(default)s)")
     parser.add_argument("--weights", type=float, nargs="+", help="one for each model (default: equal, adding up to 1)")
     parser.add_argument("--gradient-steps", type=int, default=10_000, help="updates of the actor (default: %(default)s)")
     parser.add_argument(
@@ -35,6 +37,8 @@ def read_observations(path: Path) -> Any:
     try:
         loaded = np.load(path.expanduser())
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except FileNotFoundError:
+        raise ValueError(f"{path} does not exist. Pass --observations a .npy or .npz file of raw states.") from None
     except (ValueError, EOFError, BadZipFile) as error:
         raise ValueError(f"{path} holds no array of numbers. Write it with numpy.save, or numpy.savez for a Dict.") from error
 
@@ -43,8 +47,9 @@ def write_composition(args: argparse.Namespace) -> None:
     from sb3_maxent import compose
     from sb3_maxent.checkpoint.run_folder import locate_model
 
-    paths, output = [path.expanduser() for path in args.models], args.output.expanduser()
-    output = output / "composed.zip" if output.is_dir() else output
+    check_device(args.device)
+    paths, output = [path.expanduser() for path in args.models], Path(args.output).expanduser()
+    output = output / "composed.zip" if output.is_dir() or args.output.endswith(("/", os.sep)) else output
     output = output if output.suffix == ".zip" else Path(f"{output}.zip")
     if output.resolve() in [locate_model(path).resolve() for path in paths]:
         raise ValueError(f"{output} is one of the models, and would be lost. Choose another --output.")
@@ -63,7 +68,5 @@ def write_composition(args: argparse.Namespace) -> None:
 
 def main(argv: list[str]) -> None:
     args = parse_arguments(argv)
-    try:
+    with one_line_errors():
         write_composition(args)
-    except (ValueError, OSError) as error:
-        sys.exit(str(error))

@@ -1,9 +1,10 @@
 """``sb3-maxent resume``: finish an interrupted Zoo run."""
 
 import argparse
-import signal
 import sys
 from pathlib import Path
+
+from sb3_maxent.cli.common import check_device, one_line_errors
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -23,10 +24,10 @@ def main(argv: list[str]) -> None:
 
     from sb3_maxent.zoo.resume import resume_run
 
-    try:
-        resume_run(args.run_folder, args.device, replay=not args.no_replay)
-    except (ValueError, OSError) as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        print("Interrupted. The same command continues the run.", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
+    with one_line_errors():
+        check_device(args.device)
+        try:
+            resume_run(args.run_folder, args.device, replay=not args.no_replay)
+        except KeyboardInterrupt:
+            print("Interrupted. The same command continues the run.", file=sys.stderr)
+            raise

@@ -16,6 +16,7 @@ from distributed import Client, Status, get_worker
 from filelock import Timeout
 
 from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.experiments.folders import EARLIER, LOCK, RECORD, is_finished, lock, set_aside
 from sb3_maxent.experiments.process import POLL_SECONDS, Job, Runner, killed_by, run_job
 
@@ -92,7 +93,7 @@ def pack(folder: Path) -> bytes:
     names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
     with io.BytesIO() as content:
         with ZipFile(content, "w", strict_timestamps=False) as archive:
-            for name in sorted(names, key=lambda name: name.parts[0] == "checkpoints"):
+            for name in sorted(names, key=lambda name: name.parts[0] == CHECKPOINT_FOLDER):
                 if name.parts[0] not in (LOCK, EARLIER):
                     archive.write(folder / name, name)
         return content.getvalue()

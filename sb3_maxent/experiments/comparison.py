@@ -1,5 +1,6 @@
 """Group runs that differ only in their seed, and estimate what each group achieves. See docs/reports.md."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,7 +115,22 @@ class Task:
 
 def group_runs(runs: list[Run]) -> list[Task]:
     """Sort runs into tasks and series, and give a ``problem`` to each further run that must not be averaged."""
-    return [_make_task(env, [run for run in runs if run.env == env]) for env in sorted({run.env for run in runs})]
+    names = [_task_name(run, runs) for run in runs]
+    pairs = list(zip(names, runs, strict=True))
+    return [_make_task(task, [run for name, run in pairs if name == task]) for task in sorted(set(names))]
+
+
+def _task_name(run: Run, runs: list[Run]) -> str:
+    """An environment with other arguments is another task."""
+    kwargs = _evaluated_kwargs(run)
+    if not kwargs or all(_evaluated_kwargs(other) == kwargs for other in runs if other.env == run.env):
+        return run.env
+    return f"{run.env} ({', '.join(f'{key}={value}' for key, value in sorted(kwargs.items()))})"
+
+
+def _evaluated_kwargs(run: Run) -> dict[str, Any]:
+    given = (run.settings.get(name) for name in ("--eval-env-kwargs", "--env-kwargs", "env_kwargs"))
+    return next((kwargs for kwargs in given if kwargs and isinstance(kwargs, dict)), {})
 
 
 def _make_task(env: str, runs: list[Run]) -> Task:
@@ -173,15 +189,17 @@ class Overall:
 def across_tasks(tasks: list[Task]) -> list[Overall]:
     """Return each algorithm's interquartile mean, with a bootstrap that is stratified by task (Agarwal et al., 2021)."""
     tasks = [task for task in tasks if task.measured]
-    algos = {series.label: series.algo for task in tasks for series in task.measured}
-    rows = {label: _overall(label, algo, tasks) for label, algo in algos.items()}
+    counts = [Counter(series.algo for series in task.measured) for task in tasks]
+    has_variants = {algo for count in counts for algo in count if count[algo] > 1}
+    measured = [series for task in tasks for series in task.measured]
+    labels = {series.label if series.algo in has_variants else series.algo: series.algo for series in measured}
     # Where an algorithm has variants on some task, they stand for it.
-    has_variants = {algo for label, algo in algos.items() if label != algo}
-    return [row for label, row in rows.items() if label not in has_variants]
+    return [_overall(label, algo, tasks) for label, algo in labels.items() if label not in has_variants]
 
 
 def _overall(label: str, algo: str, tasks: list[Task]) -> Overall:
-    chosen = [(task, series) for task in tasks for series in task.measured if series.label in (label, algo)]
+    pairs = [(task, series) for task in tasks for series in task.measured if series.algo == algo]
+    chosen = [(task, series) for task, series in pairs if label == algo or series.label in (label, algo)]
     n_runs = sum(len(series.curves) for _, series in chosen)
     if lacking := sorted({task.env for task in tasks} - {task.env for task, _ in chosen}):
         return Overall(label, None, n_runs, [f"no finished run on {', '.join(lacking)}"])

@@ -34,7 +34,8 @@ LEFT_OUT = dict(linestyle=":", linewidth=1.2)
 
 def choose_colors(tasks: list[Task]) -> Colors:
     """Give each label one color for the whole report."""
-    labels = dict.fromkeys(series.label for task in tasks for series in task.series)
+    all_series = [series for task in tasks for series in task.series]
+    labels = dict.fromkeys([*(series.label for series in all_series), *(series.algo for series in all_series)])
     palette = mpl.colormaps["tab20"]
     return dict(zip(labels, cycle(palette([*range(0, 20, 2), *range(1, 20, 2)])), strict=False))
 

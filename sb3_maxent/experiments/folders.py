@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 
 from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.experiments.settings import Settings
 
 RECORD, LOG, LOCK, ENTRY, EARLIER = "sweep.json", "sweep.log", "sweep.lock", "hyperparams.yml", "earlier"
@@ -93,5 +94,5 @@ def set_aside(folder: Path) -> None:
         target = folder / EARLIER / str(max(numbers, default=0) + 1)
         target.mkdir(parents=True)
         # Checkpoints go first, so that a kill cannot leave them to be resumed without their logs.
-        for path in sorted(leftovers, key=lambda path: path.name != "checkpoints"):
+        for path in sorted(leftovers, key=lambda path: path.name != CHECKPOINT_FOLDER):
             path.rename(target / path.name)

@@ -77,9 +77,11 @@ def _run_folders(log_folder: Path) -> Iterator[Path]:
         subfolders[:] = sorted(subfolder for subfolder in subfolders if not subfolder.startswith("."))
         if folder.resolve() in seen:
             subfolders.clear()
-        elif any(any(folder.glob(pattern)) for pattern in (RECORD, MONITORS, EVALUATIONS, ARGUMENTS)):
+        elif any(any(folder.glob(pattern)) for pattern in (RECORD, ARGUMENTS)):
             subfolders.clear()
             yield folder
+        elif any(any(folder.glob(pattern)) for pattern in (MONITORS, EVALUATIONS)):
+            yield folder  # and go on: SB3's own callbacks often write into the folder that holds the Zoo's runs
         seen.add(folder.resolve())
 
 

@@ -19,7 +19,7 @@ from rl_zoo3.utils import ALGOS
 from sb3_maxent.algorithms.resumable import ResumableAlgorithm
 from sb3_maxent.checkpoint.files import file_checksum
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
+from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.experiments.entries import yaml_entry
 from sb3_maxent.experiments.folders import set_aside
@@ -132,7 +132,15 @@ def _check_flags(manager: ExperimentManager) -> None:
 
 def _input_files(manager: ExperimentManager, settings: Settings) -> list[Path]:
     """Return the files whose names do not tell what they set: saved models, and hyperparameters written in Python."""
-    names = [value for value in settings.values() if isinstance(value, str)]
-    models = [Path(name if name.endswith(".zip") else f"{name}.zip") for name in names]
+    models = [file for value in settings.values() if isinstance(value, str) and value for file in _model_files(value)]
     config = Path(getattr(sys.modules.get(manager.config), "__file__", None) or manager.config)
-    return [path for path in [*models, *([config] if config.suffix == ".py" else [])] if os.path.isfile(path)]
+    return [*models, config] if config.suffix == ".py" and config.is_file() else models
+
+
+def _model_files(name: str) -> list[Path]:
+    """Return the files of the model that a setting names as a zip, a run or a folder of checkpoints, if it names one."""
+    try:
+        path = locate_model(Path(os.path.expanduser(name)))
+    except (ValueError, OSError):
+        return []
+    return sorted(file for file in checkpoint_paths(path)[0].iterdir() if file.is_file()) if path.is_dir() else [path]

@@ -15,9 +15,7 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.diayn import DIAYN
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
-from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.shell import Observation
@@ -114,22 +112,6 @@ def estimate_entropy(model: MaxEntAlgorithm, obs: Observation) -> float:
         with suppress(ValueError):
             return -float(model.log_prob(obs, actions).mean()) - codec.log_scale
     return squash(unsquash(coded), log_prob=None).entropy().item()
-
-
-@contextmanager
-def using_skill(model: MaxEntAlgorithm, skill: int | None) -> Iterator[None]:
-    """Inside, a ``DIAYN`` acts and is inspected with one skill: this one, or else ``model.skill``, or else 0."""
-    if not isinstance(model, DIAYN):
-        if skill is not None:
-            raise ValueError(f"Only a DIAYN model has skills, and this is a {type(model).__name__}. Leave the skill out.")
-        yield
-        return
-    previous = model.skill
-    model.skill = check_count("skill", (previous or 0) if skill is None else skill, 0, model.n_skills - 1)
-    try:
-        yield
-    finally:
-        model.skill = previous
 
 
 @contextmanager

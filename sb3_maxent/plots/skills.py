@@ -66,6 +66,8 @@ def plot_skills(
     :param seed: Seed of the starts and of the actions
     :return: A figure that pyplot does not know of; write it with ``savefig``
     """
+    if not isinstance(model, DIAYN):
+        raise ValueError(f"Only a DIAYN model has skills to plot, and this is a {type(model).__name__}.")
     figure = Figure(figsize=(4.5, 4.5), dpi=130, layout="constrained")
     ax, colors = figure.subplots(), colormaps["tab10" if model.n_skills <= 10 else "turbo"].resampled(max(model.n_skills, 10))
     paths = skill_paths(model, env, n_episodes, entries, deterministic, seed)

@@ -8,9 +8,11 @@ from typing import Any, get_args
 
 from rl_zoo3 import exp_manager
 from rl_zoo3.utils import get_class_by_name
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.vds import VDS
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.zoo.algos import Algorithm
@@ -95,6 +97,8 @@ def clean_groups(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
     """Clean, in place, the dictionaries of arguments that go to the policy, the replay buffer and ``VecNormalize``."""
     policy = policy_class(hyperparams["policy"], algorithm)
     buffer = evaluate("replay_buffer_class", hyperparams.get("replay_buffer_class"))
+    if buffer is None and issubclass(algorithm, VDS):
+        buffer = HerReplayBuffer
     for key, receiver in {"policy_kwargs": policy, "replay_buffer_kwargs": buffer, "normalize": VecNormalize}.items():
         group = evaluate(key, hyperparams.get(key))
         if isinstance(group, dict) and isinstance(receiver, type):

@@ -1,7 +1,5 @@
 """Add our names to the Zoo's tables, and make its ``ExperimentManager`` read and tune them. Other names are left alone."""
 
-import argparse
-import re
 from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -15,10 +13,11 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS, StoreDict
 
-from sb3_maxent.zoo import resume
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
-from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters, path_keys
+from sb3_maxent.zoo.checkpoints import create_callbacks
+from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters
 from sb3_maxent.zoo.config_files import read_entry
+from sb3_maxent.zoo.flags import store_hyperparams
 from sb3_maxent.zoo.search_spaces import SearchSpace, to_hyperparams
 
 # The hyperparameters that the running trial starts from. The Zoo hides them from samplers, and may run trials in threads.
@@ -35,7 +34,7 @@ def register() -> None:
     wrap(ExperimentManager, "read_hyperparameters", read_hyperparameters)
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_hyperparams)
-    resume.install()
+    wrap(ExperimentManager, "create_callbacks", create_callbacks)
 
 
 def wrap(cls: type, name: str, wrapper: Callable[..., Any]) -> None:
@@ -103,38 +102,3 @@ def sample_hyperparams(space: SearchSpace, trial: Trial, n_actions: int, n_envs:
     """Draw a trial's hyperparameters, with the signature of the Zoo's samplers. ``n_actions`` is 0 for discrete tasks."""
     params = space.suggest(trial, continuous=n_actions > 0, her=additional_args["using_her_replay_buffer"])
     return fill_groups(to_hyperparams(params), _untuned.get({}))
-
-
-def store_hyperparams(
-    original: Callable[..., None], action: StoreDict, parser: Any, namespace: Any, values: list[str], option: str | None = None
-) -> None:
-    """Take as text each ``--hyperparams`` value that is not Python, so that ``ent_coef:auto`` needs no inner quotes."""
-    # --algo may come later on the command line, so the namespace need not hold it yet.
-    algo_parser = argparse.ArgumentParser(add_help=False)
-    algo_parser.add_argument("--algo", nargs="?", default=getattr(namespace, "algo", None))
-    if action.dest == "hyperparams" and (algo := algo_parser.parse_known_args()[0].algo) in ZOO_ALGOS:
-        values = quote_paths(values, path_keys(ZOO_ALGOS[algo]))
-        for index, pair in enumerate(values):
-            try:
-                original(action, parser, argparse.Namespace(), [pair])
-            except (NameError, SyntaxError, AttributeError):
-                key, _, text = pair.partition(":")
-                values[index] = f"{key}:{text!r}"
-    original(action, parser, namespace, values, option)
-
-
-def quote_paths(words: list[str], keys: list[str]) -> list[str]:
-    """Make a Python string of each path, as typed. Evaluated, ``2024/1`` would be a number and ``'C:\\new'`` two lines."""
-    pairs: list[tuple[str, str, bool]] = []  # key, text, and whether that is a path
-    for word in words:
-        if ":" not in word and pairs and pairs[-1][2]:  # the shell split an unquoted path at a space
-            key, start, _ = pairs.pop()
-            word = f"{key}:{start} {word}"
-        key, _, text = word.partition(":")
-        pairs.append((key, text, letters(key) in map(letters, keys)))
-    return [f"{key}:{repr(unquoted(text)) if is_path else text}" for key, text, is_path in pairs]
-
-
-def unquoted(text: str) -> str:
-    match = re.fullmatch(r"r?(['\"])(.*)\1|[\u2018\u201c](.*)[\u2019\u201d]", text.strip())
-    return text if match is None else match[2] or match[3] or ""

@@ -153,7 +153,7 @@ def test_checkpoints_give_the_result_of_live_models_and_zips_their_q():
 @pytest.mark.parametrize("algorithm", [SAC, SQL, ValueSAC])
 def test_a_zip_is_opened_with_its_class(algorithm):
     tiny_model(algorithm=algorithm).save("model")
-    assert type(open_parents(["model"])[0]) is algorithm
+    assert type(open_parents(["model"], "cpu")[0]) is algorithm
 
 
 def test_a_zip_without_states_asks_for_them(parents):

@@ -198,6 +198,8 @@ def test_plot_has_a_path_for_each_episode_of_each_skill():
         (lambda: skilled(classifier_entries=0), "list of indices"),
         (lambda: skilled(SpacesEnv(spaces.Dict(skill=box(1)), box(1)), policy="MultiInputPolicy"), "Rename"),
         (lambda: skilled().extract_skill(3, "Pendulum-v1"), "skill must be a whole number from 0 to 2"),
+        (lambda: skilled().extract_skill(0, "Pendulum-v1", policy_kwargs=dict(net_arch=[3])), "net_arch must stay"),
+        (lambda: plot_skills(tiny_model(), "Pendulum-v1"), "Only a DIAYN"),
         (lambda: skilled().rank_skills("CartPole-v1"), "spaces do not match"),
     ],
 )

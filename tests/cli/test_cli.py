@@ -32,6 +32,18 @@ def test_the_zoos_own_help_lists_our_algorithms(command, capsys):
     assert "sac_maxent" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("command", ["train -i none.zip", "train --conf-file none.yml", "enjoy -f none"])
+def test_the_zoos_commands_name_a_wrong_path(command):
+    with pytest.raises(SystemExit, match=r"none\S* does not exist"):
+        main(command.split())
+
+
+def test_plot_takes_a_folder_of_checkpoints():
+    SQL("MlpPolicy", ENV_ID, buffer_size=50, policy_kwargs=dict(net_arch=[8])).learn(4).save_checkpoint("saved")
+    main(["plot", "saved", "--n-rollouts", "2"])
+    assert imread("multigoal.png").size
+
+
 def test_plot_takes_the_newest_run_of_a_log_folder(capsys):
     train = f"train --env {ENV_ID} -n 12 --hyperparams learning_starts:10 batch_size:4"
     main(f"{train} --algo sql".split())

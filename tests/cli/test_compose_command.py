@@ -25,6 +25,11 @@ def test_flags_reach_the_function():
     assert weights(SAC.load("new/both_0.5.zip")) == weights(compose(["a", "b"], (1, 3), 2, observations=states, seed=5))
 
 
+def test_an_output_that_ends_in_a_slash_is_a_folder():
+    main(["compose", "a", "b", "--gradient-steps", "0", "-o", "new/"])
+    assert Path("new/composed.zip").is_file()
+
+
 @pytest.mark.slow
 def test_zoo_runs_compose_with_their_replay_and_the_zoo_takes_the_result():
     task = "--algo sac_maxent --env MaxEnt/Pusher-v0"
@@ -43,10 +48,11 @@ def test_zoo_runs_compose_with_their_replay_and_the_zoo_takes_the_result():
     [
         ("a nowhere", "does not exist"),
         ("a b -o b", "would be lost"),
+        ("a b --device gpu", "not a device"),
         ("a b --weights 1", "one number for each"),
         ("a b --divergence-correction", "no replay buffer"),
         ("a b --observations notes.txt", "holds no array"),
-        ("a b --observations nowhere.npy", "No such file"),
+        ("a b --observations nowhere.npy", "nowhere.npy does not exist"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(arguments, message):

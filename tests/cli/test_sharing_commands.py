@@ -5,6 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from PIL import Image
+from sb3_contrib import TQC
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -64,6 +65,20 @@ def test_a_run_falls_back_on_what_it_has_saved():
 def test_the_zoos_own_sac_gets_its_normalization():
     run = train("sac", "Pendulum-v1", hyperparams=["normalize:True"])
     assert open_model(run)._normalizer.obs_rms.count > 12
+
+
+def test_our_zip_never_takes_the_normalization_of_the_run_that_it_lies_in():
+    run = train("sac_maxent", "Pendulum-v1", hyperparams=["normalize:True"])
+    main(["compose", str(run), "--gradient-steps", "1", "-o", str(run)])
+    obs, actions = np.ones(3, np.float32), np.zeros(1, np.float32)
+    composed = open_model(run / "composed.zip")
+    assert composed.q_values(obs, actions) == pytest.approx(open_model(run).q_values(obs, actions), rel=1e-4)
+
+
+def test_a_contrib_model_is_named_as_foreign():
+    TQC("MlpPolicy", "Pendulum-v1", **SMALL).save("tqc")
+    with pytest.raises(ValueError, match="not a maximum-entropy model"):
+        open_model("tqc")
 
 
 def test_video_uses_the_runs_package_arguments_and_wrappers(capsys, monkeypatch):

@@ -105,6 +105,26 @@ def test_scores_across_tasks_do_not_depend_on_a_task_s_scale():
     assert rows["partial"].estimate is None and rows["partial"].notes == ["no finished run on Large-v0"]
 
 
+def test_unfinished_runs_with_other_settings_leave_the_interquartile_mean_alone(figures):
+    for env, length in (("A-v0", 1000), ("B-v0", 2000)):
+        write_run("sql", 0, 5, env, length)
+        write_run("sql", 0, 5, env, 9000, steps=300)
+    assert report().rows["sql"][:2] == ["1.00", "2"]
+
+
+def test_an_env_with_other_arguments_is_another_task():
+    write_run("sql", 0, 5, env_kwargs={"g": 2})
+    write_run("sac", 0, 5, env_kwargs={"g": 2})
+    assert [task.env for task in tasks()] == ["Task-v0"]
+    write_run("td3", 0, 5)
+    assert {task.env: len(task.series) for task in tasks()} == {"Task-v0": 1, "Task-v0 (g=2)": 2}
+
+
+def test_a_stray_log_hides_no_run_below_it():
+    Path("logs/evaluations.npz").write_bytes((write_run("sql", 0, 5) / "evaluations.npz").read_bytes())
+    assert [run.name for run in read_runs(Path("logs")) if not run.problem] == ["sql/Task-v0_1"]
+
+
 def test_curves_against_steps_and_wall_time(figures):
     write_run("sql", 0, 90)
     write_run("sql", 1, 270)

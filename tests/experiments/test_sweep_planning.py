@@ -91,6 +91,17 @@ def test_a_changed_model_or_python_file_is_a_changed_setting(sweep):
     assert sweep(command) == ["sac/Pendulum-v1_3"]
 
 
+@pytest.mark.parametrize("model", ["lower/Task-v0.zip", "lower/checkpoints/checkpoint-000001/model.zip"])
+def test_a_changed_model_in_a_named_folder_is_a_changed_setting(sweep, model):
+    for name in ("lower/Task-v0/args.yml", model):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("one")
+    command = "--algos sac_hierarchy --envs Pendulum-v1 --seeds 0 --hyperparams lower_level:lower"
+    assert (sweep(command), sweep(command)) == (["sac_hierarchy/Pendulum-v1_1"], [])
+    edit(model, "one", "another")
+    assert sweep(command) == ["sac_hierarchy/Pendulum-v1_2"]
+
+
 def test_other_folders_are_left_alone(sweep):
     Path("logs/sql/Pendulum-v1_4").mkdir(parents=True)
     Path("logs/sql/Pendulum-v1_4/sweep.json").write_text("not ours")

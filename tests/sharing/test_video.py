@@ -161,13 +161,13 @@ def test_the_callback_leaves_training_alone(algorithm, kwargs):
 
     callback = VideoCallback(7, "videos", Counter(noisy=True), "gif", deterministic=False, n_timesteps=2)
     np.testing.assert_array_equal(weights(callback), weights(None))
-    assert sorted(os.listdir("videos")) == ["video_14.gif", "video_8.gif"]
+    assert sorted(os.listdir("videos")) == ["video_seed0_14.gif", "video_seed0_8.gif"]
 
 
 def test_the_callback_rebuilds_the_training_env():
     env = gym.wrappers.TimeAwareObservation(gym.make("MaxEnt/MultiGoal-v0", max_episode_steps=3))
     SQL("MlpPolicy", env, **SMALL).learn(2, VideoCallback(2))
-    assert len(read_video("videos/video_2.mp4")[0]) == 4
+    assert len(read_video("videos/video_seed0_2.mp4")[0]) == 4
 
 
 def test_the_callback_refuses_at_the_start_what_it_cannot_film():
@@ -185,10 +185,10 @@ def test_the_callback_refuses_at_the_start_what_it_cannot_film():
 
 def test_a_video_that_cannot_be_written_does_not_end_the_run():
     os.mkdir("videos")
-    os.symlink("unmounted/video.gif", "videos/video_1.gif")
+    os.symlink("unmounted/video.gif", "videos/video_seed0_1.gif")
     with pytest.warns(UserWarning, match="training goes on"):
         SAC("MlpPolicy", Counter(), **SMALL).learn(2, VideoCallback(1, env=Counter(), video_format="gif", n_timesteps=1))
-    assert os.path.isfile("videos/video_2.gif")
+    assert os.path.isfile("videos/video_seed0_2.gif")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a display")

@@ -161,6 +161,11 @@ def test_an_actors_arguments_and_classes_in_policy_kwargs(tmp_path):
     assert repr(hyperparams["policy_kwargs"]) == repr({"n_components": 3, "activation_fn": th.nn.Tanh})
 
 
+def test_vds_implies_the_class_of_its_replay_arguments(tmp_path):
+    entry = "default: {policy: MultiInputPolicy, n_timesteps: 9, replay_buffer_kwargs: {n_sampled_goal: 2}}"
+    assert read(tmp_path, entry.replace("2", "'2'"), algo="vds") == read(tmp_path, entry, algo="vds")
+
+
 def test_other_arguments_keep_their_case_and_quotes(tmp_path):
     content = CLEAN + "  env_kwargs: {Name: 'Map', id: '4', size: 1e2, g: 1e-1, mass: 2.0}\n"
     assert "{'Name': 'Map', 'id': '4', 'size': 100, 'g': 0.1, 'mass': 2.0}" in read(tmp_path, content)
