@@ -52,13 +52,19 @@ MountainCarContinuous-v0:  # measured
 
 # MuJoCo
 
-HalfCheetah-v5: &mujoco  # measured
+Ant-v5: &mujoco  # the paper's settings
   <<: *default
   learning_starts: 5000
 
-Ant-v5: *mujoco
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
+
+HalfCheetah-v5:  # tuned for, and measured at, the first 100,000 steps
+  <<: *mujoco
+  learning_rate: 0.001
+  gamma: 0.98
+  tau: 0.02
+  normalize: "dict(norm_reward=False)"
 
 Humanoid-v5:
   <<: *mujoco
