@@ -17,8 +17,7 @@ from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.buffers import HindsightReplayBuffer
 from sb3_maxent.checkpoint.workers import call_on_env
 from sb3_maxent.envs import goals
-
-GoalObservation = dict[str, np.ndarray]
+from sb3_maxent.envs.type_aliases import GoalObservation
 
 
 class GoalSettingSAC(SAC):

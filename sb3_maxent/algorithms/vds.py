@@ -11,11 +11,12 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.algorithms.collecting import DIVERGENCE_ADVICE
-from sb3_maxent.algorithms.goal_setting import GoalObservation, GoalSettingSAC
+from sb3_maxent.algorithms.goal_setting import GoalSettingSAC
 from sb3_maxent.algorithms.updating import Stats
 from sb3_maxent.checkpoint.workers import call_on_env
 from sb3_maxent.checks import check_choice, check_count
 from sb3_maxent.envs.goals import sample_goals
+from sb3_maxent.envs.type_aliases import GoalObservation
 from sb3_maxent.errors import NonFiniteError
 from sb3_maxent.functional.disagreement import MEASURES, goal_probabilities
 from sb3_maxent.networks import fast

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_maxent.checks import check_choice, check_flag
+from sb3_maxent.envs.type_aliases import GoalObservation
 
 # "#" is a wall, "S" the start, "." a cell that can be reached and "x" one that cannot.
 LAYOUTS = {
@@ -62,8 +63,6 @@ N_SUB_MOVES = 10
 SUB_MOVE_LENGTH = 0.01
 GOAL_RADIUS = 0.1
 FRAME_SIZE = 16 * N_CELLS
-
-GoalObservation = dict[str, np.ndarray]
 
 
 def to_cells(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

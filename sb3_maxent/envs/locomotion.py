@@ -11,8 +11,7 @@ from gymnasium.envs.mujoco.swimmer_v5 import SwimmerEnv
 from gymnasium.utils import EzPickle
 
 from sb3_maxent.checks import check_flag
-
-Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+from sb3_maxent.envs.type_aliases import Step
 
 
 class RewardWeights(NamedTuple):

@@ -8,14 +8,13 @@ from gymnasium import spaces
 
 from sb3_maxent.checks import check_flag
 from sb3_maxent.envs.cross_maze import GOAL_RADIUS, CrossMazeTask, is_free
+from sb3_maxent.envs.type_aliases import Step
 
 # The share of its velocity that the point keeps from step to step. The rest comes from the force, so the top speed is 1.
 MOMENTUM = 0.8
 STEP_SECONDS = 0.5
 START_STD = 0.1
 FRAME_SIZE = 256
-
-Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 class PointMassEnv(gym.Env[np.ndarray, np.ndarray]):
