@@ -61,7 +61,10 @@ def puck_paths(model: SAC | SQL) -> np.ndarray:
 def summary(paths: np.ndarray) -> dict[str, float]:
     offsets = paths[-1] - GOAL
     distances = np.linalg.norm(offsets, axis=1)
+    closest = np.abs(paths - GOAL).min(axis=0).mean(axis=0)
     return {
+        "closest_to_x_line": closest[0],
+        "closest_to_y_line": closest[1],
         "to_x_line": np.abs(offsets[:, 0]).mean(),
         "to_y_line": np.abs(offsets[:, 1]).mean(),
         "to_goal": distances.mean(),
