@@ -79,7 +79,7 @@ def test_a_failed_run_is_reported_and_the_others_go_on(capsys):
         main(f"sweep --algos sac --envs {ENV_ID} --seeds 13 14 --n-jobs 1 {SHORT} -n 30".split())
     assert stop.value.code == 1
     cause = "RuntimeError: the simulator is on fire"
-    assert capsys.readouterr().err == f"Failed: sac {ENV_ID} seed 13: {cause} See logs/sac/{NAME}_1/sweep.log\n"
+    assert capsys.readouterr().err == f"Failed: sac {ENV_ID} seed 13: {cause}. See logs/sac/{NAME}_1/sweep.log\n"
     assert [run.problem for run in read_runs(Path("logs"))] == [f"failed: {cause}", None]
 
 
