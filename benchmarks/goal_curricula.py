@@ -48,7 +48,7 @@ class Evaluation(BaseCallback):
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.interval < self.training_env.num_envs:
-            self.rates[self.num_timesteps] = np.mean([self._successes(seeds) for seeds in self.seeds])
+            self.rates[self.num_timesteps] = np.mean([self._successes(seeds) for seeds in self.seeds], dtype=float)
             print(self.num_timesteps, self.rates[self.num_timesteps], flush=True)
             if self.is_maze:
                 self.snapshots.append(curriculum_snapshot(self.model))

@@ -52,7 +52,7 @@ FetchReach-v4: &small  # measured
   ent_coef: auto_0.1
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-FetchPush-v4:  # measured, not tuned
+FetchPush-v4:  # measured, not tuned; it does not learn the task in this many steps
   <<: *default
   n_timesteps: 300_000
   n_envs: 4
