@@ -1,43 +1,45 @@
 """
-Train through the Zoo, and keep each seed's evaluation curve under benchmarks/results/. Without arguments, print a table.
+Run a sweep, and keep each seed's evaluation curve under benchmarks/results/. Without arguments, print a table.
 
     python benchmarks/learning.py --algo sql --env Pendulum-v1 --steps 20000 --seeds 0 1 2
 
-Further flags, such as --hyperparams, go to the Zoo; name such a variant with --label.
+Further flags, such as --hyperparams, go to the sweep; name such a variant with --label.
 """
 
 import argparse
 import subprocess
 import sys
 import tempfile
+from dataclasses import astuple
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+
+from sb3_maxent.experiments.results import Run, read_runs
+from sb3_maxent.plots import goal_shares
+from sb3_maxent.zoo import ZOO_ALGOS
 
 RESULTS = Path(__file__).parent / "results"
 N_EVALUATIONS = 5
 N_EPISODES = 10
 
 
-def train(algo: str, env_id: str, steps: int, seed: int, zoo_flags: list[str], folder: str) -> Path:
-    """Run the Zoo on one thread, and return the run's folder."""
-    flags = {"--algo": algo, "--env": env_id, "-n": steps, "--seed": seed, "-f": folder, "--num-threads": 1, "--device": "cpu"}
-    flags |= {"--eval-freq": steps // N_EVALUATIONS, "--eval-episodes": N_EPISODES}
-    command = [sys.executable, "-m", "rl_zoo3.train", *(str(word) for flag in flags.items() for word in flag), *zoo_flags]
-    subprocess.run(command, check=True, cwd=folder)
-    return next(Path(folder, algo).iterdir())
+def train(
+    algo: str, env_id: str, steps: int, seeds: list[int], flags: list[str], logs: Path, cwd: Path | None = None
+) -> dict[int, pd.DataFrame]:
+    """Sweep the seeds into the empty folder ``logs``, and return the curve of each."""
+    sweep = ["--algos", algo, "--envs", env_id, "--seeds", *seeds, "-n", steps, "-f", logs, "--device", "cpu"]
+    sweep += ["--eval-freq", steps // N_EVALUATIONS, "--eval-episodes", N_EPISODES, *flags]
+    subprocess.run([sys.executable, "-m", "sb3_maxent", "sweep", *map(str, sweep)], check=True, cwd=cwd)
+    return {run.seed: curve(run, logs) for run in read_runs(logs)}
 
 
-def curve(run: Path, env_id: str, algo: str) -> pd.DataFrame:
+def curve(run: Run, logs: Path) -> pd.DataFrame:
     """The mean deterministic return at each evaluation, and for MultiGoal the final share of rollouts at each goal."""
-    evaluations = np.load(run / "evaluations.npz")
-    table = pd.DataFrame({"step": evaluations["timesteps"], "return": evaluations["results"].mean(1).round(1)})
-    if "MultiGoal" in env_id:
-        from sb3_maxent.plots import goal_shares
-        from sb3_maxent.zoo import ZOO_ALGOS
-
-        model = ZOO_ALGOS[algo].load(next(run.glob("*MultiGoal*.zip")))
+    steps, seconds, returns = astuple(run.evaluations)
+    table = pd.DataFrame({"step": steps, "seconds": seconds.round(), "return": returns.round(1)})
+    if "MultiGoal" in run.env:
+        model = ZOO_ALGOS[run.algo].load(next((logs / run.name).glob("*MultiGoal*.zip")))
         table.loc[len(table) - 1, "goal_shares"] = " ".join(f"{share:.3f}" for share in goal_shares(model, n_rollouts=1000))
     return table
 
@@ -67,14 +69,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--label", help="name of the results file; the algorithm's by default")
     parser.add_argument("--results", type=Path, default=RESULTS)
-    args, zoo_flags = parser.parse_known_args()
+    args, flags = parser.parse_known_args()
     if args.algo is None:
         print_table(args.results)
         return
     path = args.results / args.env.split("/")[-1] / f"{args.label or args.algo}.csv"
-    for seed in args.seeds:
-        with tempfile.TemporaryDirectory() as folder:
-            record(path, seed, curve(train(args.algo, args.env, args.steps, seed, zoo_flags, folder), args.env, args.algo))
+    with tempfile.TemporaryDirectory() as logs:
+        for seed, table in train(args.algo, args.env, args.steps, args.seeds, flags, Path(logs)).items():
+            record(path, seed, table)
 
 
 if __name__ == "__main__":
