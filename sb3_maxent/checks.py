@@ -1,8 +1,8 @@
 """Checks of arguments. Each raises a ``ValueError`` that names the argument and what it may be."""
 
-import inspect
 import math
 from collections.abc import Callable, Collection, Iterable
+from inspect import Parameter, signature
 from numbers import Real
 from typing import Any
 
@@ -55,6 +55,18 @@ def check_known(owner: str, given: Iterable[str], known: Collection[str]) -> Non
 
 def named_arguments(*functions: Callable[..., Any]) -> list[str]:
     """The arguments that can be passed by name to any of the functions or methods."""
-    parameters = [parameter for function in functions for parameter in inspect.signature(function).parameters.values()]
-    by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    parameters = [parameter for function in functions for parameter in signature(function).parameters.values()]
+    by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
     return list(dict.fromkeys(item.name for item in parameters if item.kind in by_name and item.name != "self"))
+
+
+def constructor_parameters(cls: type) -> dict[str, Parameter]:
+    """Return the parameters of a constructor, with those that it hands to its parents as ``**kwargs``."""
+    found: dict[str, Parameter] = {}
+    for parent in cls.__mro__[:-1]:
+        if "__init__" in vars(parent):
+            _self, *own = signature(vars(parent)["__init__"]).parameters.values()
+            found = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
+            if not any(p.kind is p.VAR_KEYWORD for p in own):
+                break
+    return found

@@ -18,9 +18,10 @@ from sb3_maxent.networks import actors
 from sb3_maxent.networks.actors.base import pick
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
 from sb3_maxent.networks.fast import make_optimizer, set_mode
-from sb3_maxent.networks.shell import ActingModel, Model, Observation
+from sb3_maxent.networks.shell import ActingModel, Model
 from sb3_maxent.networks.targets import Follower
 from sb3_maxent.networks.value import ValueNet
+from sb3_maxent.observations import Observation
 
 ModelT = TypeVar("ModelT", bound=Model)
 

@@ -21,7 +21,7 @@ from sb3_maxent.buffers import check_fits_in_memory, make_replay_buffer
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_known, check_number, named_arguments
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.fast import supports_bf16
-from sb3_maxent.networks.shell import Observation
+from sb3_maxent.observations import Observation
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.errors import NonFiniteError
 from sb3_maxent.networks.actors import Actor, ContinuousActor
-from sb3_maxent.networks.shell import standard_arrays
+from sb3_maxent.observations import check_from_env, is_finite, standard_arrays
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.spaces import check_observation_space, make_codec
 
@@ -62,7 +62,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
             else:
                 actions = self.actor.explore(features)
             stored = self.actor.codec.decode(actions).cpu().numpy()
-        if not _is_finite(stored):
+        if not is_finite(stored):
             self._check_from_env("observation", self._last_obs)
             raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
         return stored
@@ -107,11 +107,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
         return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale
 
     def _check_from_env(self, quantity: str, value: Any) -> None:
-        if isinstance(value, dict):
-            for key, part in value.items():
-                self._check_from_env(f"{quantity} {key!r}", part)
-        elif not _is_finite(np.asarray(value)):
-            raise NonFiniteError(quantity, self.num_timesteps, "The environment returned it: mend it there.")
+        check_from_env(quantity, value, self.num_timesteps)
 
     def _check_exploration(self) -> None:
         if not isinstance(self.action_space, spaces.Box) and (self.action_noise is not None or self.action_smoothing > 0):
@@ -124,10 +120,6 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
             raise ValueError(f"action_noise has {n_entries} entries, but an action has {action_size}. Give it that many.")
         if self.use_sde and self.action_smoothing > 0:
             raise ValueError("use_sde and action_smoothing both replace the actor's noise. Choose one.")
-
-
-def _is_finite(array: np.ndarray) -> bool:
-    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
 def _shaped_like(noise: np.ndarray, actions: np.ndarray) -> np.ndarray:

@@ -24,15 +24,14 @@ from sb3_maxent.algorithms.parents import (
 )
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.algorithms.sql import SQL
-from sb3_maxent.algorithms.state_sample import capacity, n_rows
+from sb3_maxent.algorithms.state_sample import capacity
 from sb3_maxent.algorithms.updating import Batch, Stats, minimize
-from sb3_maxent.buffers.chained import map_parts, parts
 from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.networks import fast
 from sb3_maxent.networks.actors import BoltzmannActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.networks.normalization import Moments, observation_moments
-from sb3_maxent.networks.shell import Observation, standard_arrays
+from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays
 
 DEFAULT_GRADIENT_STEPS = 10_000
 LEARNING_RATE = 1e-3

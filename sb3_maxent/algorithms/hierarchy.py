@@ -25,7 +25,7 @@ from sb3_maxent.networks.actors import FlowActor
 from sb3_maxent.networks.actors.upper import UPPER_ACTORS, UpperActor
 from sb3_maxent.networks.levels import Level, LevelStack, is_part_of
 from sb3_maxent.networks.normalization import observation_moments
-from sb3_maxent.networks.shell import Observation
+from sb3_maxent.observations import Observation
 from sb3_maxent.spaces import make_codec
 
 # What each level was given at the last step (n_envs, L, A), and the steps since the top level's decision (n_envs,).

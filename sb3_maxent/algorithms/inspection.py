@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.algorithms.updating import UpdatingAlgorithm
 from sb3_maxent.checks import check_count
-from sb3_maxent.networks.shell import Observation
+from sb3_maxent.observations import Observation, n_rows
 from sb3_maxent.spaces import make_codec
 
 
@@ -127,10 +127,9 @@ class InspectableAlgorithm(UpdatingAlgorithm):
         """Give the observations as a batch of tensors, and the shape of that batch: (B,), or () for a single one."""
         normalizer = self._active_normalizer
         obs_tensor, is_batch = self._policy_input(obs if normalizer is None else normalizer.normalize_obs(obs))
-        batch_size = len(next(iter(obs_tensor.values())) if isinstance(obs_tensor, dict) else obs_tensor)
         self.policy.set_training_mode(False)
         with th.no_grad(), self._side_randomness():
-            yield obs_tensor, (batch_size,) if is_batch else ()
+            yield obs_tensor, (n_rows(obs_tensor),) if is_batch else ()
 
     def _coded(self, actions: np.ndarray, batch_shape: tuple[int, ...]) -> tuple[th.Tensor, tuple[int, ...]]:
         """Env actions as coded ones (B, N, A), and the shape of one result for each."""

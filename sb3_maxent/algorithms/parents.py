@@ -9,9 +9,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.opening import open_model
-from sb3_maxent.algorithms.state_sample import n_rows
-from sb3_maxent.buffers.chained import ChainedReplayBuffer, map_parts
-from sb3_maxent.networks.shell import Observation
+from sb3_maxent.buffers.chained import ChainedReplayBuffer
+from sb3_maxent.observations import Observation, map_parts, n_rows
 
 Parent = MaxEntAlgorithm | str | PathLike[str]
 

@@ -25,6 +25,7 @@ from sb3_maxent.checkpoint.model_state import capture_model, rebuild_model
 from sb3_maxent.checkpoint.plain_data import from_bytes, non_finite_names, to_bytes
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
 from sb3_maxent.checkpoint.replay import NOT_WRITTEN, end_episodes, read_segments
+from sb3_maxent.checks import check_count
 from sb3_maxent.errors import NonFiniteError
 
 SelfResumable = TypeVar("SelfResumable", bound="ResumableAlgorithm")
@@ -89,8 +90,7 @@ class ResumableAlgorithm(OffPolicyAlgorithm):
         :param keep: How many checkpoints the folder keeps. The older ones stand in if the newest is damaged.
         :param extras: Numbers, strings and arrays of your own, in lists and dicts. They come back as ``checkpoint_extras``.
         """
-        if not isinstance(keep, int) or keep < 1:
-            raise ValueError(f"keep must be an integer of at least 1, not {keep!r}.")
+        keep = check_count("keep", keep)
         if self.env is None or self.replay_buffer is None:
             raise ValueError("A model without an env has no run to checkpoint. Load it with `env=`, or use `save`.")
         if self._learn_call is not None and not self._learn_call.at_safe_point:

@@ -17,8 +17,8 @@ from torch import nn
 from sb3_maxent.algorithms.any_actor import AnyActorAlgorithm
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_count
-from sb3_maxent.networks.shell import Observation
 from sb3_maxent.networks.skills import SkillClassifier, copy_one_skill, with_skill
+from sb3_maxent.observations import Observation, n_rows
 
 # The arguments that a skill's own model does not inherit. It starts with its own actions, not with random ones.
 NOT_INHERITED = {"policy", "env", "learning_starts"}
@@ -49,7 +49,7 @@ class SkilledAlgorithm(AnyActorAlgorithm):
         :param deterministic: Whether to take the deterministic action
         """
         obs, is_batch = self.classifier.obs_to_tensor(observation)
-        skills = self._skills_in_turn(len(next(iter(obs.values())) if isinstance(obs, dict) else obs), state, episode_start)
+        skills = self._skills_in_turn(n_rows(obs), state, episode_start)
         inputs = with_skill(obs, th.as_tensor(skills, device=self.device), self.n_skills)
         arrays = {key: value.cpu().numpy() for key, value in inputs.items()}
         actions, _ = super().predict(arrays, deterministic=deterministic)

@@ -21,6 +21,7 @@ from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.critics import DiscreteCritic
 from sb3_maxent.networks.discriminator import Discriminator
 from sb3_maxent.networks.fast import make_optimizer
+from sb3_maxent.observations import map_parts, n_rows
 
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
@@ -134,8 +135,7 @@ class SQL(MaxEntAlgorithm):
 
     def _proposal(self, obs: PyTorchObs, n_samples: int) -> ActionSample:
         if self.value_estimator == "uniform":
-            batch_size = len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
-            return ActionSample(*uniform_proposal((batch_size, n_samples, self.actor.codec.dim), self.device))
+            return ActionSample(*uniform_proposal((n_rows(obs), n_samples, self.actor.codec.dim), self.device))
         pre_squash = self.actor.draw(self.actor.features(obs), n_samples).pre_squash
         assert pre_squash is not None
         return ActionSample(*fitted_proposal(pre_squash, n_samples))
@@ -215,9 +215,9 @@ class SQL(MaxEntAlgorithm):
 
 def _thinned(obs: Any, n: int | None) -> Any:
     """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
-    if isinstance(obs, dict):
-        return {key: _thinned(value, n) for key, value in obs.items()}
-    return obs if n is None or n >= len(obs) else obs[th.arange(n, device=obs.device) * len(obs) // n]
+    if n is None or n >= n_rows(obs):
+        return obs
+    return map_parts(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)
 
 
 def _describe_particles(pre_squash: th.Tensor, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> None:

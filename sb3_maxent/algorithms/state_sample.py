@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_maxent.buffers.chained import map_parts, parts
-from sb3_maxent.networks.shell import Observation, standard_arrays
+from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays
 
 MAX_STATES = 2048
 MAX_BYTES = 2**20
@@ -37,11 +36,6 @@ class StateSamplingAlgorithm(OffPolicyAlgorithm):
         elif slot < n_rows(sample):
             for kept, new in zip(parts(sample), parts(state), strict=True):
                 kept[slot] = new[0]
-
-
-def n_rows(batch: Any) -> int:
-    """The size of a batch of observations."""
-    return len(parts(batch)[0])
 
 
 def capacity(batch: Observation) -> int:

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_maxent.checks import check_choice, check_known, named_arguments
-from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.observations import check_from_env
 
 DEFAULT_TIMESTEPS = 100_000
 
@@ -40,6 +39,4 @@ class Baseline(BaseAlgorithm):
         return super()._setup_learn(*args, **kwargs)
 
     def _check_from_env(self, quantity: str, values: Any) -> None:
-        """Stop at a NaN or an infinity in an array, or in a dictionary of arrays."""
-        if not all(np.isfinite(array).all() for array in (values.values() if isinstance(values, dict) else [values])):
-            raise NonFiniteError(quantity, self.num_timesteps, "The environment returned it.")
+        check_from_env(quantity, values, self.num_timesteps)

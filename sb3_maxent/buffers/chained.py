@@ -1,7 +1,6 @@
 """A replay buffer that knows which transitions follow each other: compact storage and n-step returns both rest on that."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -12,21 +11,8 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.containers import SparseArray
-
-T = TypeVar("T")
-Observations = np.ndarray | dict[str, np.ndarray]
-
-
-def parts(structure: T | dict[str, T]) -> list[T]:
-    """Return the values of a dictionary, or a list of the one thing that stands in its place."""
-    return list(structure.values()) if isinstance(structure, dict) else [structure]
-
-
-def map_parts(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Apply ``function`` key by key if the arguments are dictionaries, and directly if not."""
-    if isinstance(first, dict):
-        return {key: function(part, *(other[key] for other in others)) for key, part in first.items()}
-    return function(first, *others)
+from sb3_maxent.checks import check_count
+from sb3_maxent.observations import Observation, map_parts, parts
 
 
 class ChainedReplayBuffer(NStepReplayBuffer):
@@ -59,13 +45,11 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         n_steps: int = 1,
         gamma: float = 0.99,
     ) -> None:
-        if not isinstance(n_steps, int | np.integer) or n_steps < 1:
-            raise ValueError(f"n_steps must be an integer of at least 1, not {n_steps!r}.")
         # The constructors in between can allocate neither Dict observations nor compact ones with time limits.
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self.n_steps = n_steps
+        self.n_steps = check_count("n_steps", n_steps)
         self.gamma = gamma
 
         ring = (self.buffer_size, n_envs)
@@ -92,8 +76,8 @@ class ChainedReplayBuffer(NStepReplayBuffer):
 
     def add(
         self,
-        obs: Observations,
-        next_obs: Observations,
+        obs: Observation,
+        next_obs: Observation,
         action: np.ndarray,
         reward: np.ndarray,
         done: np.ndarray,
@@ -148,7 +132,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         observations = map_parts(lambda part: part[rows, envs], self.observations)
         terminated = self.dones[last_rows, envs] * (1 - self.timeouts[last_rows, envs])
 
-        def to_tensors(arrays: Observations) -> Any:
+        def to_tensors(arrays: Observation) -> Any:
             return map_parts(lambda part: self.to_torch(part, copy=False), arrays)  # indexing has copied them already
 
         samples_class = DictReplayBufferSamples if isinstance(observations, dict) else ReplayBufferSamples
@@ -175,7 +159,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         returns = (self.gamma**steps * rewards).sum(axis=0, where=in_chain)
         return (rows + lengths - 1) % self.buffer_size, returns, self.gamma**lengths
 
-    def _next_observations(self, rows: np.ndarray, envs: np.ndarray) -> Observations:
+    def _next_observations(self, rows: np.ndarray, envs: np.ndarray) -> Observation:
         if not self.optimize_memory_usage:
             return map_parts(lambda part: part[rows, envs], self.next_observations)
 
@@ -197,7 +181,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         return super().to_torch(array.astype(np.float32) if array.dtype == np.float64 else array, copy)
 
 
-def _copy(destination: Observations, source: Observations) -> None:
+def _copy(destination: Observation, source: Observation) -> None:
     def copy_part(into: np.ndarray, values: np.ndarray) -> None:
         into[:] = np.asarray(values).reshape(into.shape)  # discrete values and matrix actions are stored as vectors
 

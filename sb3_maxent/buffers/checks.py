@@ -8,7 +8,7 @@ import psutil
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_maxent.buffers.chained import parts
+from sb3_maxent.observations import parts
 
 
 def can_sample(buffer: ReplayBuffer) -> bool:

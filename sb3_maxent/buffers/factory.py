@@ -1,6 +1,5 @@
 """Turns an algorithm's replay arguments into a buffer, or into an error that says why they cannot work together."""
 
-import inspect
 import math
 import sys
 from typing import Any
@@ -16,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.checks import available_memory, too_large
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_maxent.checks import check_count
+from sb3_maxent.checks import check_count, constructor_parameters
 from sb3_maxent.errors import did_you_mean
 
 # SB3 picks these classes by itself and writes them into its zips, so they express no wish of the user's.
@@ -66,7 +65,7 @@ def make_replay_buffer(
     _check_features(buffer_class, compact, prioritized, n_steps)
     _check_keys(buffer_class, kwargs)
 
-    if "n_steps" in _argument_names(buffer_class):
+    if "n_steps" in constructor_parameters(buffer_class):
         kwargs |= _n_step_arguments(buffer_class, kwargs, n_steps, gamma)
     if issubclass(buffer_class, HerReplayBuffer):
         _check_hindsight(observation_space, env)
@@ -91,7 +90,7 @@ def _check_features(buffer_class: type[ReplayBuffer], compact: bool, prioritized
     is_missing = {
         "optimize_memory_usage=True": compact and not issubclass(buffer_class, ChainedReplayBuffer),
         "prioritized_replay=True": prioritized and not issubclass(buffer_class, PrioritizedReplayBuffer),
-        f"n_steps={n_steps}": n_steps != 1 and "n_steps" not in _argument_names(buffer_class),
+        f"n_steps={n_steps}": n_steps != 1 and "n_steps" not in constructor_parameters(buffer_class),
     }
     if missing := " and ".join(option for option, lacks in is_missing.items() if lacks):
         remedy = f"Remove {missing}, or leave replay_buffer_class unset."
@@ -102,8 +101,8 @@ def _check_features(buffer_class: type[ReplayBuffer], compact: bool, prioritized
 
 
 def _check_keys(buffer_class: type[ReplayBuffer], kwargs: dict[str, Any]) -> None:
-    known = _argument_names(buffer_class) - _SET_BY_ALGORITHM
-    priority_settings = _argument_names(PrioritizedReplayBuffer) - _argument_names(ChainedReplayBuffer)
+    known = constructor_parameters(buffer_class).keys() - _SET_BY_ALGORITHM
+    priority_settings = constructor_parameters(PrioritizedReplayBuffer).keys() - constructor_parameters(ChainedReplayBuffer)
     for key in kwargs:
         if key in known:
             continue
@@ -116,21 +115,9 @@ def _check_keys(buffer_class: type[ReplayBuffer], kwargs: dict[str, Any]) -> Non
         raise ValueError(f"{buffer_class.__name__} does not take {key!r} from replay_buffer_kwargs. {advice}")
 
 
-def _argument_names(buffer_class: type[ReplayBuffer]) -> set[str]:
-    """Return the constructor's argument names, following ``**kwargs`` to the parent classes."""
-    names = set()
-    for parent in buffer_class.__mro__:
-        if "__init__" in vars(parent):
-            signature = inspect.getfullargspec(vars(parent)["__init__"])
-            names |= {*signature.args[1:], *signature.kwonlyargs}
-            if signature.varkw is None:
-                break
-    return names
-
-
 def _n_step_arguments(buffer_class: type[ReplayBuffer], kwargs: dict[str, Any], n_steps: int, gamma: float) -> dict[str, Any]:
     """Return the algorithm's settings for a buffer that sums rewards. SB3 repeats them in ``kwargs``: they must agree."""
-    arguments: dict[str, Any] = {"gamma": gamma} if "gamma" in _argument_names(buffer_class) else {}
+    arguments: dict[str, Any] = {"gamma": gamma} if "gamma" in constructor_parameters(buffer_class) else {}
     if n_steps == 1:  # the buffer is set up through ``kwargs`` alone, as SB3 allows
         return arguments | kwargs
     arguments["n_steps"] = n_steps

@@ -8,6 +8,8 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_maxent.observations import map_parts
+
 MAX_REDRAWS = 8
 
 
@@ -40,7 +42,7 @@ class HindsightReplayBuffer(HerReplayBuffer):
         if n_pursued == batch_size:
             return pursued
         relabelled = self._get_virtual_samples(rows[n_pursued:], envs[n_pursued:], env)
-        return DictReplayBufferSamples(*map(_join, pursued, relabelled))
+        return DictReplayBufferSamples(*(map_parts(_join, *fields) for fields in zip(pursued, relabelled, strict=True)))
 
     def sample_pursued(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
         """Like ``sample``, but every transition keeps the goal that its episode pursued."""
@@ -61,7 +63,5 @@ class HindsightReplayBuffer(HerReplayBuffer):
         return np.divmod(np.random.choice(np.flatnonzero(lengths), n), self.n_envs)
 
 
-def _join(first: Any, second: Any) -> Any:
-    if isinstance(first, dict):
-        return {key: th.cat([first[key], second[key]]) for key in first}
+def _join(first: th.Tensor | None, second: Any) -> th.Tensor | None:
     return None if first is None else th.cat([first, second])

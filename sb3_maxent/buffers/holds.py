@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_maxent.observations import map_parts
+
 TIMEOUT = "TimeLimit.truncated"
 ARRAYS = ("obs", "next_obs", "action", "reward", "done")
 
@@ -45,8 +47,8 @@ class HoldCollector(NamedTuple):
 
 
 def _row(batch: Any, index: int) -> Any:
-    return {key: _row(value, index) for key, value in batch.items()} if isinstance(batch, dict) else np.array(batch[index])
+    return map_parts(lambda part: np.array(part[index]), batch)
 
 
 def _stack(rows: list[Any]) -> Any:
-    return {key: _stack([row[key] for row in rows]) for key in rows[0]} if isinstance(rows[0], dict) else np.stack(rows)
+    return map_parts(lambda *entries: np.stack(entries), *rows)

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.containers import SumTree
+from sb3_maxent.checks import check_number
 
 
 class PrioritizedSamples(NamedTuple):
@@ -42,15 +43,10 @@ class PrioritizedReplayBuffer(ChainedReplayBuffer):
         priority_epsilon: float = 1e-6,
         **kwargs: Any,
     ) -> None:
-        for name, value in (("priority_exponent", priority_exponent), ("initial_beta", initial_beta)):
-            if not (isinstance(value, int | float) and 0 <= value <= 1):
-                raise ValueError(f"{name} must be a number in [0, 1], not {value!r}.")
-        if not (isinstance(priority_epsilon, int | float) and 0 < priority_epsilon < np.inf):
-            raise ValueError(f"priority_epsilon must be a finite number above 0, not {priority_epsilon!r}.")
+        self.priority_exponent = check_number("priority_exponent", priority_exponent, 0, 1)
+        self.initial_beta = check_number("initial_beta", initial_beta, 0, 1)
+        self.priority_epsilon = check_number("priority_epsilon", priority_epsilon, 0, ends="()")
         super().__init__(*args, **kwargs)
-        self.priority_exponent = priority_exponent
-        self.initial_beta = initial_beta
-        self.priority_epsilon = priority_epsilon
         self.reset()
 
     def reset(self) -> None:
@@ -58,7 +54,7 @@ class PrioritizedReplayBuffer(ChainedReplayBuffer):
         super().reset()
         self.priorities = SumTree(self.buffer_size * self.n_envs)
         self.max_priority = 1.0
-        self.beta = float(self.initial_beta)
+        self.beta = self.initial_beta
 
     def add(self, *args: Any, **kwargs: Any) -> None:
         """Store one transition per env, with the largest priority seen so far."""

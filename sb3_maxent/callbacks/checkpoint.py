@@ -7,6 +7,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 
 from sb3_maxent.algorithms.resumable import ResumableAlgorithm
 from sb3_maxent.checkpoint.signals import SignalTrap, shielded_workers
+from sb3_maxent.checks import check_count, check_number
 
 
 class ExactCheckpointCallback(BaseCallback):
@@ -25,13 +26,9 @@ class ExactCheckpointCallback(BaseCallback):
 
     def __init__(self, save_freq: int, save_path: str | Path, keep: int = 2, verbose: int = 0) -> None:
         super().__init__(verbose)
-        if not (isinstance(save_freq, int | float) and save_freq >= 1):
-            raise ValueError(f"save_freq must be a number of steps, at least 1, not {save_freq!r}.")
-        if not isinstance(keep, int) or keep < 1:
-            raise ValueError(f"keep must be an integer of at least 1, not {keep!r}.")
-        self.save_freq = save_freq
+        self.save_freq = check_number("save_freq", save_freq, low=1)
         self.save_path = Path(save_path)
-        self.keep = keep
+        self.keep = check_count("keep", keep)
         self._trap = SignalTrap()
         self._saved_at = 0
 

@@ -9,9 +9,8 @@ from stable_baselines3.common.policies import BaseModel, BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 
+from sb3_maxent.observations import Observation, standard_arrays
 from sb3_maxent.spaces import make_codec
-
-Observation = np.ndarray | dict[str, np.ndarray]
 
 
 class Model(BaseModel):
@@ -55,15 +54,6 @@ class ActingModel(Model, BasePolicy):
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         return self.codec.to_env(scaled_action)
-
-
-def standard_arrays(observation: Any) -> Any:
-    """Copies in C order, since a convolution's rounding depends on the layout, and without float64, for Apple's GPUs."""
-    if isinstance(observation, dict):
-        return {key: standard_arrays(value) for key, value in observation.items()}
-    if not isinstance(observation, np.ndarray):
-        return observation
-    return observation.astype(np.float32 if observation.dtype == np.float64 else observation.dtype, order="C")
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:

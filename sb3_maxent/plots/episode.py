@@ -18,7 +18,7 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks.actors.base import squash
-from sb3_maxent.networks.shell import Observation
+from sb3_maxent.observations import Observation
 from sb3_maxent.plots.rendering import make_current, prepare_rendering
 from sb3_maxent.plots.sampling import seeded_samples
 from sb3_maxent.spaces import BoxCodec, make_codec

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.vds import VDS
+from sb3_maxent.checks import constructor_parameters
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.zoo.algos import Algorithm
@@ -134,18 +135,6 @@ def evaluate(key: str, value: Any) -> Any:
         raise ValueError(
             f"{key} is {value!r}, which Python cannot evaluate ({error}). Check its spelling and brackets."
         ) from None
-
-
-def constructor_parameters(cls: type) -> dict[str, Parameter]:
-    """Return the parameters of a constructor, with those that it hands to its parents as ``**kwargs``."""
-    found: dict[str, Parameter] = {}
-    for parent in cls.__mro__[:-1]:
-        if "__init__" in vars(parent):
-            _self, *own = signature(vars(parent)["__init__"]).parameters.values()
-            found = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
-            if not any(p.kind is p.VAR_KEYWORD for p in own):
-                break
-    return found
 
 
 def actor_parameters(actor: type[Any]) -> dict[str, Parameter]:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_maxent.buffers.chained import map_parts, parts
+from sb3_maxent.observations import map_parts, parts
 from tests.buffers.streams import SPACES, VECTOR, Stream, assert_identical, episodes, quick, seeded_sample, streams
 
 

@@ -92,7 +92,7 @@ def test_every_option_reaches_the_buffer(options, expected_class, attributes):
         ({"buffer_kwargs": {"optimize_memory_usage": True}}, "Pass it to the algorithm"),
         ({"n_steps": 3, "buffer_kwargs": {"n_steps": 5}}, "n_steps is 3, but 5"),
         ({"n_steps": 3, "buffer_kwargs": {"gamma": 0.5}}, "gamma is 0.9, but 0.5"),
-        ({"n_steps": 0}, "n_steps must be an integer of at least 1"),
+        ({"n_steps": 0}, "n_steps must be a whole number of at least 1"),
         ({"prioritized": True, "buffer_kwargs": {"beta": 0.5}}, "initial_beta"),
         ({"prioritized": True, "buffer_kwargs": {"priority_exponent": -1}}, r"priority_exponent .* \[0, 1\]"),
         ({"prioritized": True, "buffer_kwargs": {"initial_beta": "high"}}, r"initial_beta .* \[0, 1\]"),

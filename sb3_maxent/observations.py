@@ -1,0 +1,52 @@
+"""An observation is one array or a flat dictionary of arrays. These functions treat both alike."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sb3_maxent.errors import NonFiniteError
+
+T = TypeVar("T")
+Observation = np.ndarray | dict[str, np.ndarray]
+
+
+def parts(structure: T | dict[str, T]) -> list[T]:
+    """Return the values of a dictionary, or a list of the one thing that stands in its place."""
+    return list(structure.values()) if isinstance(structure, dict) else [structure]
+
+
+def map_parts(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply ``function`` key by key if the arguments are dictionaries, and directly if not."""
+    if isinstance(first, dict):
+        return {key: function(part, *(other[key] for other in others)) for key, part in first.items()}
+    return function(first, *others)
+
+
+def n_rows(batch: Any) -> int:
+    """The size of a batch of observations."""
+    return len(parts(batch)[0])
+
+
+def standard_arrays(observation: Any) -> Any:
+    """Copies in C order, since a convolution's rounding depends on the layout, and without float64, for Apple's GPUs."""
+    return map_parts(_standard_array, observation)
+
+
+def _standard_array(part: Any) -> Any:
+    if not isinstance(part, np.ndarray):
+        return part
+    return part.astype(np.float32 if part.dtype == np.float64 else part.dtype, order="C")
+
+
+def is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
+def check_from_env(quantity: str, value: Any, step: int) -> None:
+    """Stop at a NaN or an infinity in an observation or a reward."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            check_from_env(f"{quantity} {key!r}", part, step)
+    elif not is_finite(np.asarray(value)):
+        raise NonFiniteError(quantity, step, "The environment returned it: mend it there.")
