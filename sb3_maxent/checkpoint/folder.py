@@ -5,7 +5,7 @@ import re
 import shutil
 import warnings
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_maxent.checkpoint.files import (
     PARTIAL_SUFFIX,
     checksum,
+    exclusive_use,
     file_checksum,
     forget_checksums,
     sync_folder,
@@ -62,19 +63,25 @@ def add_checkpoint(
     :param num_timesteps: The model's step
     :param keep: How many checkpoints remain, this one included
     """
-    paths = checkpoint_paths(folder)
-    earlier = []
-    for path in paths:
-        with suppress(DamagedCheckpointError):
-            earlier.append(_open(path, check_replay=True))
-    path = folder / f"checkpoint-{_number(paths[0]) + 1 if paths else 1:06d}"
     (folder / REPLAY_FOLDER).mkdir(parents=True, exist_ok=True)
+    with exclusive_use(folder):
+        paths, earlier = checkpoint_paths(folder), []
+        for path in paths:
+            with suppress(DamagedCheckpointError):
+                earlier.append(_open(path, check_replay=True))
+        path = folder / f"checkpoint-{_number(paths[0]) + 1 if paths else 1:06d}"
+        latest = Checkpoint(path, run, algorithm, num_timesteps, segments=earlier[0].segments if earlier else [])
+        latest = _write(latest, files, buffer)
+        _remove_all_but(folder, [latest, *(other for other in earlier if other.run == run)][:keep])
 
-    unfinished = path.with_suffix(PARTIAL_SUFFIX)
+
+def _write(checkpoint: Checkpoint, files: dict[str, bytes], buffer: ReplayBuffer) -> Checkpoint:
+    """Take a checkpoint with its predecessor's segments, and return it with its own."""
+    folder, unfinished = checkpoint.path.parent, checkpoint.path.with_suffix(PARTIAL_SUFFIX)
     files_before = set((folder / REPLAY_FOLDER).iterdir())
     try:
-        segments = write_segments(folder / REPLAY_FOLDER, buffer, earlier[0].segments if earlier else [], num_timesteps)
-        checkpoint = Checkpoint(path, run, algorithm, num_timesteps, segments)
+        segments = write_segments(folder / REPLAY_FOLDER, buffer, checkpoint.segments, checkpoint.num_timesteps)
+        checkpoint = replace(checkpoint, segments=segments)
         unfinished.mkdir(exist_ok=True)
         for name, content in {**files, MANIFEST: _manifest(checkpoint, files)}.items():
             write_atomically(unfinished / name, content)
@@ -83,9 +90,9 @@ def add_checkpoint(
         shutil.rmtree(unfinished, ignore_errors=True)
         _remove_segments(folder, keep=files_before)
         raise
-    unfinished.rename(path)
+    unfinished.rename(checkpoint.path)
     sync_folder(folder)
-    _remove_all_but(folder, [checkpoint, *(other for other in earlier if other.run == run)][:keep])
+    return checkpoint
 
 
 def newest_intact_checkpoint(folder: Path, check_replay: bool = True) -> Checkpoint:

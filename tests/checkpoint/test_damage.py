@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
 
 from sb3_maxent import SAC, SQL
 from sb3_maxent.checkpoint.folder import FORMAT_VERSION, checkpoint_paths
+from sb3_maxent.checkpoint.replay import write_segments
 from sb3_maxent.errors import NonFiniteError
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 
@@ -130,3 +132,23 @@ def test_mistakes_are_named(folder, tmp_path):
         load(folder).save_checkpoint(folder, keep=0)
     with pytest.raises(ValueError, match="without an env"):
         SAC.load_checkpoint(folder).save_checkpoint(folder)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX can lock a folder")
+def test_a_second_writer_waits_and_removes_nothing_that_the_first_needs(folder, monkeypatch):
+    first, second = (load(folder).learn(steps, reset_num_timesteps=False) for steps in (10, 5))
+    intruder = threading.Thread(target=second.save_checkpoint, args=(folder,))
+
+    def write_and_let_the_second_try(*args):
+        segments = write_segments(*args)
+        if threading.current_thread() is not intruder:
+            intruder.start()
+            intruder.join(timeout=1)
+        return segments
+
+    monkeypatch.setattr("sb3_maxent.checkpoint.folder.write_segments", write_and_let_the_second_try)
+    first.save_checkpoint(folder)
+    intruder.join()
+    assert weights(load(folder)) == weights(second)
+    shutil.rmtree(checkpoint_paths(folder)[0])
+    assert weights(load(folder)) == weights(first)
