@@ -17,7 +17,7 @@ from torch import nn
 from sb3_maxent.networks.normalization import Moments
 from sb3_maxent.spaces import BoxCodec, make_codec
 
-INSTALL = 'pip install ".[onnx]"'
+ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 OPSET = 18
 N_PROBES = 16
 TOLERANCE = 1e-4
@@ -25,9 +25,9 @@ TOLERANCE = 1e-4
 
 def check_onnx_is_installed() -> None:
     """Say how to get the ``onnx`` extra, if a part of it is missing."""
-    for package in ("onnx", "onnxscript", "onnxruntime"):
+    for package in ONNX_PACKAGES:
         if find_spec(package) is None:
-            raise ImportError(f"ONNX export needs the package {package}. In your clone of sb3_maxent, run: {INSTALL}")
+            raise ImportError(f"ONNX export needs the package {package}. Run: pip install {' '.join(ONNX_PACKAGES)}")
 
 
 class ObservationReader(nn.Module):

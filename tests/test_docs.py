@@ -1,6 +1,9 @@
 """The manual's Python examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
+import sys
 from functools import partialmethod
 from pathlib import Path
 
@@ -63,3 +66,16 @@ def test_links_lead_somewhere(name):
 
 def test_every_zoo_name_has_a_page():
     assert {page.stem for page in ROOT.glob("docs/algorithms/*.md")} == set(ZOO_ALGOS)
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_work_in_their_order(tmp_path):
+    blocks = [code for language, code in CODE.findall(PAGES["README.md"].read_text(encoding="utf-8")) if language == "sh"]
+    lines = [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
+    commands = [words for words in lines if words[0] in ("python", "sb3-maxent")]
+    assert {"-optimize", "sweep", "video"} <= {word for words in commands for word in words}
+    for program, *arguments in commands:
+        prefix = [sys.executable] if program == "python" else [sys.executable, "-m", "sb3_maxent"]
+        shortened = ["-n", "40", "--eval-episodes", "1"] if {"rl_zoo3.train", "sweep"} & set(arguments) else []
+        result = subprocess.run([*prefix, *arguments, *shortened], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert result.returncode == 0, f"{arguments}: {result.stderr}"

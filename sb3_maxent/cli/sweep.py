@@ -44,7 +44,7 @@ def check_arguments(args: argparse.Namespace) -> None:
     if args.scheduler is not None and not args.scheduler.strip():
         raise ValueError("--scheduler is empty. Pass an address such as tcp://127.0.0.1:8786, or leave it out.")
     if args.scheduler and find_spec("distributed") is None:
-        raise ValueError('--scheduler needs Dask. In your clone of sb3_maxent, run: pip install ".[cluster]"')
+        raise ValueError("--scheduler needs Dask. Run: pip install distributed")
     try:
         args.log_folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

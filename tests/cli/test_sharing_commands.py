@@ -143,7 +143,7 @@ def test_export_of_a_run_that_has_only_a_checkpoint(capsys):
         ("video model --env Pendulum-v1 --env-kwargs gravity:2", "Check the env's arguments"),
         ("video model --env CartPole-v1", "Use the environment and the wrappers"),
         ("video model --env Pendulum-v1 -o model.zip", "ends in .mp4 or .gif"),
-        ("export model", r'pip install "\.\[onnx\]"'),
+        ("export model", "pip install onnx onnxscript onnxruntime"),
     ],
 )
 def test_a_mistake_gets_one_line(command, message, monkeypatch):

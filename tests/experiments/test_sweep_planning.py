@@ -145,7 +145,7 @@ def test_a_pair_that_cannot_start_fails_alone(sweep, capsys):
         (f"{SQL} --n-jobs 0", "--n-jobs must be"),
         (f"{SQL} -f small.yml", "small.yml cannot be a log folder"),
         (f"{SQL} --scheduler=", "--scheduler is empty"),
-        (f"{SQL} --scheduler 127.0.0.1:1", r'needs Dask.*pip install "\.\[cluster\]"'),
+        (f"{SQL} --scheduler 127.0.0.1:1", "needs Dask.*pip install distributed"),
         ("--algos sac --envs Pendulum-v1 --storage s.log --study-name s --trial-id 0", "would ignore --trial-id"),
     ],
 )

@@ -162,5 +162,5 @@ def test_a_folder_and_a_missing_extra_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="is a folder"):
         model.export_onnx(tmp_path)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
+    with pytest.raises(ImportError, match="pip install onnx onnxscript onnxruntime"):
         model.export_onnx(tmp_path / "policy.onnx")
