@@ -27,6 +27,7 @@ def either_kernel(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(th.backends.cpu, "get_cpu_capability", lambda: request.param)
         patch.setattr(products, "onednn_linear", cache(products.onednn_linear.__wrapped__))
+        patch.setattr(products, "largest_plain_product", lambda: 2**20)
         yield
 
 

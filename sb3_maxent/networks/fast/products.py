@@ -11,8 +11,6 @@ from functools import cache
 import torch as th
 from torch.nn.functional import linear
 
-# Up to this many multiply-adds, oneDNN's set-up costs more than it saves.
-LARGEST_PLAIN_PRODUCT = 2**20
 # MKL takes as long over a few outputs as over this many. For a single one it has a kernel of its own.
 NARROWEST_PLAIN_PRODUCT = 32
 
@@ -49,8 +47,16 @@ def weight_gradient(output_gradient: th.Tensor, inputs: th.Tensor) -> th.Tensor:
 
 
 def _suits_onednn(inputs: th.Tensor, n_outputs: int) -> bool:
-    is_large = n_outputs > 1 and inputs.numel() * max(n_outputs, NARROWEST_PLAIN_PRODUCT) > LARGEST_PLAIN_PRODUCT
+    is_large = n_outputs > 1 and inputs.numel() * max(n_outputs, NARROWEST_PLAIN_PRODUCT) > largest_plain_product()
     return is_large and inputs.is_cpu and onednn_linear(inputs.dtype) is not None
+
+
+@cache
+def largest_plain_product() -> int:
+    """Up to this many multiply-adds, oneDNN's set-up costs more than it saves."""
+    has = th.cpu.get_capabilities().get if hasattr(th.cpu, "get_capabilities") else {}.get
+    # Zen 4 runs AVX-512 in two halves, so there is little to save. Only AMD has SSE4a, and from Zen 5 on also AVX-VNNI.
+    return 2**22 if has("sse4a") and not has("avx_vnni") else 2**20
 
 
 @cache
