@@ -5,6 +5,7 @@ Steps per second of the whole ``learn`` loop, beside SB3's SAC and SBX's. Run it
 
 Each contestant lives in its own process, pinned to the same cores. After a warm-up they take turns at short rounds, so that a
 drift in the machine's speed meets all of them alike. All use batches of 256, two critics and one update per step.
+On several cores, SAC and SQL also compete with one thread, which shows what the further cores are worth.
 """
 
 import argparse
@@ -35,10 +36,14 @@ CONTESTANTS: dict[str, tuple[str, str, str, dict[str, Any]]] = {
     "sac_lsp": ("sb3_maxent", "SAC", "LatentSpacePolicy", {}),
 }
 
+ONE_THREAD = {"sac_one_thread": "sac", "sql_one_thread": "sql"}
+
 
 def make_learner(name: str, env_id: str, device: str, steps: int) -> Callable[[], float]:
     """Return a function that trains for one round and gives its steps per second."""
-    package, class_name, policy, kwargs = CONTESTANTS[name]
+    if name in ONE_THREAD:
+        importlib.import_module("torch").set_num_threads(1)
+    package, class_name, policy, kwargs = CONTESTANTS[ONE_THREAD.get(name, name)]
     algorithm = getattr(importlib.import_module(package), class_name)
     policy_kwargs = {"net_arch": TASKS[env_id]}
     model = algorithm(policy, env_id, batch_size=BATCH_SIZE, policy_kwargs=policy_kwargs, seed=0, device=device, **kwargs)
@@ -113,13 +118,14 @@ def interleave(makers: dict[str, Callable[[], Callable[[], float]]], n_rounds: i
 def report(env_id: str, results: dict[str, list[float]]) -> None:
     medians = {name: statistics.median(values) for name, values in results.items()}
     flop = sac_flop_per_step(env_id)
-    for name in filter(CONTESTANTS.__contains__, medians):
+    contestants = [name for name in medians if name in CONTESTANTS or name in ONE_THREAD]
+    for name in contestants:
         ratios = [f"{medians[name] / medians[peer]:.2f}" if peer in medians else "" for peer in ("sb3", "sbx")]
         peak = medians.get("bfloat16" if name == "sac_bf16" else "float32")
         share = f"{medians[name] * flop / peak:.0%}" if peak and name in ("sb3", "sbx", "sac", "sac_bf16") else ""
         spread = f"{min(results[name]):.0f} to {max(results[name]):.0f}"
         print(f"| {env_id} | {name} | {medians[name]:.0f} | {spread} | {' | '.join(ratios)} | {share} |", flush=True)
-    for dtype_name in sorted(medians.keys() - CONTESTANTS.keys()):
+    for dtype_name in sorted(medians.keys() - contestants):
         print(f"| {env_id} | {dtype_name} peak | | {medians[dtype_name] / 1e9:.0f} GFLOP/s | | | |", flush=True)
 
 
@@ -152,6 +158,7 @@ def main() -> None:
     pin(args.cores)
     has_bf16 = supports_bf16(args.device)
     contestants = [name for name in args.contestants if has_bf16 or name != "sac_bf16"]
+    contestants += [name for name, original in ONE_THREAD.items() if args.cores > 1 and original in contestants]
     os.environ["JAX_PLATFORMS"] = args.device
     models = [line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     print(f"{models[0] if models else platform.machine()}, {args.cores} core(s), device {args.device}\n")

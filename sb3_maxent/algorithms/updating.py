@@ -58,8 +58,10 @@ class UpdatingAlgorithm(TemperedAlgorithm, CollectingAlgorithm):
         if self.replay_buffer is None or not can_sample(self.replay_buffer):
             return
         self.policy.set_training_mode(True)
-        self._update_learning_rate(self._optimizers())
-        with fast.dense_path(self._dense_dtype):
+        optimizers = self._optimizers()
+        self._update_learning_rate(optimizers)
+        weights = (weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"])
+        with fast.dense_path(self._dense_dtype), fast.suitable_threads(self.critic.features_extractor, weights, batch_size):
             history = [self._update(batch_size) for _ in range(gradient_steps)]
         self._log(history)
 

@@ -10,6 +10,7 @@ import pytest
 import torch as th
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_maxent import SAC, SQL
@@ -223,6 +224,38 @@ def test_without_bf16_hardware_training_warns_and_uses_float32(monkeypatch):
         fallback = SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu", precision="bf16").learn(102)
     plain = SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu").learn(102)
     assert (fallback.policy.parameters_to_vector() == plain.policy.parameters_to_vector()).all()
+
+
+class LinearEncoder(BaseFeaturesExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space, features_dim=4)
+        self.layer = nn.Linear(3, 4)
+
+    def forward(self, observations):
+        return self.layer(observations)
+
+
+@pytest.mark.skipif(not th.backends.openmp.is_available(), reason="the thread count cannot be changed")
+@pytest.mark.parametrize(
+    ("policy_kwargs", "expected"),
+    [
+        ({"net_arch": [64, 64]}, 1),
+        ({"net_arch": [64, 65]}, 2),
+        ({"net_arch": [8], "features_extractor_class": LinearEncoder}, 2),
+    ],
+)
+def test_only_small_updates_keep_to_one_thread_and_an_error_restores_the_count(request, policy_kwargs, expected):
+    request.addfinalizer(partial(th.set_num_threads, th.get_num_threads()))
+    th.set_num_threads(2)
+    model = SAC("MlpPolicy", "Pendulum-v1", policy_kwargs=policy_kwargs, device="cpu")
+
+    def report_threads(_batch_size):
+        raise InterruptedError(th.get_num_threads())
+
+    model._update = report_threads
+    with pytest.raises(InterruptedError, match=f"^{expected}$"):
+        model.learn(101)
+    assert th.get_num_threads() == 2
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ Dense layers take it only inside ``dense_path``, which training enters. Elsewher
 from sb3_maxent.networks.fast.bookkeeping import lerp_all, make_optimizer, minimize, set_mode, step
 from sb3_maxent.networks.fast.products import supports_bf16
 from sb3_maxent.networks.fast.stack import Layout, active_dtype, dense_path, run_stacks
+from sb3_maxent.networks.fast.threads import suitable_threads
 
 __all__ = [
     "Layout",
@@ -18,5 +19,6 @@ __all__ = [
     "run_stacks",
     "set_mode",
     "step",
+    "suitable_threads",
     "supports_bf16",
 ]
