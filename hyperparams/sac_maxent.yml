@@ -59,12 +59,17 @@ Ant-v5: &mujoco  # the paper's settings
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
 
-HalfCheetah-v5:  # tuned for, and measured at, the first 100,000 steps
+HalfCheetah-v5:  # tuned for a CPU, and measured up to 300,000 steps
   <<: *mujoco
-  learning_rate: 0.001
+  n_envs: 4
+  gradient_steps: 4
+  learning_rate: 0.0015
+  batch_size: 128
   gamma: 0.98
   tau: 0.02
+  policy_delay: 2
   normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[128, 128])"
 
 Humanoid-v5:
   <<: *mujoco
