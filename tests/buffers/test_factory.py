@@ -96,7 +96,7 @@ def test_every_option_reaches_the_buffer(options, expected_class, attributes):
         ({"prioritized": True, "buffer_kwargs": {"beta": 0.5}}, "initial_beta"),
         ({"prioritized": True, "buffer_kwargs": {"priority_exponent": -1}}, r"priority_exponent .* \[0, 1\]"),
         ({"prioritized": True, "buffer_kwargs": {"initial_beta": "high"}}, r"initial_beta .* \[0, 1\]"),
-        ({"prioritized": True, "buffer_kwargs": {"priority_epsilon": 0}}, "priority_epsilon .* above 0"),
+        ({"prioritized": True, "buffer_kwargs": {"priority_epsilon": 0}}, r"priority_epsilon must be a number in \(0, inf\)"),
     ],
 )
 def test_what_cannot_work_is_refused(options, message):
