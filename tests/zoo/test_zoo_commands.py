@@ -47,7 +47,7 @@ def test_train_leaves_the_usual_files(folder):
 
 @pytest.mark.parametrize(("option", "env_id"), [("", "CartPole-v1"), ("--env HalfCheetah-v5", "HalfCheetah-v5")])
 def test_train_on_the_default_task_and_on_mujoco(tmp_path, option, env_id):
-    run(f"python -m rl_zoo3.train --algo sql {option} {SHORT} train_freq:1 gradient_steps:1", tmp_path)
+    run(f"python -m rl_zoo3.train --algo sql {option} {SHORT} n_envs:1 train_freq:1 gradient_steps:1", tmp_path)
     assert SQL.load(tmp_path / f"logs/sql/{env_id}_1/{env_id}.zip")._n_updates == 10
 
 
