@@ -54,9 +54,9 @@ def _suits_onednn(inputs: th.Tensor, n_outputs: int) -> bool:
 @cache
 def largest_plain_product() -> int:
     """Up to this many multiply-adds, oneDNN's set-up costs more than it saves."""
-    has = th.cpu.get_capabilities().get if hasattr(th.cpu, "get_capabilities") else {}.get
+    capabilities = th.cpu.get_capabilities() if hasattr(th.cpu, "get_capabilities") else {}
     # Zen 4 runs AVX-512 in two halves, so there is little to save. Only AMD has SSE4a, and from Zen 5 on also AVX-VNNI.
-    return 2**22 if has("sse4a") and not has("avx_vnni") else 2**20
+    return 2**22 if capabilities.get("sse4a") and not capabilities.get("avx_vnni") else 2**20
 
 
 @cache
