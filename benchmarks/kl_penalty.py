@@ -41,7 +41,7 @@ def run(env_id: str, solver: str, seed: int, results: Path) -> None:
     flags = ["--n-eval-envs", "10", "--hyperparams", f"solver:{solver}", "callback:'kl_penalty.RecordKL'"]
     label = "ppo_kl" if solver == "sgd" else "ppo_kl_lbfgs"
     with tempfile.TemporaryDirectory() as folder:
-        returns = learning.train("ppo_kl", env_id, STEPS[env_id], [seed], flags, Path(folder), cwd=Path(folder))[seed]
+        returns = learning.train("ppo_kl", env_id, STEPS[env_id], seed, flags, Path(folder), cwd=Path(folder))
         learning.record(results / env_id / f"{label}.csv", seed, returns)
         learning.record(results / f"kl_{env_id}_{solver}.csv", seed, pd.read_csv(Path(folder, "kl.csv")))
 

@@ -25,13 +25,14 @@ N_EPISODES = 10
 
 
 def train(
-    algo: str, env_id: str, steps: int, seeds: list[int], flags: list[str], logs: Path, cwd: Path | None = None
-) -> dict[int, pd.DataFrame]:
-    """Sweep the seeds into the empty folder ``logs``, and return the curve of each."""
-    sweep = ["--algos", algo, "--envs", env_id, "--seeds", *seeds, "-n", steps, "-f", logs, "--device", "cpu"]
+    algo: str, env_id: str, steps: int, seed: int, flags: list[str], logs: Path, cwd: Path | None = None
+) -> pd.DataFrame:
+    """Sweep one seed into the empty folder ``logs``, and return its curve."""
+    sweep = ["--algos", algo, "--envs", env_id, "--seeds", seed, "-n", steps, "-f", logs, "--device", "cpu"]
     sweep += ["--eval-freq", steps // N_EVALUATIONS, "--eval-episodes", N_EPISODES, *flags]
     subprocess.run([sys.executable, "-m", "sb3_maxent", "sweep", *map(str, sweep)], check=True, cwd=cwd)
-    return {run.seed: curve(run, logs) for run in read_runs(logs)}
+    [run] = read_runs(logs)
+    return curve(run, logs)
 
 
 def curve(run: Run, logs: Path) -> pd.DataFrame:
@@ -74,9 +75,10 @@ def main() -> None:
         print_table(args.results)
         return
     path = args.results / args.env.split("/")[-1] / f"{args.label or args.algo}.csv"
-    with tempfile.TemporaryDirectory() as logs:
-        for seed, table in train(args.algo, args.env, args.steps, args.seeds, flags, Path(logs)).items():
-            record(path, seed, table)
+    # One at a time, so that a failure or a Ctrl-C loses no seed that has finished.
+    for seed in args.seeds:
+        with tempfile.TemporaryDirectory() as logs:
+            record(path, seed, train(args.algo, args.env, args.steps, seed, flags, Path(logs)))
 
 
 if __name__ == "__main__":
