@@ -56,7 +56,6 @@ Ant-v5: &mujoco  # the paper's settings
   <<: *default
   learning_starts: 5000
 
-Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
 
 HalfCheetah-v5:  # tuned for a CPU, and measured up to 300,000 steps
@@ -68,6 +67,17 @@ HalfCheetah-v5:  # tuned for a CPU, and measured up to 300,000 steps
   gamma: 0.98
   tau: 0.02
   policy_delay: 2
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[128, 128])"
+
+Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
+  <<: *mujoco
+  n_envs: 8
+  gradient_steps: 2
+  learning_rate: 0.001
+  batch_size: 128
+  tau: 0.02
+  n_steps: 3
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[128, 128])"
 
