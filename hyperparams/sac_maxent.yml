@@ -70,7 +70,7 @@ HalfCheetah-v5:  # tuned for a CPU, and measured up to 300,000 steps
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[128, 128])"
 
-Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
+Hopper-v5: &hopper  # tuned for a CPU, and measured up to 100,000 steps
   <<: *mujoco
   n_envs: 8
   gradient_steps: 2
@@ -81,9 +81,13 @@ Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[128, 128])"
 
-Humanoid-v5:
-  <<: *mujoco
+Humanoid-v5:  # tuned for a CPU, and measured up to 100,000 steps
+  <<: *hopper
   n_timesteps: 2_000_000
+  n_steps: 5
+  gamma: 0.98
+  ent_coef: auto_0.1
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
 
 Swimmer-v5:
   <<: *mujoco

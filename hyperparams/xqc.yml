@@ -25,9 +25,18 @@ Pendulum-v1: &small  # measured
 
 # MuJoCo. The entropy target is minus half the number of action axes.
 
-HalfCheetah-v5:  # measured
+HalfCheetah-v5: &narrow  # tuned for a CPU, and measured at 100,000 steps
   <<: *default
+  n_envs: 4
+  gradient_steps: 4
+  learning_rate: lin_0.002
+  batch_size: 128
+  gamma: 0.98
+  tau: 0.02
+  policy_delay: 2
   target_entropy: -3
+  normalize: "dict(norm_reward=False)"  # for the actor, which has no batch norm
+  policy_kwargs: "dict(net_arch=[128, 128], batch_norm=True, weight_projection=True, n_atoms=51)"
 
 Ant-v5:
   <<: *default
@@ -41,8 +50,11 @@ Walker2d-v5:
   <<: *default
   target_entropy: -3
 
-Humanoid-v5:
-  <<: *default
+Humanoid-v5:  # measured at 100,000 steps
+  <<: *narrow
+  n_envs: 8
+  gradient_steps: 2
+  n_steps: 5
   target_entropy: -8.5
 
 # Ours
