@@ -30,9 +30,18 @@ Pendulum-v1:  # measured
 
 # MuJoCo
 
-HalfCheetah-v5:
+HalfCheetah-v5:  # sac_maxent's settings for a CPU with the paper's reward scale, measured up to 100,000 steps
   <<: *default
-  learning_starts: 10_000
+  learning_starts: 5000
+  n_envs: 4
+  gradient_steps: 4
+  learning_rate: 0.0015
+  batch_size: 128
+  gamma: 0.98
+  tau: 0.02
+  policy_delay: 2
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[128, 128])"
 
 Ant-v5:
   <<: *default

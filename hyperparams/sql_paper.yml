@@ -39,7 +39,7 @@ Pendulum-v1:  # measured
 
 # MuJoCo
 
-HalfCheetah-v5:
+HalfCheetah-v5:  # as published, and measured up to 100,000 steps
   <<: *default
   reward_scale: 30
 
