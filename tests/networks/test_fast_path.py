@@ -17,6 +17,7 @@ from sb3_maxent import SAC, SQL
 from sb3_maxent.algorithms import base
 from sb3_maxent.networks import fast
 from sb3_maxent.networks.fast import bookkeeping, products, stack
+from sb3_maxent.networks.fast.products import largest_plain_product
 from sb3_maxent.networks.mlp import make_mlp, run_ensemble, run_heads
 
 needs_bf16 = pytest.mark.skipif(not fast.supports_bf16(th.device("cpu")), reason="this CPU has no bf16")
@@ -28,7 +29,7 @@ def either_kernel(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(th.backends.cpu, "get_cpu_capability", lambda: request.param)
         patch.setattr(products, "onednn_linear", cache(products.onednn_linear.__wrapped__))
-        patch.setattr(products, "largest_plain_product", lambda: 2**20)
+        patch.setattr(products, "largest_plain_product", lambda dtype: 2**20)
         yield
 
 
@@ -153,9 +154,28 @@ def test_a_broken_private_operator_is_not_used(monkeypatch, broken):
     monkeypatch.setattr(th.ops.mkldnn, "_linear_pointwise", type("Packet", (), {"default": broken} if broken else {}))
     monkeypatch.setattr(th.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(products, "onednn_linear", products.onednn_linear.__wrapped__)
+    monkeypatch.setattr(products, "largest_plain_product", lambda dtype: 0)
     inputs, weight = th.randn(2, 256, 256)
     assert products.onednn_linear(th.float32) is None
     th.testing.assert_close(products.product(inputs, weight, relu=True), (inputs @ weight.T).relu())
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "dtype", "kernels"),
+    [
+        pytest.param({"sse4a": True, "avx_vnni": True}, th.float32, ["plain", "onednn", "onednn"], id="Zen 5"),
+        pytest.param({"sse4a": True}, th.float32, ["plain", "plain", "onednn"], id="Zen 4"),
+        pytest.param({"avx_vnni": True}, th.float32, ["plain", "plain", "plain"], id="Intel"),
+        pytest.param({"avx_vnni": True}, th.bfloat16, ["plain", "onednn", "onednn"], id="Intel, bf16"),
+        pytest.param({}, th.float32, ["plain", "onednn", "onednn"], id="unknown"),
+    ],
+)
+def test_each_processor_gets_the_kernel_that_suits_it(monkeypatch, capabilities, dtype, kernels):
+    monkeypatch.setattr(th.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    monkeypatch.setattr(products, "largest_plain_product", largest_plain_product.__wrapped__)
+    monkeypatch.setattr(products, "onednn_linear", lambda dtype: lambda *_: "onednn")
+    monkeypatch.setattr(products, "linear", lambda *_: "plain")
+    assert [products.product(*th.ones(2, size, size, dtype=dtype)) for size in (64, 128, 256)] == kernels
 
 
 @pytest.mark.parametrize("has_operators", [True, False])

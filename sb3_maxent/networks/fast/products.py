@@ -2,9 +2,10 @@
 Matrix products, each sent to the kernel that suits its shape. The choice never rests on a timing, so a seed gives one result.
 
 PyTorch sends float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which PyTorch also ships, uses it
-and fuses the bias and the ReLU, but only a private operator reaches it. With AVX2 alone, MKL is the faster of the two.
+and fuses the bias and the ReLU, but only a private operator reaches it. On Intel's, or with AVX2 alone, MKL is the faster.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -47,16 +48,20 @@ def weight_gradient(output_gradient: th.Tensor, inputs: th.Tensor) -> th.Tensor:
 
 
 def _suits_onednn(inputs: th.Tensor, n_outputs: int) -> bool:
-    is_large = n_outputs > 1 and inputs.numel() * max(n_outputs, NARROWEST_PLAIN_PRODUCT) > largest_plain_product()
+    n_multiply_adds = inputs.numel() * max(n_outputs, NARROWEST_PLAIN_PRODUCT)
+    is_large = n_outputs > 1 and n_multiply_adds > largest_plain_product(inputs.dtype)
     return is_large and inputs.is_cpu and onednn_linear(inputs.dtype) is not None
 
 
 @cache
-def largest_plain_product() -> int:
+def largest_plain_product(dtype: th.dtype) -> float:
     """Up to this many multiply-adds, oneDNN's set-up costs more than it saves."""
     capabilities = th.cpu.get_capabilities() if hasattr(th.cpu, "get_capabilities") else {}
-    # Zen 4 runs AVX-512 in two halves, so there is little to save. Only AMD has SSE4a, and from Zen 5 on also AVX-VNNI.
-    return 2**22 if capabilities.get("sse4a") and not capabilities.get("avx_vnni") else 2**20
+    is_amd = capabilities.get("sse4a")  # no other vendor has it
+    if capabilities and not is_amd and dtype is th.float32:
+        return math.inf
+    # Zen 4 runs AVX-512 in two halves, so there is little to save. AVX-VNNI came with Zen 5.
+    return 2**22 if is_amd and not capabilities.get("avx_vnni") else 2**20
 
 
 @cache
