@@ -1,0 +1,18 @@
+"""
+Print a hash of the weights after a short, seeded run of every scenario: ``python -m tests.checkpoint.seeded_weights``.
+
+Run it before and after a change that must not alter training, and compare. The hashes differ between kinds of CPU.
+"""
+
+import warnings
+
+from tests.checkpoint.runs import weights
+from tests.checkpoint.scenarios import SCENARIOS, build
+from tests.fixtures.make_fixtures import BASELINES, PARENTS, new_model
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in SCENARIOS:
+        print(name, weights(build(name).learn(64)))
+    for name in [*BASELINES, *PARENTS]:
+        print(name, weights(new_model(name, "Pendulum-v1").learn(64)))
