@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 from learning import RESULTS
 
-from sb3_maxent.experiments.report import write_report
-from sb3_maxent.experiments.results import Curve, Run
+from sb3_maxent.reports.report import write_report
+from sb3_maxent.runs.results import Curve, Run
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 # A run whose learning rate is constant also serves the shorter rows.

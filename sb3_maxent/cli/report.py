@@ -27,8 +27,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def report(log_folder: Path, output: Path, algos: list[str] | None, envs: list[str] | None) -> None:
-    from sb3_maxent.experiments.report import PAGE, write_report
-    from sb3_maxent.experiments.results import read_runs
+    from sb3_maxent.reports.report import PAGE, write_report
+    from sb3_maxent.runs.results import read_runs
 
     runs = read_runs(log_folder)
     if not runs:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sb3_maxent.experiments.process import Runner
+    from sb3_maxent.sweeps.job import Runner
 
 MOST_CLUSTER_JOBS = 256  # each has a thread here, and may hold a lock
 
@@ -54,11 +54,11 @@ def check_arguments(args: argparse.Namespace) -> None:
 def choose_runner(args: argparse.Namespace) -> tuple[AbstractContextManager["Runner"], int]:
     """Return where to train, and how many runs at a time."""
     if args.scheduler:
-        from sb3_maxent.experiments.cluster import cluster_runner
+        from sb3_maxent.sweeps.cluster import cluster_runner
 
         return cluster_runner(args.scheduler.strip(), args.log_folder), args.n_jobs or MOST_CLUSTER_JOBS
 
-    from sb3_maxent.experiments.process import run_job
+    from sb3_maxent.sweeps.process import run_job
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return nullcontext(run_job), args.n_jobs or cores or 1
@@ -68,7 +68,7 @@ def run_sweep(args: argparse.Namespace, flags: list[str]) -> int:
     check_arguments(args)
     place, n_jobs = choose_runner(args)
     with place as runner:
-        from sb3_maxent.experiments.sweep import sweep
+        from sb3_maxent.sweeps.sweep import sweep
 
         algos, envs, seeds = (list(dict.fromkeys(values)) for values in (args.algos, args.envs, args.seeds or [0, 1, 2]))
         return sweep(algos, envs, seeds, flags, args.log_folder, runner, n_jobs)

@@ -16,9 +16,9 @@ from matplotlib.image import imread
 from matplotlib.text import Text
 
 from sb3_maxent.cli import main
-from sb3_maxent.experiments.comparison import across_tasks, bootstrap, group_runs, interquartile_mean
-from sb3_maxent.experiments.folders import Record
-from sb3_maxent.experiments.results import read_runs
+from sb3_maxent.reports.comparison import across_tasks, bootstrap, group_runs, interquartile_mean
+from sb3_maxent.runs.folders import Record
+from sb3_maxent.runs.results import read_runs
 
 
 def write_run(algo, seed, final, env="Task-v0", length=1000, steps=None, evaluated=True, **hyperparams):

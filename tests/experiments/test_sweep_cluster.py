@@ -12,14 +12,14 @@ import pytest
 
 from sb3_maxent import SAC
 from sb3_maxent.cli import main
-from sb3_maxent.experiments.folders import is_finished
-from sb3_maxent.experiments.sweep import sweep
+from sb3_maxent.runs.folders import is_finished
+from sb3_maxent.sweeps.sweep import sweep
 from tests.experiments.processes import SHORT, free_port, has_ended, held_processes, wait_until
 from tests.experiments.test_sweep_processes import ENV_ID, MODEL, NAME, planned_job, start_steps
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
-cluster = pytest.importorskip("sb3_maxent.experiments.cluster")
+cluster = pytest.importorskip("sb3_maxent.sweeps.cluster")
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,10 @@ from rl_zoo3.utils import get_latest_run_id
 from torch import nn
 
 from sb3_maxent.cli import main
-from sb3_maxent.experiments import process
-from sb3_maxent.experiments.entries import yaml_entry
-from sb3_maxent.experiments.folders import Record, assign_folders, read_record, set_aside
-from sb3_maxent.experiments.training import make_plan
+from sb3_maxent.runs.folders import Record, assign_folders, read_record, set_aside
+from sb3_maxent.sweeps import process
+from sb3_maxent.sweeps.entries import yaml_entry
+from sb3_maxent.sweeps.training import make_plan
 from sb3_maxent.zoo.cleaning import evaluate
 
 SQL = "--algos sql --envs Pendulum-v1 --seeds 0 -conf small.yml"

@@ -13,10 +13,10 @@ import torch as th
 
 from sb3_maxent import SAC
 from sb3_maxent.cli import main
-from sb3_maxent.experiments.folders import Record, assign_folders, is_finished
-from sb3_maxent.experiments.process import run_job
-from sb3_maxent.experiments.results import read_runs
-from sb3_maxent.experiments.training import make_plan, train
+from sb3_maxent.runs.folders import Record, assign_folders, is_finished
+from sb3_maxent.runs.results import read_runs
+from sb3_maxent.sweeps.process import run_job
+from sb3_maxent.sweeps.training import make_plan, train
 from tests.experiments.processes import SHORT, has_ended, held_processes, wait_until
 
 pytestmark = pytest.mark.slow

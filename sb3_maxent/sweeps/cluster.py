@@ -17,8 +17,9 @@ from filelock import Timeout
 
 from sb3_maxent.checkpoint.files import write_atomically
 from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
-from sb3_maxent.experiments.folders import EARLIER, LOCK, RECORD, is_finished, lock, set_aside
-from sb3_maxent.experiments.process import POLL_SECONDS, Job, Runner, killed_by, run_job
+from sb3_maxent.runs.folders import EARLIER, LOCK, RECORD, is_finished, lock, set_aside
+from sb3_maxent.sweeps.job import Job, Runner
+from sb3_maxent.sweeps.process import POLL_SECONDS, killed_by, run_job
 
 RETRIES = 3
 

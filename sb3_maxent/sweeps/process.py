@@ -14,35 +14,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
-from sb3_maxent.experiments.folders import LOG, lock, read_record
+from sb3_maxent.runs.folders import LOG, lock, read_record
+from sb3_maxent.sweeps.job import Job
 
 POLL_SECONDS = 0.2
 GRACE_SECONDS = 60  # to write a checkpoint in
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-
-
-@dataclass(frozen=True)
-class Job:
-    """
-    All that a process needs to train one run.
-
-    :param folder: The run's folder, as an absolute path
-    :param arguments: The Zoo's command line
-    :param hyperparams: What the Zoo read when the sweep began, pickled. Later edits of the file do not reach the run.
-    :param working_directory: Where relative paths and local modules are, on the machines that have it
-    """
-
-    folder: Path
-    arguments: list[str]
-    hyperparams: bytes
-    working_directory: Path
-
-
-# Trains a job until it ends or the second argument says to stop, like ``run_job``.
-Runner = Callable[[Job, Callable[[], bool]], str | None]
 
 
 def one_line(error: BaseException) -> str:
@@ -97,7 +75,7 @@ def _child() -> None:
         record.failure = None
         record.write(job.folder)
         try:
-            from sb3_maxent.experiments.training import train
+            from sb3_maxent.sweeps.training import train
 
             train(job)
             record.finished = True

@@ -8,9 +8,9 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from sb3_maxent.experiments.comparison import Estimate, Series, Task, across_tasks, bootstrap, group_runs
-from sb3_maxent.experiments.figures import Colors, choose_colors, draw_overall, draw_task
-from sb3_maxent.experiments.results import Run
+from sb3_maxent.reports.comparison import Estimate, Series, Task, across_tasks, bootstrap, group_runs
+from sb3_maxent.reports.figures import Colors, choose_colors, draw_overall, draw_task
+from sb3_maxent.runs.results import Run
 
 PAGE, TABLES = "index.html", "results.md"
 METHOD = (

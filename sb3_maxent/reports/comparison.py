@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from sb3_maxent.experiments.results import Curve, Run
-from sb3_maxent.experiments.settings import differing_keys
+from sb3_maxent.runs.results import Curve, Run
+from sb3_maxent.runs.settings import differing_keys
 
 N_RESAMPLES = 5000
 MOST_CURVE_POINTS = 200

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from sb3_maxent.experiments.folders import RECORD, Record, read_record
-from sb3_maxent.experiments.settings import Settings, read_plain, settings_of
+from sb3_maxent.runs.folders import RECORD, Record, read_record
+from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 
 MONITORS, EVALUATIONS, ARGUMENTS = "[!.]*monitor.csv", "evaluations.npz", "*/args.yml"
 MOST_SMOOTHED_EPISODES = 100

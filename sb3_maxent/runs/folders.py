@@ -9,7 +9,7 @@ from filelock import BaseFileLock, FileLock
 
 from sb3_maxent.checkpoint.files import write_atomically
 from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
-from sb3_maxent.experiments.settings import Settings
+from sb3_maxent.runs.settings import Settings
 
 RECORD, LOG, LOCK, ENTRY, EARLIER = "sweep.json", "sweep.log", "sweep.lock", "hyperparams.yml", "earlier"
 

@@ -21,10 +21,10 @@ from sb3_maxent.checkpoint.files import file_checksum
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
 from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.errors import did_you_mean
-from sb3_maxent.experiments.entries import yaml_entry
-from sb3_maxent.experiments.folders import set_aside
-from sb3_maxent.experiments.process import Job
-from sb3_maxent.experiments.settings import Settings, read_plain, settings_of
+from sb3_maxent.runs.folders import set_aside
+from sb3_maxent.runs.settings import Settings, read_plain, settings_of
+from sb3_maxent.sweeps.entries import yaml_entry
+from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.resume import resume_run
 

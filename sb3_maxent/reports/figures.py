@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from sb3_maxent.experiments.comparison import Estimate, Overall, Series, Task, bootstrap
+from sb3_maxent.reports.comparison import Estimate, Overall, Series, Task, bootstrap
 
 Colors = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""``sb3-maxent report``: compare finished runs. See docs/reports.md."""
