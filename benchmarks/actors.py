@@ -8,6 +8,7 @@ import torch as th
 from matplotlib.figure import Figure
 
 from sb3_maxent import SAC, SQL
+from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.plots import plot_q_function
 
 ACTORS = {
@@ -37,9 +38,10 @@ def fit(algorithm: type[SAC | SQL], policy: str) -> SAC | SQL:
     settings = {"ent_coef": 1.0, "buffer_size": 1, "seed": 0, "device": "cpu", "policy_kwargs": {"net_arch": [64, 64]}}
     model = algorithm(policy, OneState(), **settings)
     model.critic.values = lambda features, actions: q_function(actions).unsqueeze(0)
+    learner = model._make_learner()
     for progress in th.linspace(0, 1, STEPS):
         model.actor.optimizer.param_groups[0]["lr"] = 1e-3 * (1 - progress.item())
-        model._update_actor(th.zeros(256, 1), th.ones(()), stats={})
+        learner.update_actor(th.zeros(256, 1), th.ones(()), Scalars(reward_scale=1.0, tau=0.0, target_entropy=0.0))
     return model
 
 

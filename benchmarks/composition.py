@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_maxent import SAC, SQL, compose
-from sb3_maxent.algorithms.opening import open_model
+from sb3_maxent.saving.finding import open_model
 
 ENV_ID = "MaxEnt/Pusher-v0"
 ZIP_NAME = "MaxEnt-Pusher-v0.zip"

@@ -20,8 +20,8 @@ from rl_zoo3.train import train
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_maxent.algorithms.opening import open_model
 from sb3_maxent.envs.cross_maze import GOAL_RADIUS, GOALS, WALLS
+from sb3_maxent.saving.finding import open_model
 
 ROOT = Path(__file__).parents[1]
 N_EPISODES = {"Point": 50, "Ant": 10}

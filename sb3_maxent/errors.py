@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+DIVERGENCE_ADVICE = "Training diverged. Lower learning_rate, or scale down large rewards and observations (VecNormalize)."
+
 
 class NonFiniteError(ValueError):
     """

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.files import write_atomically
 from sb3_maxent.networks.normalization import Moments
 from sb3_maxent.spaces import BoxCodec, make_codec
 
@@ -95,6 +98,30 @@ class DeployedPolicy(nn.Module):
             center, radius, low, high = (th.tensor(array, dtype=th.float64, device=actions.device) for array in constants)
             actions = (center + radius * actions.double()).clamp(low, high)
         return actions.to(th.from_numpy(np.empty(0, self.codec.space.dtype)).dtype)
+
+
+class GreedyPolicy(nn.Module):
+    """A policy's deterministic actions, in their stored form."""
+
+    def __init__(self, policy: nn.Module) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        return self.policy(obs, deterministic=True)
+
+
+def write_onnx(policy: DeployedPolicy, device: th.device, path: str | Path) -> Path:
+    """Write the policy's graph to ``path``, with ``.onnx`` added if it ends otherwise, and return the file."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
+    path = path if path.suffix.lower() == ".onnx" else Path(f"{path}.onnx")
+    with th.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        content = to_onnx(policy, device)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path.resolve(), content)
+    return path
 
 
 def to_onnx(policy: DeployedPolicy, device: th.device) -> bytes:

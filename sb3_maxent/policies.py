@@ -16,10 +16,10 @@ from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.actors.base import pick
+from sb3_maxent.networks.base_model import ActingModel, Model
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
 from sb3_maxent.networks.fast import make_optimizer, set_mode
-from sb3_maxent.networks.shell import ActingModel, Model
-from sb3_maxent.networks.targets import Follower
+from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation
 
@@ -120,10 +120,10 @@ class MaxEntPolicy(ActingModel):
             self.value_net = self._make(ValueNet, critic_arch, shared)
             self.value_net_target = self._make(ValueNet, critic_arch, None)
             self.trained.append(self.value_net)
-            self.follower = Follower(self.value_net_target, self.value_net)
+            self.target_updater = TargetUpdater(self.value_net_target, self.value_net)
         else:
             self.critic_target = self._make(critic_class, critic_arch, None, **critic_kwargs)
-            self.follower = Follower(self.critic_target, self.critic)
+            self.target_updater = TargetUpdater(self.critic_target, self.critic)
         self._make_optimizers(lr_schedule(1))
 
     @classmethod
@@ -178,16 +178,14 @@ class MaxEntPolicy(ActingModel):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> "MaxEntPolicy":
-        # Every change of device or type passes through here.
-        super()._apply(*args, **kwargs)
-        self.follower.find_stats()
-        return self
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # In a policy that the first release pickled whole, the target updater has another name.
+        super().__setstate__({"target_updater" if name == "follower" else name: value for name, value in state.items()})
 
     def set_training_mode(self, mode: bool) -> None:
         """As in SB3, the target's encoder stays in evaluation mode. Its own layers do not: DroQ drops units there too."""
         set_mode(self, mode)
-        set_mode(self.follower.target.features_extractor, False)
+        set_mode(self.target_updater.target.features_extractor, False)
 
     def features_for_actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         """The actor's features and the critic's. Only an encoder of the actor's own gets a gradient."""
@@ -201,7 +199,11 @@ class MaxEntPolicy(ActingModel):
         candidates = self.actor.candidates(self.actor.features(obs))
         if candidates.shape[1] == 1:
             return self.codec.decode(candidates.squeeze(1))
-        return self.codec.decode(pick(candidates, self.critic.values(self.critic.features(obs), candidates).amin(0)))
+        return self.codec.decode(pick(candidates, self.critic.lowest(obs, candidates)))
+
+    def greedy_actions(self, obs: PyTorchObs) -> th.Tensor:
+        """The deterministic actions, coded as the critics read them, (B, 1, A)."""
+        return self.codec.encode(self(obs, deterministic=True)).unsqueeze(1)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from sb3_maxent import CEM, KLPenaltyPPO
-from sb3_maxent.algorithms import composition
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.composition import fitting
 from sb3_maxent.zoo import ZOO_ALGOS
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ def one_iteration(model, learn, _total_timesteps, *args, **kwargs):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if examples(page)])
 def test_examples_run(name, tmp_path, monkeypatch):
-    learn, updates = MaxEntAlgorithm.learn, composition._updates
+    learn, fit = MaxEntAlgorithm.learn, fitting._fit
 
     def learn_briefly(model, total_timesteps=8, *args, **kwargs):
         model.learning_starts = min(model.learning_starts, 4)
@@ -48,7 +48,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for baseline in (CEM, KLPenaltyPPO):
         monkeypatch.setattr(baseline, "learn", partialmethod(one_iteration, baseline.learn))
-    monkeypatch.setattr(composition, "_updates", lambda model, _steps: updates(model, 2))
+    monkeypatch.setattr(fitting, "_fit", lambda *args: fit(*args[:-1], n_updates=2))
     monkeypatch.setattr(MaxEntAlgorithm, "learn", learn_briefly)
     namespace = {"__name__": "example"}
     for code in examples(PAGES[name]):

@@ -1,34 +1,70 @@
-"""The base class of the maximum-entropy algorithms: their shared arguments and set-up."""
+"""
+The shell that all algorithms share: SB3's interface around a Learner.
 
+It keeps the settings, builds the networks and the buffer, and hands each job to the module that does it.
+"""
+
+import io
 import warnings
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs, RolloutReturn, Schedule
+from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_wrapper
+from torch import nn
 
 from sb3_maxent import policies
-from sb3_maxent.algorithms.exporting import ExportableAlgorithm
-from sb3_maxent.algorithms.loading import LoadingAlgorithm, as_maxent_policy
-from sb3_maxent.algorithms.resumable import ResumableAlgorithm
+from sb3_maxent.acting import explorer
+from sb3_maxent.acting.state_sample import offer_state
+from sb3_maxent.algorithms import arguments, hooks, inspection
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
-from sb3_maxent.buffers import check_fits_in_memory, make_replay_buffer
-from sb3_maxent.checks import check_choice, check_count, check_flag, check_known, check_number, named_arguments
-from sb3_maxent.networks.actors import Actor
-from sb3_maxent.networks.fast import supports_bf16
-from sb3_maxent.observations import Observation
+from sb3_maxent.buffers import can_sample, check_fits_in_memory, make_replay_buffer
+from sb3_maxent.buffers.sources import Source, as_batch, replay_sources
+from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
+from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
+from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.export import DeployedPolicy, GreedyPolicy, write_onnx
+from sb3_maxent.learning.actor_losses import ActorLoss
+from sb3_maxent.learning.batch import Batch, Metrics, Scalars
+from sb3_maxent.learning.learner import Learner
+from sb3_maxent.learning.metrics import mean_metrics
+from sb3_maxent.learning.temperature import Temperature, parse_ent_coef, parse_target_entropy
+from sb3_maxent.learning.values import SoftValue, Value
+from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor
+from sb3_maxent.networks.critics import Critic
+from sb3_maxent.networks.fast import make_optimizer, suitable_threads, trained_weights
+from sb3_maxent.networks.normalization import observation_moments
+from sb3_maxent.observations import Observation, check_from_env, is_finite, standard_arrays
+from sb3_maxent.saving.zips import as_maxent_policy, fitting_parameters, safe_destination, unmasked_errors
+from sb3_maxent.spaces import check_observation_space, make_codec
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 
 DEFAULT_TIMESTEPS = 20_000
 
 
-class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm):
+def _temperature_attribute(name: str) -> Any:
+    """An attribute of SB3's SAC that the model's ``Temperature`` owns. As in SB3, ``vars(model)`` lists it too."""
+
+    def write(model: "MaxEntAlgorithm", value: Any) -> None:
+        vars(model)[name] = value
+        setattr(model._temperature, name, value)
+
+    return property(lambda model: getattr(model._temperature, name), write)
+
+
+class MaxEntAlgorithm(OffPolicyAlgorithm):
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
@@ -79,7 +115,24 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
     }
     policy: policies.MaxEntPolicy
     actor: Actor
-    _is_learning = False
+    critic: Critic
+    critic_target: Critic
+    log_ent_coef = _temperature_attribute("log_ent_coef")
+    ent_coef_tensor = _temperature_attribute("ent_coef_tensor")
+    ent_coef_optimizer = _temperature_attribute("ent_coef_optimizer")
+    #: What was passed as ``extras`` to ``save_checkpoint``, if this model comes from a checkpoint.
+    checkpoint_extras: Any = None
+
+    # These are saved with the model. The values here stand in until there is one, and for files that have none.
+    # The VecNormalize of the last call to ``learn``, without its env:
+    _normalizer: VecNormalize | None = None
+    # Whether the env's images are (H, W, C). The model's own observation space is already transposed.
+    _channels_last = True
+    # The actor's noise in each env, (n_envs, noise_dim), which action smoothing carries from step to step:
+    _smoothed_noise: np.ndarray | None = None
+    # A uniform sample of the raw observations that the model has met, (N, ...), and the number that it was drawn from:
+    _state_sample: Observation | None = None
+    _n_states_offered = 0
 
     def __init__(
         self,
@@ -154,12 +207,15 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
         self.target_entropy = target_entropy
         self.target_update_interval = target_update_interval
         self.reward_scale = reward_scale
-        self._return_scale = ReturnScale()
         self.precision = precision
         self.prioritized_replay = prioritized_replay
         self.n_target_critics = n_target_critics
         self.policy_delay = policy_delay
         self.action_smoothing = action_smoothing
+        self._return_scale = ReturnScale()
+        self._run = Run()
+        if self.env is not None:
+            self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
         if _init_setup_model:
             self._setup_model()
 
@@ -169,6 +225,8 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
         constructors = [vars(parent).get("__init__") for parent in cls.__mro__ if issubclass(parent, MaxEntAlgorithm)]
         return named_arguments(*filter(None, constructors))
 
+    # What an algorithm supplies
+
     @abstractmethod
     def _default_actor(self) -> type[Actor]:
         """The actor of ``MlpPolicy``, ``CnnPolicy`` and ``MultiInputPolicy``."""
@@ -176,6 +234,88 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
     @abstractmethod
     def _check_actor(self) -> None:
         """Refuse an actor that the algorithm cannot train."""
+
+    def _make_value(self) -> Value:
+        """The part that gives the next state's value."""
+        return SoftValue(self.actor, self.critic_target, self.n_target_critics)
+
+    def _make_actor_loss(self) -> ActorLoss:
+        """The part that improves the actor."""
+        return ActorLoss(self.actor)
+
+    def _make_learner(self) -> Learner:
+        """The Learner for the attributes as they are now. Extend it to add a reward or auxiliary steps."""
+        return Learner(
+            self.policy,
+            self.critic,
+            self._temperature,
+            self._make_value(),
+            self._make_actor_loss(),
+            averages_critics=self.n_target_critics is not None,
+            policy_delay=self.policy_delay,
+            target_update_interval=self.target_update_interval,
+            dtype=self._dense_dtype,
+        )
+
+    def _make_sources(self) -> dict[str, Source]:
+        """The source of each step that has one of its own, in the order in which they draw."""
+        assert self.replay_buffer is not None
+        return replay_sources(self.replay_buffer, self._vec_normalize_env, self._as_batch, self._current_progress_remaining)
+
+    def _as_batch(self, samples: Any) -> Batch:
+        return as_batch(samples, self.critic.codec, self.gamma)
+
+    # Hooks into the update. Overriding one takes effect, and keeps the update uncompiled.
+
+    def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Metrics) -> th.Tensor:
+        """The scalar that the actor minimizes. A learned temperature needs the mean entropy in ``stats["entropy"]``."""
+        return hooks.actor_loss_of_part(self, obs, ent_coef, stats)
+
+    def _actor_q(self, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """The Q that the actor climbs, (B, N, A) -> (B, N)."""
+        return self._make_learner().actor_q(critic_features, actions)
+
+    def _value_sample(self, obs: PyTorchObs) -> ActionSample:
+        """The actions at which the target critics are asked."""
+        return cast(SoftValue, self._make_value()).sample(obs)
+
+    def _soft_value(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor, stats: Metrics) -> th.Tensor:
+        """V, from the Q-values (B, N) of a sample's actions -> (B,)."""
+        values, metrics = cast(SoftValue, self._make_value()).combine(sample, q_values, ent_coef)
+        stats.update(metrics)
+        return values
+
+    # Set-up
+
+    def _setup_model(self) -> None:
+        # ``load`` overwrites the attributes after construction, so they are checked here.
+        self._check_arguments()
+        hooks.warn_of_retired_methods(self)
+        self._setup_lr_schedule()
+        self._inspection_rng = np.random.default_rng()
+        self.set_random_seed(self.seed)
+        self._setup_policy()
+        self._check_actor()
+        explorer.check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
+        if self.n_target_critics is not None:
+            self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
+        self._setup_temperature()
+        self._setup_replay()
+        self._setup_normalizer()
+        self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
+
+    def _check_arguments(self) -> None:
+        arguments.check_shared_arguments(self)
+
+    def _setup_policy(self) -> None:
+        self.policy_class = as_maxent_policy(self.policy_class)
+        self.policy = self.policy_class(*self._policy_spaces(), self.lr_schedule, **self._policy_arguments())
+        self.policy.to(self.device)
+        # As in SB3, the model has its own names for the networks: actor, critic, critic_target, ...
+        vars(self).update(self.policy.named_children())
+        self.batch_norm_stats, self.batch_norm_stats_target = self.policy.target_updater.statistics()
+        # The name of each network that was added to the policy's, and the factor on its learning rate.
+        self._added_networks: dict[str, float] = {}
 
     def _policy_arguments(self) -> dict[str, Any]:
         if "with_value_net" in self.policy_kwargs:
@@ -191,60 +331,32 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
         """What replay keeps as a transition's action."""
         return self.policy.codec.stored_space
 
-    def _setup_model(self) -> None:
-        # ``load`` overwrites the attributes after construction, so they are checked here.
-        self._check_arguments()
-        self._setup_lr_schedule()
-        self._side_rng = np.random.default_rng()
-        self.set_random_seed(self.seed)
-        self.policy_class = as_maxent_policy(self.policy_class)
-        self.policy = self.policy_class(*self._policy_spaces(), self.lr_schedule, **self._policy_arguments())
-        self.policy.to(self.device)
-        for name, network in self.policy.named_children():
-            setattr(self, name, network)
-        self._check_actor()
-        self._check_exploration()
-        if self.n_target_critics is not None:
-            self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
-        self._setup_temperature(self.policy.codec)
-        self.batch_norm_stats, self.batch_norm_stats_target = (
-            self.policy.follower.online_stats,
-            self.policy.follower.target_stats,
-        )
-        self._setup_replay()
-        self._setup_normalizer()
-        self._dense_dtype = self._usable_dtype()
+    def _add_network(
+        self, name: str, network: Any, trained: nn.Module | None = None, rate_factor: float = 1.0, **adam_kwargs: Any
+    ) -> None:
+        """
+        Make a network an attribute that is saved and resumed, with an optimizer that follows the learning rate.
 
-    def _check_arguments(self) -> None:
-        for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval", "policy_delay"):
-            setattr(self, name, check_count(name, getattr(self, name)))
-        for name in ("tau", "gamma", "action_smoothing"):
-            check_number(name, getattr(self, name), 0, 1)
-        for name in ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup"):
-            check_flag(name, getattr(self, name))
-        self.learning_starts = check_count("learning_starts", self.learning_starts, low=0)
-        self.gradient_steps = check_count("gradient_steps", self.gradient_steps, low=-1)
-        self.sde_sample_freq = check_count("sde_sample_freq", self.sde_sample_freq, low=-1)
-        self.precision = check_choice("precision", self.precision, ("float32", "bf16"))
-        is_auto = str(self.reward_scale).lower() == "auto"
-        self.reward_scale = (
-            "auto" if is_auto else check_number("reward_scale, unless 'auto',", self.reward_scale, 0, ends="()")
-        )
-        check_number("learning_rate", float(self.learning_rate(1)) if callable(self.learning_rate) else self.learning_rate, 0)
-        self._check_train_freq()
-        if self.policy_kwargs.get("n_atoms") and self.reward_scale == 1 and self._vec_normalize_env is None:
-            warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
+        :param name: The attribute's name
+        :param network: The module. It gets the attribute ``optimizer``.
+        :param trained: The part of it that the optimizer trains; all of it by default
+        :param rate_factor: The factor on its learning rate
+        :param adam_kwargs: If given, its optimizer is Adam with these arguments, and otherwise of the policy's kind
+        """
+        network.to(self.device)
+        weights = list((network if trained is None else trained).parameters())
+        kind = th.optim.Adam if adam_kwargs else self.policy.optimizer_class
+        options = adam_kwargs or self.policy.optimizer_kwargs
+        network.optimizer = make_optimizer(kind, weights, lr=rate_factor * self.lr_schedule(1), **options)
+        setattr(self, name, network)
+        self._added_networks[name] = rate_factor
 
-    def _check_train_freq(self) -> None:
-        if not isinstance(self.train_freq, TrainFreq):
-            count, unit = self.train_freq if isinstance(self.train_freq, (tuple, list)) else (self.train_freq, "step")
-            self.train_freq = (
-                check_count("train_freq", count),
-                check_choice("The unit of train_freq", unit, ("step", "episode")),
-            )
-            self._convert_train_freq()
-        if self.n_envs > 1 and self.train_freq.unit.value == "episode":  # type: ignore[attr-defined]
-            raise ValueError("train_freq can count episodes only with one env. Give it in steps.")
+    def _setup_temperature(self) -> None:
+        self._temperature = Temperature(self.ent_coef, self.device, self.lr_schedule(1))
+        vars(self).update(vars(self._temperature))
+        self.target_entropy = parse_target_entropy(self.target_entropy, self.policy.codec)
+        if isinstance(self.actor, BoltzmannActor):
+            self.actor.temperature = self._temperature
 
     def _setup_replay(self) -> None:
         """A model without an env can only predict, so it gets no buffer until it has one."""
@@ -264,20 +376,31 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
                 gamma=self.gamma,
             )
 
-    def _usable_dtype(self) -> th.dtype:
-        if self.precision == "bf16" and not supports_bf16(self.device):
-            warnings.warn(f"This {self.device.type} device has no bf16 arithmetic, so training uses float32.", stacklevel=2)
-            return th.float32
-        return th.bfloat16 if self.precision == "bf16" else th.float32
+    def _setup_normalizer(self) -> None:
+        """A VecNormalize that was unpickled without an env lacks two attributes, and could not be saved again."""
+        if self._normalizer is not None and self._normalizer.venv is None:
+            vars(self._normalizer).update(class_attributes={}, returns=np.zeros(self.n_envs))
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        # Every env passes through here before SB3's own assertions see it.
+        if isinstance(getattr(env, "observation_space", None), spaces.Space):
+            check_observation_space(env.observation_space)
+            make_codec(env.action_space)
+        return OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        arguments.check_normalization(self, env)
         super().set_env(env, force_reset)
         self._setup_replay()
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
         if seed is not None:
-            self._side_rng = np.random.default_rng(seed)
+            self._run.random_state = None
+            self._inspection_rng = np.random.default_rng(seed)
+
+    # Learning
 
     def learn(
         self: SelfMaxEnt,
@@ -305,12 +428,132 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
         if self.learning_rate == 0:
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)
         self._normalizer = self._vec_normalize_env
-        self._is_learning = True
-        try:
-            name = tb_log_name or type(self).__name__
+        name = tb_log_name or type(self).__name__
+        with self._run.learning(self, progress_bar):
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
-        finally:
-            self._is_learning = False
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        self._run.resume_generators(self)
+        starts_new_episodes = reset_num_timesteps or self._last_obs is None
+        prepare_replay(self, starts_new_episodes)
+        if starts_new_episodes:
+            self._on_new_episodes()
+        with hidden_from_setup(self, starts_new_episodes):
+            last_step, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        # Schedules follow the run's original length, even if this call stops before its end.
+        if reset_num_timesteps:
+            self._run.planned_timesteps = 0
+        self._total_timesteps = max(last_step, self._run.planned_timesteps)
+        return last_step, self._init_callback(callback, progress_bar)
+
+    def _on_new_episodes(self) -> None:
+        """Called before ``learn`` resets all envs. An algorithm that keeps state for each episode starts it here."""
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """Make ``gradient_steps`` updates, unless the buffer has nothing to sample yet."""
+        if self.replay_buffer is None or not can_sample(self.replay_buffer):
+            return
+        self.policy.set_training_mode(True)
+        optimizers = list(self._optimizers())
+        self._update_learning_rate(optimizers)
+        learner, sources, history = self._learner(), self._make_sources(), []
+        scalars = Scalars(self._reward_factor(), self.tau, float(self.target_entropy))
+        with suitable_threads(self.critic.features_extractor, trained_weights(optimizers), batch_size):
+            for _ in range(gradient_steps):
+                phase = learner.phase(self._n_updates + 1)
+                batches = {step: source.draw(batch_size) for step, source in sources.items() if step in phase}
+                metrics, errors = learner.update(batches, scalars, phase)
+                if errors is not None:
+                    sources["critic"].report(errors)
+                self._n_updates += 1
+                history.append(metrics)
+        for name, mean in mean_metrics(history, self.num_timesteps).items():
+            self.logger.record(f"train/{name}", mean)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _learner(self) -> Learner:
+        return hooks.with_hooks(self._make_learner(), self, MaxEntAlgorithm)
+
+    def _optimizers(self) -> dict[th.optim.Optimizer, float]:
+        """Every optimizer, with the factor on its learning rate."""
+        usual = [*(network.optimizer for network in self.policy.trained), self.ent_coef_optimizer]
+        added = {getattr(self, name).optimizer: factor for name, factor in self._added_networks.items()}
+        return dict.fromkeys(filter(None, usual), 1.0) | added
+
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        super()._update_learning_rate(optimizers)
+        for name, factor in self._added_networks.items():
+            if factor != 1:
+                rate = factor * self.lr_schedule(self._current_progress_remaining)
+                update_learning_rate(getattr(self, name).optimizer, rate)
+
+    def _reward_factor(self) -> float:
+        return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale
+
+    # Collecting
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        call = self._run.call or LearnCall()
+        # `on_rollout_start` would be too late: gSDE has drawn its noise by then.
+        call.reach_safe_point()
+        call.at_safe_point = False
+        rollout = super().collect_rollouts(*args, **kwargs)
+        call.stopped_by_callback = not rollout.continue_training
+        return rollout
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        codec = self.actor.codec
+        if self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup):
+            stored = codec.from_env(np.array([self.action_space.sample() for _ in range(n_envs)]))
+        else:
+            obs = self._acting_observations()
+            stored, self._smoothed_noise = explorer.explore(self.actor, obs, self.action_smoothing, self._smoothed_noise)
+            if not is_finite(stored):
+                check_from_env("observation", self._last_obs, self.num_timesteps)
+                raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
+        if action_noise is not None:
+            stored = explorer.add_action_noise(stored, action_noise)
+        return codec.to_env(stored), stored
+
+    def _acting_observations(self) -> PyTorchObs:
+        """What the actor sees of the envs now."""
+        return obs_as_tensor(standard_arrays(self._last_obs), self.device)
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: np.ndarray | dict[str, np.ndarray],
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        normalizer = self._vec_normalize_env
+        raw_obs, raw_reward = (self._last_original_obs, normalizer.old_reward) if normalizer else (self._last_obs, reward)
+        explorer.check_step(new_obs, raw_reward, dones, infos, self.num_timesteps)
+        explorer.restart_noise(self._smoothed_noise, dones)
+        self._n_states_offered += 1
+        self._state_sample = offer_state(self._state_sample, raw_obs, self._n_states_offered)
+        if self.reward_scale == "auto":
+            truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
+            self._return_scale.update(reward, dones, truncated, self._step_discount())
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def _step_discount(self) -> float:
+        """The discount for one step of the environment."""
+        return self.gamma
+
+    # Predicting and inspecting. Each inspection method takes one raw observation or a batch, applies the normalization that
+    # training used, and leaves training's random generators as they were.
 
     def predict(
         self,
@@ -319,30 +562,173 @@ class MaxEntAlgorithm(ResumableAlgorithm, LoadingAlgorithm, ExportableAlgorithm)
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        if deterministic or not self._is_learning:
+        if deterministic or self._run.call is None:
             return super().predict(observation, state, episode_start, deterministic)
         # A callback is evaluating, which must not change the run.
-        with self._side_randomness():
+        with inspection.separate_randomness(self):
             return super().predict(observation, state, episode_start, deterministic)
 
+    def q_values(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
+        """
+        The lowest of the critics' soft Q-values, in units of the environment's reward.
+
+        :param obs: One observation, or a batch of B
+        :param actions: One action or N for each observation
+        :return: One value for each action
+        """
+        return inspection.q_values(self, obs, actions)
+
+    def soft_value(self, obs: Observation, n_samples: int = 64) -> np.ndarray:
+        """
+        The expected discounted sum of rewards and entropy bonuses, in units of the environment's reward.
+        As in training, entropy is that of actions scaled to [-1, 1].
+
+        :param obs: One observation, or a batch
+        :param n_samples: Number of continuous actions in each state's estimate
+        """
+        return inspection.soft_value(self, obs, n_samples)
+
+    def sample_actions(self, obs: Observation, n: int) -> np.ndarray:
+        """
+        Independent draws from the policy.
+
+        :param obs: One observation, or a batch of B
+        :param n: Number of actions for each
+        :return: (n, ...) or (B, n, ...)
+        """
+        return inspection.sample_actions(self, obs, n)
+
+    def log_prob(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
+        """
+        The policy's log density per unit of the environment's actions, or its log probability if they are discrete.
+
+        :param obs: One observation, or a batch of B
+        :param actions: One action or N for each observation
+        """
+        return inspection.log_prob(self, obs, actions)
+
+    def export_onnx(self, path: str | Path) -> Path:
+        """
+        Write ``predict(deterministic=True)`` as an ONNX graph, from a batch of raw observations to the environment's actions.
+
+        An existing file is replaced only by a graph that ONNX Runtime has run correctly. This needs the ``onnx`` extra.
+
+        :param path: The file to write; ``.onnx`` is added if it ends otherwise
+        :return: The file
+        """
+        moments = observation_moments(self._active_normalizer)
+        env_spaces = self.observation_space, self.action_space
+        return write_onnx(DeployedPolicy(self._greedy_network(), *env_spaces, moments, self._channels_last), self.device, path)
+
+    def _greedy_network(self) -> nn.Module:
+        """
+        A module from a batch of normalized observations in ``self.observation_space`` to the deterministic actions in
+        ``self.action_space``, in their stored form. It must read the batch size as ``shape[0]``: ``len`` makes it a constant.
+        """
+        return GreedyPolicy(self.policy)
+
+    def _policy_input(self, obs: Observation) -> tuple[PyTorchObs, bool]:
+        """The tensors that the networks read for normalized observations, and whether those were a batch."""
+        return self.policy.obs_to_tensor(obs)
+
+    def _actions_for_latents(self, obs: PyTorchObs, latents: th.Tensor) -> th.Tensor:
+        """The coded actions (B, N, A) that the actor's outputs lead to. Only in a hierarchy do the two differ."""
+        return latents
+
+    def _latents_for_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor | float]:
+        """The inverse of ``_actions_for_latents``, and the log determinant of its Jacobian, (B, N)."""
+        return actions, 0.0
+
+    @property
+    def _active_normalizer(self) -> VecNormalize | None:
+        """The env's normalization, or else the one that was saved with the model."""
+        return self._vec_normalize_env or self._normalizer
+
+    def _normalized(self, obs: Observation) -> Observation:
+        return obs if self._active_normalizer is None else self._active_normalizer.normalize_obs(obs)
+
+    def _reward_unit(self) -> float:
+        """How much of the environment's reward one unit of the critic is."""
+        normalizer = self._active_normalizer
+        return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self._reward_factor()
+
+    # Saving and resuming
+
+    def save(
+        self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """
+        Save the model as SB3's zip. An existing file is replaced only once the new one is complete.
+
+        :param path: Path of the zip, or an open file
+        :param exclude: Attributes to leave out, in addition to the default ones
+        :param include: Attributes to keep although they are left out by default
+        """
+        with safe_destination(path) as destination:
+            super().save(destination, exclude, include)
+
+    @classmethod
+    def load(cls: type[SelfMaxEnt], *args: Any, **kwargs: Any) -> SelfMaxEnt:
+        """Load a zip written by ``save``. The arguments are those of SB3's ``load``."""
+        with unmasked_errors():
+            model = super().load(*args, **kwargs)
+        if not model._temperature.is_learned:
+            # The saved tensor must not undo an ent_coef that was passed to load.
+            model.ent_coef_tensor.fill_(parse_ent_coef(model.ent_coef)[0])
+        arguments.check_normalization(model, model.env)
+        return model
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        super().set_parameters(fitting_parameters(self, load_path_or_dict, exact_match, device), exact_match, device)
+
+    def save_checkpoint(self, folder: str | Path, keep: int = 2, extras: Any = None) -> None:
+        """
+        Add to ``folder`` all that training needs to continue exactly. Of the replay buffer, only new rows are written.
+
+        Called from a callback in the middle of a step, this waits for the end of the rollout and its updates.
+
+        :param folder: The folder of this run's checkpoints. Those of another run are replaced.
+        :param keep: How many checkpoints the folder keeps. The older ones stand in if the newest is damaged.
+        :param extras: Numbers, strings and arrays of your own, in lists and dicts. They come back as ``checkpoint_extras``.
+        """
+        self._run.save(self, folder, keep, extras)
+
+    @classmethod
+    def load_checkpoint(
+        cls: type[SelfMaxEnt],
+        folder: str | Path,
+        env: GymEnv | str | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        replay: bool = True,
+    ) -> SelfMaxEnt:
+        """
+        Load the newest intact checkpoint. ``learn(n, reset_num_timesteps=False)`` then continues the run exactly.
+
+        Like SB3's zip, a checkpoint holds some pickled objects: load only those that you trust.
+
+        :param folder: The folder that ``save_checkpoint`` was given
+        :param env: An environment built like the run's; it receives the saved state. Without one, the model only predicts.
+        :param device: Device on which the code should run
+        :param custom_objects: Attributes to use instead of the saved ones, as in ``load``
+        :param replay: Whether to fill the replay buffer. Without it, a checkpoint whose replay is damaged still loads.
+        """
+        return load_model(cls, folder, env, device, custom_objects, replay)
+
+    @property
+    def remaining_timesteps(self) -> int:
+        """The steps that an interrupted run still lacks: ``learn(model.remaining_timesteps, reset_num_timesteps=False)``."""
+        return max(self._total_timesteps - self.num_timesteps, 0)
+
     def _excluded_save_params(self) -> list[str]:
-        networks = ["actor", "critic", "critic_target", "value_net", "value_net_target"]
-        derived = [
-            "batch_norm_stats",
-            "batch_norm_stats_target",
-            "_dense_dtype",
-            "_side_rng",
-            "_is_learning",
-            "log_ent_coef",
-            "ent_coef_optimizer",
-        ]
-        return [*super()._excluded_save_params(), *networks, *derived]
+        networks = ["actor", "critic", "critic_target", "value_net", "value_net_target", "_added_networks"]
+        derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
+        transient = ["checkpoint_extras", "_run", "_inspection_rng"]
+        return [*super()._excluded_save_params(), *networks, *derived, *transient]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        optimizers = [f"{name}.optimizer" for name in ("actor", "critic", "value_net") if self._has_optimizer(name)]
-        if self.log_ent_coef is None:
-            return ["policy", *optimizers], ["ent_coef_tensor"]
-        return ["policy", *optimizers, "ent_coef_optimizer"], ["log_ent_coef"]
-
-    def _has_optimizer(self, network_name: str) -> bool:
-        return hasattr(getattr(self, network_name, None), "optimizer")
+        trained = [name for name in ("actor", "critic", "value_net") if hasattr(getattr(self, name, None), "optimizer")]
+        state_dicts = ["policy", *self._added_networks, *(f"{name}.optimizer" for name in (*trained, *self._added_networks))]
+        if self._temperature.is_learned:
+            return [*state_dicts, "ent_coef_optimizer"], ["log_ent_coef"]
+        return state_dicts, ["ent_coef_tensor"]

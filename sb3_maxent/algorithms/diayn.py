@@ -1,33 +1,59 @@
 """Diversity is all you need (Eysenbach et al., 2019): skills that are learned without a reward."""
 
-import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
-from torch.nn.functional import nll_loss
+from stable_baselines3.common.utils import check_for_correct_spaces
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from torch import nn
 
-from sb3_maxent.algorithms.loading import as_maxent_policy
-from sb3_maxent.algorithms.skill_use import SkilledAlgorithm
-from sb3_maxent.algorithms.updating import Batch, Stats, minimize
+from sb3_maxent.algorithms import sac
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.sql import SQL
+from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_count, check_flag
-from sb3_maxent.networks.fast import make_optimizer
-from sb3_maxent.networks.skills import SkillClassifier, SkillExtractor, space_with_skill, with_skill
+from sb3_maxent.learning.actor_losses import ActorLoss, ReparameterizedLoss
+from sb3_maxent.learning.auxiliary import ClassifierStep, SkillReward
+from sb3_maxent.learning.batch import Batch
+from sb3_maxent.learning.learner import Learner
+from sb3_maxent.learning.values import SoftValue, Value
+from sb3_maxent.networks.actors import Actor
+from sb3_maxent.networks.skills import (
+    FixedSkill,
+    SkillClassifier,
+    SkillExtractor,
+    copy_one_skill,
+    space_with_skill,
+    with_skill,
+)
+from sb3_maxent.observations import Observation, n_rows
+from sb3_maxent.saving.zips import as_maxent_policy
+
+# The arguments that a skill's own model does not inherit. It starts with its own actions, not with random ones.
+NOT_INHERITED = {"policy", "env", "learning_starts"}
 
 
-class DIAYN(SkilledAlgorithm):
+class DIAYN(SQL):
     """
     Each episode pursues a random skill z, whose reward is log q(z | s') - log p(z) for a classifier q that learns alongside.
 
-    The environment's reward is ignored. The learner is ``SAC``, or ``SQL`` for the actors that only it can train, and further
-    arguments are theirs.
+    The environment's reward is ignored. It updates as ``SAC`` does, or as ``SQL`` for the actors that only that can train.
+    Further arguments are those of ``SQL``.
 
     :param policy: The policy's name or class
     :param env: The environment, or its Gymnasium id
@@ -36,6 +62,11 @@ class DIAYN(SkilledAlgorithm):
     :param survival_bonus: Whether the reward includes -log p(z), which makes it pay to keep an episode going
     :param ent_coef: The temperature, which is fixed by default, as in the paper
     """
+
+    #: The skill that ``predict``, the inspection methods and ``export_onnx`` use. Training does not depend on it.
+    #: With None, episodes cycle through the skills, and whatever knows no episodes uses skill 0.
+    skill: int | None = None
+    classifier: SkillClassifier
 
     def __init__(
         self,
@@ -55,6 +86,49 @@ class DIAYN(SkilledAlgorithm):
         self._episode_skills = np.zeros(0, int)
         super().__init__(policy, env, *args, ent_coef=ent_coef, **kwargs)
 
+    def _make_learner(self) -> Learner:
+        reward = SkillReward(self.classifier, self.survival_bonus)
+        return replace(super()._make_learner(), reward=reward, auxiliaries=(ClassifierStep(self.classifier),))
+
+    def _make_value(self) -> Value:
+        if sac.can_train(self.actor):
+            return SoftValue(self.actor, self.critic_target, self.n_target_critics)
+        return super()._make_value()
+
+    def _make_actor_loss(self) -> ActorLoss:
+        return ReparameterizedLoss(self.actor) if sac.can_train(self.actor) else super()._make_actor_loss()
+
+    def _make_sources(self) -> dict[str, Source]:
+        """The classifier draws a uniform batch of its own, so rewards do not come from states that it has just fitted."""
+        sources = super()._make_sources()
+        return {ClassifierStep.name: sources.get("actor", sources["critic"]), **sources}
+
+    def _as_batch(self, samples: Any) -> Batch:
+        skills = samples.actions[:, -1].long()
+        batch = super()._as_batch(samples._replace(actions=samples.actions[:, :-1]))
+        return batch._replace(
+            observations=with_skill(batch.observations, skills, self.n_skills),
+            next_observations=with_skill(batch.next_observations, skills, self.n_skills),
+            context={"skills": skills, "next_states": batch.next_observations},
+        )
+
+    def _default_actor(self) -> type[Actor]:
+        return sac.usual_actor(self.action_space)
+
+    def _check_actor(self) -> None:
+        if not sac.can_train(self.actor):
+            super()._check_actor()
+        elif unused := self._changed_sql_arguments():
+            warnings.warn(
+                f"With a {type(self.actor).__name__}, DIAYN updates as SAC does, so these arguments of SQL have no effect: "
+                f"{', '.join(unused)}. Leave them out, or pass policy_kwargs=dict(actor_class=ImplicitActor).",
+                stacklevel=2,
+            )
+
+    def _changed_sql_arguments(self) -> list[str]:
+        defaults = SQL.__init__.__kwdefaults__ or {}
+        return [name for name, default in defaults.items() if getattr(self, name) != default]
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
         self.n_skills = check_count("n_skills", self.n_skills, low=2)
@@ -65,14 +139,14 @@ class DIAYN(SkilledAlgorithm):
             "reward_scale='auto'": self.reward_scale == "auto",
             "HerReplayBuffer": is_hindsight,
         }
-        for option in filter(needs_env_rewards.get, needs_env_rewards):
+        if option := next(filter(needs_env_rewards.get, needs_env_rewards), None):
             raise ValueError(
                 f"{option} works on the environment's rewards, which DIAYN replaces at each update. Leave it out."
             )
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.classifier = SkillClassifier(
+        classifier = SkillClassifier(
             self.observation_space,
             self.n_skills,
             self.actor.net_arch,
@@ -80,10 +154,7 @@ class DIAYN(SkilledAlgorithm):
             features_extractor=self.policy.make_features_extractor().encoder,
             normalize_images=self.policy.normalize_images,
         )
-        weights = list(self.classifier.to(self.device).eval().parameters())
-        self.classifier.optimizer = make_optimizer(
-            self.policy.optimizer_class, weights, lr=self.lr_schedule(1), **self.policy.optimizer_kwargs
-        )
+        self._add_network("classifier", classifier.eval())
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         return space_with_skill(self.observation_space, self.n_skills), self.action_space
@@ -103,10 +174,8 @@ class DIAYN(SkilledAlgorithm):
         """The skill is a last entry of the action, the one column that no buffer normalizes or shares between steps."""
         return spaces.Box(-np.inf, np.inf, (get_action_dim(super()._stored_action_space()) + 1,), np.float32)
 
-    def _prepare_replay(self, starts_new_episodes: bool) -> None:
-        super()._prepare_replay(starts_new_episodes)
-        if starts_new_episodes:
-            self._episode_skills = np.random.randint(self.n_skills, size=self.n_envs)
+    def _on_new_episodes(self) -> None:
+        self._episode_skills = np.random.randint(self.n_skills, size=self.n_envs)
 
     def _acting_observations(self) -> PyTorchObs:
         skills = th.as_tensor(self._episode_skills, device=self.device)
@@ -124,41 +193,136 @@ class DIAYN(SkilledAlgorithm):
         super()._store_transition(replay_buffer, action, new_obs, reward, dones, infos)
         self._episode_skills[dones] = np.random.randint(self.n_skills, size=dones.sum())
 
-    def _update(self, batch_size: int) -> Stats:
-        return self._update_classifier(batch_size) | super()._update(batch_size)
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """
+        The action of ``self.skill``, or of the skill whose turn it is.
 
-    def _update_classifier(self, batch_size: int) -> Stats:
-        assert self.replay_buffer is not None
-        sample = getattr(self.replay_buffer, "sample_uniform", self.replay_buffer.sample)
-        samples = sample(batch_size, self._vec_normalize_env)
-        skills = samples.actions[:, -1].long()
-        self.classifier.set_training_mode(True)
-        log_probs = self.classifier(samples.next_observations)
-        self.classifier.set_training_mode(False)
-        loss = minimize(self.classifier, nll_loss(log_probs, skills))
-        return {"classifier_loss": loss, "classifier_accuracy": (log_probs.argmax(1) == skills).float().mean()}
+        :param observation: One observation, or a batch
+        :param state: What the last call returned: a tuple that holds each observation's skill
+        :param episode_start: Which observations begin an episode, and so move on to the next skill
+        :param deterministic: Whether to take the deterministic action
+        """
+        obs, is_batch = self.classifier.obs_to_tensor(observation)
+        skills = self._skills_in_turn(n_rows(obs), state, episode_start)
+        inputs = with_skill(obs, th.as_tensor(skills, device=self.device), self.n_skills)
+        arrays = {key: value.cpu().numpy() for key, value in inputs.items()}
+        actions, _ = super().predict(arrays, deterministic=deterministic)
+        return actions if is_batch else actions.squeeze(0), (skills,)
 
-    def _as_batch(self, samples: Any) -> Batch:
-        skills = samples.actions[:, -1].long()
-        batch = super()._as_batch(samples._replace(actions=samples.actions[:, :-1]))
-        return batch._replace(
-            observations=with_skill(batch.observations, skills, self.n_skills),
-            next_observations=with_skill(batch.next_observations, skills, self.n_skills),
-            rewards=self._skill_rewards(batch.next_observations, skills) * self._reward_factor(),
-        )
+    def _skills_in_turn(self, n_envs: int, state: tuple[np.ndarray, ...] | None, starts: np.ndarray | None) -> np.ndarray:
+        if self.skill is not None or (state is None and starts is None):
+            return np.full(n_envs, self._chosen_skill())
+        if state is None:
+            # In reverse, since evaluate_policy gives its odd episodes to the last envs.
+            return np.arange(n_envs)[::-1] % self.n_skills
+        return (state[0] + (0 if starts is None else n_envs * np.asarray(starts, bool))) % self.n_skills
 
-    @th.no_grad()
-    def _skill_rewards(self, next_obs: PyTorchObs, skills: th.Tensor) -> th.Tensor:
-        """log q(z | s') - log p(z), equation 3, under today's classifier, (B,)."""
-        log_probs = self.classifier(next_obs).gather(1, skills.unsqueeze(1)).squeeze(1)
-        return log_probs + math.log(self.n_skills) if self.survival_bonus else log_probs
+    def skill_probabilities(self, obs: Observation) -> np.ndarray:
+        """
+        The classifier's belief about which skill led to each state.
+
+        :param obs: One raw observation, or a batch of B
+        :return: (n_skills,) or (B, n_skills)
+        """
+        obs_tensor, is_batch = self.classifier.obs_to_tensor(self._normalized(obs))
+        with th.no_grad():
+            probabilities = self.classifier(obs_tensor).exp().cpu().numpy()
+        return probabilities if is_batch else probabilities[0]
+
+    def rank_skills(
+        self,
+        env: GymEnv | str,
+        n_eval_episodes: int = 5,
+        deterministic: bool = True,
+        seed: int = 0,
+        callback: Callable[[dict[str, Any], dict[str, Any]], None] | None = None,
+    ) -> list[tuple[int, float]]:
+        """
+        Every skill with its mean return on a task, the best first.
+
+        :param env: The task, or its Gymnasium id. The model's normalization is applied, unless the env has its own.
+        :param n_eval_episodes: Episodes for each skill
+        :param deterministic: Whether to take deterministic actions
+        :param seed: Seed of the env, so that all skills start from the same states
+        :param callback: Called after each step, as by ``evaluate_policy``
+        """
+        n_episodes, vec_env = check_count("n_eval_episodes", n_eval_episodes), self._as_in_training(env, training=False)
+        returns = {}
+        for skill in range(self.n_skills):
+            vec_env.seed(seed)
+            with using_skill(self, skill):
+                episode_returns, _ = evaluate_policy(self, vec_env, n_episodes, deterministic, callback=callback)
+            returns[skill] = float(np.mean(episode_returns))
+        return sorted(returns.items(), key=lambda pair: -pair[1])
+
+    def extract_skill(self, skill: int, env: GymEnv | str, **kwargs: Any) -> MaxEntAlgorithm:
+        """
+        An ordinary ``SAC`` or ``SQL`` that starts as one skill, critics included. Its ``learn`` fine-tunes it on the task.
+
+        :param skill: The skill's number
+        :param env: The task, or its Gymnasium id
+        :param kwargs: Arguments in which the new model differs from this one
+        """
+        skill = check_count("skill", skill, 0, self.n_skills - 1)
+        algorithm = sac.SAC if sac.can_train(self.actor) else SQL
+        names = (vars(self).keys() & algorithm.argument_names()) - NOT_INHERITED
+        inherited: dict[str, Any] = {name: deepcopy(getattr(self, name)) for name in names} | {"learning_starts": 0}
+        model = algorithm(self.policy_class, self._as_in_training(env), **(inherited | kwargs))
+        if model.policy.net_arch != self.policy.net_arch:
+            raise ValueError(f"A skill's model starts from its weights, so net_arch must stay {self.policy.net_arch}.")
+        # Copying a Boltzmann actor brings its temperature along, which an ent_coef in kwargs overrules.
+        start = model._temperature()
+        # Batch norm would treat a constant skill differently from a varying one, so such critics start anew.
+        has_batch_norm = self.policy_kwargs.get("batch_norm", False)
+        for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):
+            copy_one_skill(getattr(self, name), getattr(model, name), skill, self.n_skills)
+        model._temperature.continue_from(self._temperature() if kwargs.get("ent_coef", "auto") == "auto" else start)
+        model._normalizer = model._vec_normalize_env
+        return model
+
+    def _as_in_training(self, env: GymEnv | str, training: bool = True) -> VecEnv:
+        """The env with a copy of the model's normalization around it."""
+        vec_env = self._wrap_env(maybe_make_env(env, verbose=0))
+        check_for_correct_spaces(vec_env, self.observation_space, self.action_space)
+        normalizer = deepcopy(self._active_normalizer)
+        if normalizer is None or unwrap_vec_normalize(vec_env) is not None:
+            return vec_env
+        normalizer.set_venv(vec_env)
+        normalizer.training = training
+        normalizer.norm_reward = normalizer.norm_reward and training
+        return normalizer
+
+    def _chosen_skill(self) -> int:
+        return 0 if self.skill is None else check_count("skill, unless None,", self.skill, 0, self.n_skills - 1)
+
+    def _policy_input(self, obs: Observation) -> tuple[PyTorchObs, bool]:
+        obs_tensor, is_batch = self.classifier.obs_to_tensor(obs)
+        return with_skill(obs_tensor, th.tensor(self._chosen_skill(), device=self.device), self.n_skills), is_batch
+
+    def _greedy_network(self) -> nn.Module:
+        return FixedSkill(super()._greedy_network(), th.tensor(self._chosen_skill(), device=self.device), self.n_skills)
 
     def _reward_unit(self) -> float:
         return 1 / self._reward_factor()
 
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [*super()._optimizers(), self.classifier.optimizer]
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        return [*state_dicts, "classifier", "classifier.optimizer"], variables
+@contextmanager
+def using_skill(model: MaxEntAlgorithm, skill: int | None) -> Iterator[None]:
+    """Inside, a ``DIAYN`` acts and is inspected with one skill: this one, or else ``model.skill``, or else 0."""
+    if not isinstance(model, DIAYN):
+        if skill is not None:
+            raise ValueError(f"Only a DIAYN model has skills, and this is a {type(model).__name__}. Leave the skill out.")
+        yield
+        return
+    previous = model.skill
+    model.skill = check_count("skill", (previous or 0) if skill is None else skill, 0, model.n_skills - 1)
+    try:
+        yield
+    finally:
+        model.skill = previous

@@ -17,7 +17,6 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.opening import open_model
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.buffers.holds import HoldCollector
 from sb3_maxent.checks import check_count, check_number
@@ -26,6 +25,7 @@ from sb3_maxent.networks.actors.upper import UPPER_ACTORS, UpperActor
 from sb3_maxent.networks.levels import Level, LevelStack, is_part_of
 from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.observations import Observation
+from sb3_maxent.saving.finding import open_model
 from sb3_maxent.spaces import make_codec
 
 # What each level was given at the last step (n_envs, L, A), and the steps since the top level's decision (n_envs,).
@@ -211,10 +211,8 @@ class HierarchicalSAC(SAC):
         super()._store_transition(target, action, new_obs, reward, dones, infos)
         holds.flush(replay_buffer)
 
-    def _prepare_replay(self, starts_new_episodes: bool) -> None:
-        super()._prepare_replay(starts_new_episodes)
-        if starts_new_episodes:
-            self._hold_state, self._hold_queues = None, [[] for _ in range(self.n_envs)]
+    def _on_new_episodes(self) -> None:
+        self._hold_state, self._hold_queues = None, [[] for _ in range(self.n_envs)]
 
     def collect_rollouts(  # type: ignore[override]
         self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
@@ -228,10 +226,10 @@ class HierarchicalSAC(SAC):
     def _step_discount(self) -> float:
         return self.gamma ** (1 / self._period)
 
-    def _actions_from(self, obs: PyTorchObs, choices: th.Tensor) -> th.Tensor:
-        return self.lower_levels(obs, choices)
+    def _actions_for_latents(self, obs: PyTorchObs, latents: th.Tensor) -> th.Tensor:
+        return self.lower_levels(obs, latents)
 
-    def _choices_behind(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _latents_for_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         return self.lower_levels.invert(obs, actions)
 
     def _greedy_network(self) -> nn.Module:

@@ -1,11 +1,19 @@
-"""Soft actor-critic (Haarnoja et al., 2018b)."""
+"""
+Soft actor-critic (Haarnoja et al., 2018b, algorithm 1). At each update, on a batch from replay:
 
-import torch as th
+    Q  ← regress on r + γ V(s'), where V(s') = Q̄(s', a') - α log π(a' | s')    equations 3 and 5
+    π  ← minimize α log π(a | s) - Q(s, a)                                     equation 7
+    α  ← steer the entropy to its target                                       equation 18
+    Q̄  ← τ Q + (1 - τ) Q̄
+
+The Learner takes these steps. This class chooses V and the actor's loss.
+"""
+
 from gymnasium import spaces
-from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.updating import Stats
+from sb3_maxent.learning.actor_losses import ActorLoss, ReparameterizedLoss
+from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor, BoltzmannActor, CategoricalActor, GaussianActor
 
 
@@ -16,20 +24,28 @@ class SAC(MaxEntAlgorithm):
     The arguments are those of :class:`~sb3_maxent.algorithms.base.MaxEntAlgorithm`.
     """
 
+    def _make_value(self) -> Value:
+        return SoftValue(self.actor, self.critic_target, self.n_target_critics)
+
+    def _make_actor_loss(self) -> ActorLoss:
+        return ReparameterizedLoss(self.actor)
+
     def _default_actor(self) -> type[Actor]:
-        return GaussianActor if isinstance(self.action_space, spaces.Box) else CategoricalActor
+        return usual_actor(self.action_space)
 
     def _check_actor(self) -> None:
-        if not self.actor.has_density or isinstance(self.actor, BoltzmannActor):
+        if not can_train(self.actor):
             raise ValueError(
                 f"{type(self).__name__} needs an actor with a density and weights of its own, which "
                 f"{type(self.actor).__name__} is not. Use SQL with it, or GMMPolicy or LatentSpacePolicy here."
             )
 
-    def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
-        """E[ent_coef · log π - Q], equation 7."""
-        features, critic_features = self.policy.features_for_actor_loss(obs)
-        sample = self.actor.sample(features)
-        assert sample.log_prob is not None
-        stats["entropy"] = -sample.average(sample.log_prob.detach()).detach()
-        return sample.average(ent_coef * sample.log_prob - self._actor_q(critic_features, sample.actions))
+
+def usual_actor(action_space: spaces.Space) -> type[Actor]:
+    """SAC's actor for a space."""
+    return GaussianActor if isinstance(action_space, spaces.Box) else CategoricalActor
+
+
+def can_train(actor: Actor) -> bool:
+    """Whether SAC's loss applies: the actor needs a density, and weights of its own."""
+    return actor.has_density and not isinstance(actor, BoltzmannActor)

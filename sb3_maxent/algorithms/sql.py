@@ -1,27 +1,29 @@
-"""Soft Q-learning (Haarnoja et al., 2017)."""
+"""
+Soft Q-learning (Haarnoja et al., 2017, algorithm 1). At each update, on a batch from replay:
+
+    Q  ← regress on r + γ V(s'), where V(s') = α log ∫ exp(Q̄(s', a') / α) da'    equations 10 and 11
+    π  ← move the sampler's particles towards exp(Q / α), by SVGD               equations 13 and 14
+    Q̄  ← τ Q + (1 - τ) Q̄
+
+The Learner takes these steps, and can learn α as SAC does. This class chooses how V is estimated and the sampler trained.
+With discrete actions neither is approximate: V is a sum, and π is the softmax of Q / α.
+"""
 
 from typing import Any
 
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
-from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.temperature import parse_ent_coef
-from sb3_maxent.algorithms.updating import Stats, minimize
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
-from sb3_maxent.functional.densities import standard_normal_log_prob
-from sb3_maxent.functional.entropy import standardize
-from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
-from sb3_maxent.functional.stein import KERNELS, Kernel, pre_squash_score, stein_direction
-from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, ContinuousActor, ImplicitActor
-from sb3_maxent.networks.actors.base import squash
-from sb3_maxent.networks.critics import DiscreteCritic
+from sb3_maxent.functional.stein import KERNELS, Kernel
+from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
+from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss
+from sb3_maxent.learning.temperature import parse_ent_coef
+from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, SamplerValue, Value
+from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor
 from sb3_maxent.networks.discriminator import Discriminator
-from sb3_maxent.networks.fast import make_optimizer
-from sb3_maxent.observations import map_parts, n_rows
 
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
@@ -51,6 +53,8 @@ class SQL(MaxEntAlgorithm):
     :param double_q: For discrete actions, whether the online critic gives the next policy and the target only values it
     """
 
+    discriminator: Discriminator
+
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -76,12 +80,28 @@ class SQL(MaxEntAlgorithm):
         self.double_q = double_q
         super().__init__(policy, env, *args, **kwargs)
 
+    def _make_value(self) -> Value:
+        actor, target, n_targets = self.actor, self.critic_target, self.n_target_critics
+        if isinstance(actor, BoltzmannActor):
+            return BoltzmannValue(actor, target, n_targets, chooser=self.critic if self.double_q else target)
+        n_samples = self.n_value_samples or VALUE_SAMPLES[self.value_estimator]
+        if self.value_estimator == "sampler":
+            return SamplerValue(actor, target, n_targets, n_samples)
+        return ImportanceValue(actor, target, n_targets, n_samples, is_fitted=self.value_estimator == "fitted")
+
+    def _make_actor_loss(self) -> ActorLoss:
+        if not isinstance(self.actor, ContinuousActor):
+            return NoLoss(self.actor)
+        if self.sampler_update == "ras":
+            return AdversarialLoss(self.actor, self.n_particles, self.discriminator, n_states=self.sampler_batch_size)
+        kernel = self.kernel if callable(self.kernel) else KERNELS[self.kernel]
+        return SVGDLoss(self.actor, self.n_particles, self.update_ratio, kernel, n_states=self.sampler_batch_size)
+
     def _setup_model(self) -> None:
         super()._setup_model()
         if self.sampler_update == "ras":
-            self.discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH)
-            parameters = list(self.discriminator.to(self.device).parameters())
-            self.discriminator.optimizer = make_optimizer(th.optim.Adam, parameters, betas=(0.0, 0.999))
+            discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH)
+            self._add_network("discriminator", discriminator, rate_factor=DISCRIMINATOR_SPEEDUP, betas=(0.0, 0.999))
 
     def _default_actor(self) -> type[Actor]:
         return ImplicitActor if isinstance(self.action_space, spaces.Box) else BoltzmannActor
@@ -91,6 +111,8 @@ class SQL(MaxEntAlgorithm):
             raise ValueError(
                 f"SQL moves samples, which cannot train the probabilities of {type(self.actor).__name__}. Use SAC."
             )
+        if parse_ent_coef(self.ent_coef)[0] == 0:
+            raise ValueError("SQL's policy is exp(Q / ent_coef), so ent_coef must be above 0. Use 'auto' or a small number.")
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -117,117 +139,3 @@ class SQL(MaxEntAlgorithm):
             raise ValueError(
                 "Importance sampling gives a value, but n_atoms needs a distribution. Use value_estimator='sampler'."
             )
-        if parse_ent_coef(self.ent_coef)[0] == 0:
-            raise ValueError("SQL's policy is exp(Q / ent_coef), so ent_coef must be above 0. Use 'auto' or a small number.")
-
-    def _value_sample(self, obs: PyTorchObs) -> ActionSample:
-        if isinstance(self.actor, BoltzmannActor):
-            critic = self.critic if self.double_q else self.critic_target
-            assert isinstance(critic, DiscreteCritic)
-            # Under the target's own softmax, E[Q] + ent_coef · H is ent_coef · logsumexp(Q / ent_coef).
-            return self.actor.enumerate_under(critic, obs)
-        n_samples = self.n_value_samples or VALUE_SAMPLES[self.value_estimator]
-        if self.value_estimator != "sampler":
-            return self._proposal(obs, n_samples)
-        sample = self.actor.draw(self.actor.features(obs), 1 if self.actor.has_density else n_samples)
-        # All samples serve the entropy, and one serves Q: to the critics this is SAC's target.
-        return ActionSample(sample.actions[:, :1], log_prob=-sample.entropy().unsqueeze(1))
-
-    def _proposal(self, obs: PyTorchObs, n_samples: int) -> ActionSample:
-        if self.value_estimator == "uniform":
-            return ActionSample(*uniform_proposal((n_rows(obs), n_samples, self.actor.codec.dim), self.device))
-        pre_squash = self.actor.draw(self.actor.features(obs), n_samples).pre_squash
-        assert pre_squash is not None
-        return ActionSample(*fitted_proposal(pre_squash, n_samples))
-
-    @property
-    def _uses_importance_sampling(self) -> bool:
-        return self.value_estimator != "sampler" and isinstance(self.actor, ContinuousActor)
-
-    def _soft_value(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
-        if not self._uses_importance_sampling:
-            return super()._soft_value(sample, q_values, ent_coef, stats)
-        assert sample.log_prob is not None
-        stats["effective_sample_size"] = effective_sample_size(q_values, sample.log_prob, ent_coef).mean()
-        return importance_soft_value(q_values, sample.log_prob, ent_coef)
-
-    def _estimate_soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
-        if not self._uses_importance_sampling:
-            return super()._estimate_soft_value(obs, n_samples)
-        sample = self._proposal(obs, n_samples)
-        q_values = self.critic.values(self.critic.features(obs), sample.actions).amin(0)
-        return self._soft_value(sample, q_values, self._temperature(), stats={})
-
-    def _update_actor(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> None:
-        if isinstance(self.actor, BoltzmannActor):
-            with th.no_grad():
-                stats["entropy"] = self.actor.sample(self.actor.features(obs)).entropy().mean()
-        else:
-            super()._update_actor(_thinned(obs, self.sampler_batch_size), ent_coef, stats)
-
-    def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
-        sampler_loss = self._svgd_loss if self.sampler_update == "svgd" else self._adversarial_loss
-        return sampler_loss(*self.policy.features_for_actor_loss(obs), ent_coef, stats)
-
-    def _svgd_loss(self, features: th.Tensor, critic_features: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> th.Tensor:
-        """Amortized SVGD, equations 13 and 14, on the particles before the tanh, where their density has no edge."""
-        n_updated = int(self.n_particles * self.update_ratio)
-        updated = self._particles(features, n_updated)
-        with th.no_grad():
-            fixed = self._particles(features, self.n_particles - n_updated)
-        actions = fixed.tanh().requires_grad_()
-        q_values = self._actor_q(critic_features, actions)
-        (q_gradient,) = th.autograd.grad(q_values.sum(), actions)
-
-        with th.no_grad():
-            kernel = (self.kernel if callable(self.kernel) else KERNELS[self.kernel])(fixed, updated)
-            # The factor ent_coef keeps the step's size steady while the temperature falls.
-            direction = ent_coef * stein_direction(pre_squash_score(actions, q_gradient, ent_coef), kernel)
-            _describe_particles(th.cat([fixed, updated], dim=1), q_values, ent_coef, stats)
-            stats["bandwidth"] = kernel.bandwidth.mean()
-        return -(direction * updated).sum(-1).mean()
-
-    def _adversarial_loss(
-        self, features: th.Tensor, critic_features: th.Tensor, ent_coef: th.Tensor, stats: Stats
-    ) -> th.Tensor:
-        """RAS (Li et al., 2019): SAC's actor loss, with a discriminator's estimate in place of the density."""
-        particles, features = self._particles(features, self.n_particles), features.detach()
-        stats["discriminator_loss"] = minimize(self.discriminator, self.discriminator.loss(features, particles.detach()))
-        sample = squash(particles, self.discriminator.log_prob(features, particles))
-        q_values = self._actor_q(critic_features, sample.actions)
-        _describe_particles(particles.detach(), q_values.detach(), ent_coef, stats)
-        return -(q_values.mean() + ent_coef * sample.entropy().mean())
-
-    def _particles(self, features: th.Tensor, n: int) -> th.Tensor:
-        assert isinstance(self.actor, ContinuousActor)
-        return self.actor.transform(features, self.actor.noise(features, n))[0]
-
-    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
-        super()._update_learning_rate(optimizers)
-        if self.sampler_update == "ras":
-            rate = self.lr_schedule(self._current_progress_remaining)
-            update_learning_rate(self.discriminator.optimizer, DISCRIMINATOR_SPEEDUP * rate)
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        return state_dicts + (["discriminator", "discriminator.optimizer"] if self.sampler_update == "ras" else []), variables
-
-
-def _thinned(obs: Any, n: int | None) -> Any:
-    """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
-    if n is None or n >= n_rows(obs):
-        return obs
-    return map_parts(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)
-
-
-def _describe_particles(pre_squash: th.Tensor, q_values: th.Tensor, ent_coef: th.Tensor, stats: Stats) -> None:
-    """Add the statistics of particles (B, K, A), of which the first few have the Q-values (B, J)."""
-    standardized, _ = standardize(pre_squash)
-    # A Gaussian fit, up to a constant, stands in for the sampler's density.
-    fitted = squash(pre_squash, standard_normal_log_prob(standardized))
-    stats["entropy"] = fitted._replace(log_prob=None).entropy().mean()
-    stats["particle_spread"] = fitted.actions.std(1).mean()
-    if "effective_sample_size" not in stats and fitted.log_prob is not None:
-        stats["effective_sample_size"] = effective_sample_size(
-            q_values, fitted.log_prob[:, : q_values.shape[1]], ent_coef
-        ).mean()

@@ -1,33 +1,45 @@
 """Value disagreement sampling (Zhang, Abbeel and Pinto, 2020)."""
 
 import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.preprocessing import maybe_transpose
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.algorithms.collecting import DIVERGENCE_ADVICE
-from sb3_maxent.algorithms.goal_setting import GoalSettingSAC
-from sb3_maxent.algorithms.updating import Stats
-from sb3_maxent.checkpoint.workers import call_on_env
+from sb3_maxent.algorithms.sac import SAC
+from sb3_maxent.buffers import HindsightReplayBuffer
+from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_choice, check_count
-from sb3_maxent.envs.goals import sample_goals
+from sb3_maxent.envs.goals import check_goal_env, check_goal_space, sample_goals, set_goal
 from sb3_maxent.envs.type_aliases import GoalObservation
-from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.functional.disagreement import MEASURES, goal_probabilities
-from sb3_maxent.networks import fast
+from sb3_maxent.learning.auxiliary import EnsembleStep
+from sb3_maxent.learning.batch import Batch
+from sb3_maxent.learning.learner import Learner
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
 from sb3_maxent.networks.ensemble import ValueEnsemble
+from sb3_maxent.networks.fast import dense_path
+from sb3_maxent.observations import check_from_env
 
 
-class VDS(GoalSettingSAC):
+class VDS(SAC):
     """
     SAC with hindsight replay, which practises the goals about whose value an ensemble of Q-functions disagrees.
 
+    Goals are replaced from the collection loop and not by a wrapper, so any other use of the env meets its own goals.
     The other arguments are those of :class:`~sb3_maxent.algorithms.base.MaxEntAlgorithm`.
 
     :param policy: MultiInputPolicy, GMMPolicy or LatentSpacePolicy, by name or as a class
@@ -41,6 +53,7 @@ class VDS(GoalSettingSAC):
     """
 
     ensemble: ValueEnsemble
+    replay_buffer: HindsightReplayBuffer | None
 
     def __init__(
         self,
@@ -72,13 +85,13 @@ class VDS(GoalSettingSAC):
         return self._goal_values(obs, goals).numpy()
 
     def _choose_goal(self, env_index: int, obs: GoalObservation) -> np.ndarray | None:
-        """Draw one of the env's candidates in proportion to the disagreement about it."""
+        """A candidate, drawn in proportion to the disagreement about it, or None to keep the env's own goal."""
         if self.disagreement == "uniform":
             return None
         candidates = call_on_env(self.env, env_index, sample_goals, self.n_candidates)  # type: ignore[arg-type]
         values = self._goal_values(obs, candidates)
         if not values.isfinite().all():
-            self._check_from_env("observation", obs)
+            check_from_env("observation", obs, self.num_timesteps)
             raise NonFiniteError("value of a goal", self.num_timesteps, DIVERGENCE_ADVICE)
         chosen = np.random.choice(len(candidates), p=goal_probabilities(values, self.disagreement).numpy())
         spreads = values.numpy().std(0)
@@ -91,38 +104,30 @@ class VDS(GoalSettingSAC):
         goals = self._as_observed(goals)
         batch = {key: np.broadcast_to(part, (len(goals), *np.shape(part))) for key, part in obs.items()}
         batch["desired_goal"] = goals
-        normalizer = self._active_normalizer
-        obs_tensor, _ = self.policy.obs_to_tensor(batch if normalizer is None else normalizer.normalize_obs(batch))
+        obs_tensor, _ = self.policy.obs_to_tensor(self._normalized(batch))
         self.policy.set_training_mode(False)
-        with th.no_grad(), fast.dense_path(th.float32):
-            values = self.ensemble(obs_tensor, self._deterministic_actions(obs_tensor))
+        with th.no_grad(), dense_path(th.float32):
+            values = self.ensemble(obs_tensor, self.policy.greedy_actions(obs_tensor))
         return values.clamp(*self._value_range()).cpu() * self._reward_unit()
 
-    def _update(self, batch_size: int) -> Stats:
-        stats = super()._update(batch_size)
-        if self.disagreement != "uniform" and self._n_updates % self.ensemble_delay == 0:
-            stats["ensemble_loss"] = self._update_ensemble(batch_size)
-        return stats
+    def _make_learner(self) -> Learner:
+        learner = super()._make_learner()
+        if self.disagreement == "uniform":
+            return learner
+        n_target_moves = self.ensemble_delay / self.target_update_interval
+        return replace(
+            learner, auxiliaries=(EnsembleStep(self.ensemble, self.policy, n_target_moves, interval=self.ensemble_delay),)
+        )
 
-    def _update_ensemble(self, batch_size: int) -> th.Tensor:
-        """Regress each member on r + γ Q̄_k(o', g, μ(o', g)): its own minibatch and target, no hindsight and no entropy."""
+    def _make_sources(self) -> dict[str, Source]:
+        """Each member gets a minibatch of its own, with the goals that were pursued and no hindsight."""
         assert self.replay_buffer is not None
-        batch: Any = self._as_batch(self.replay_buffer.sample_pursued(self.n_members * batch_size, self._vec_normalize_env))
-        with th.no_grad():
-            next_actions = self._deterministic_actions(batch.next_observations)
-            next_values = self.ensemble.own_values(batch.next_observations, next_actions, of_targets=True)
-            targets = batch.backup(next_values).clamp(*self._value_range())
-        fast.set_mode(self.ensemble.members, True)
-        loss = (self.ensemble.own_values(batch.observations, batch.actions) - targets).square().mean()
-        fast.set_mode(self.ensemble.members, False)
-        fast.minimize(self.ensemble.optimizer, self.n_members * loss)
-        # As far as the critics' targets have moved in the meantime
-        self.ensemble.move_targets(1 - (1 - self.tau) ** (self.ensemble_delay / self.target_update_interval))
-        return loss.detach()
+        pursued = Source(self.replay_buffer.sample_pursued, self._vec_normalize_env, self._as_ensemble_batch, self.n_members)
+        return {**super()._make_sources(), EnsembleStep.name: pursued}
 
-    def _deterministic_actions(self, obs: Any) -> th.Tensor:
-        """μ(o, g), coded, (B, 1, A)."""
-        return self.critic.codec.encode(self.policy(obs, deterministic=True)).unsqueeze(1)
+    def _as_ensemble_batch(self, samples: Any) -> Batch:
+        lowest, highest = th.tensor(self._value_range(), device=self.device)
+        return self._as_batch(samples)._replace(context={"lowest": lowest, "highest": highest})
 
     def _value_range(self) -> tuple[float, float]:
         """The lowest and the highest return that the rewards seen so far allow, in the ensemble's units."""
@@ -133,6 +138,20 @@ class VDS(GoalSettingSAC):
         factor = self._reward_factor() / (1 - self.gamma)
         return low * factor, high * factor
 
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        resets_env = reset_num_timesteps or self._last_obs is None
+        setup = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        if resets_env:
+            self._replace_goals(range(self.n_envs))
+        return setup
+
     def _store_transition(
         self,
         replay_buffer: ReplayBuffer,
@@ -142,12 +161,63 @@ class VDS(GoalSettingSAC):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        assert isinstance(replay_buffer, HindsightReplayBuffer)
+        row, is_first_step = replay_buffer.pos, replay_buffer._current_ep_start == replay_buffer.pos
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if is_first_step.any():
+            _check_goals_were_kept(replay_buffer, row, is_first_step & ~dones)
+        self._replace_goals(dones.nonzero()[0].tolist())
         rewards = (reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward).tolist()
         self._reward_range = [min(self._reward_range[0], *rewards), max(self._reward_range[1], *rewards)]
 
+    def _replace_goals(self, env_indices: Iterable[int]) -> None:
+        """Give these envs, which have just been reset, their goals, and show these in the observations kept for acting."""
+        normalizer = self._vec_normalize_env
+        seen: Any = self._last_obs
+        raw: Any = seen if normalizer is None else self._last_original_obs
+        for index in env_indices:
+            goal = self._choose_goal(index, {key: part[index] for key, part in raw.items()})
+            if goal is not None:
+                call_on_env(self.env, index, set_goal, goal)  # type: ignore[arg-type]
+                raw["desired_goal"][index] = self._as_observed(goal[None])[0]
+                if normalizer is not None:
+                    seen["desired_goal"][index] = normalizer.normalize_obs(raw)["desired_goal"][index]  # type: ignore[index]
+
+    def _as_observed(self, env_goals: np.ndarray) -> np.ndarray:
+        """N goals in the form that observations give them, which for images has the channels first."""
+        space = self.observation_space["desired_goal"]  # type: ignore[index]
+        observed = maybe_transpose(np.asarray(env_goals), space)
+        if observed.ndim == 0 or observed.shape[1:] != space.shape:
+            raise ValueError(
+                f"Goals of shape {observed.shape} do not fit: it must be (N, ...) for N goals that each have the shape of "
+                f"'desired_goal', {space.shape}. No wrapper, such as VecFrameStack, may reshape the goal."
+            )
+        return observed
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        # gymnasium-robotics' mazes report "success", where SB3 logs "is_success".
+        super()._update_info_buffer([{"is_success": info.get("success"), **info} for info in infos], dones)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        venv = SAC._wrap_env(env, verbose, monitor_wrapper)
+        check_goal_space(venv.observation_space)
+        for index in range(venv.num_envs):
+            call_on_env(venv, index, check_goal_env)
+        return venv
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
+        for name, usual in {"n_steps": 1, "prioritized_replay": False, "optimize_memory_usage": False}.items():
+            if getattr(self, name) != usual:
+                raise ValueError(f"Hindsight replay does not support {name}={getattr(self, name)}. Leave {name} out.")
+        given = self.replay_buffer_class
+        if given in (None, HerReplayBuffer):
+            self.replay_buffer_class = HindsightReplayBuffer
+        elif not (isinstance(given, type) and issubclass(given, HindsightReplayBuffer)):
+            raise ValueError(
+                f"replay_buffer_class must be unset, or a subclass of sb3_maxent.buffers.HindsightReplayBuffer, not {given!r}."
+            )
         self.n_members = check_count("n_members", self.n_members, low=2)
         self.n_candidates = check_count("n_candidates", self.n_candidates)
         self.ensemble_delay = check_count("ensemble_delay", self.ensemble_delay)
@@ -155,12 +225,9 @@ class VDS(GoalSettingSAC):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        policy = self.policy
         # "uniform" builds it too, so that a saved model can be loaded with any measure.
-        self.ensemble = ValueEnsemble(self._make_member, self.n_members).to(self.device)
-        self.ensemble.optimizer = fast.make_optimizer(
-            policy.optimizer_class, list(self.ensemble.members.parameters()), lr=self.lr_schedule(1), **policy.optimizer_kwargs
-        )
+        ensemble = ValueEnsemble(self._make_member, self.n_members)
+        self._add_network("ensemble", ensemble, trained=ensemble.members)
 
     def _make_member(self) -> Critic:
         """A plain Q-function with the critics' layer sizes."""
@@ -168,9 +235,12 @@ class VDS(GoalSettingSAC):
         kind = Critic if isinstance(self.action_space, spaces.Box) else DiscreteCritic
         return self.policy._make(kind, net_arch["qf"] if isinstance(net_arch, dict) else net_arch, None, n_critics=1)
 
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [*super()._optimizers(), self.ensemble.optimizer]
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        return [*state_dicts, "ensemble", "ensemble.optimizer"], variables
+def _check_goals_were_kept(buffer: HindsightReplayBuffer, row: int, envs: np.ndarray) -> None:
+    before, after = (obs["desired_goal"][row, envs] for obs in (buffer.observations, buffer.next_observations))
+    if not np.allclose(before, after, atol=1e-6):
+        warnings.warn(
+            "An episode's 'desired_goal' changed in its first step, so the chosen goal was not pursued. set_goal must replace "
+            "the goal that the env reports and rewards, and no wrapper but VecNormalize may transform it.",
+            stacklevel=1,
+        )

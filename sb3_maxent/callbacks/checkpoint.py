@@ -5,7 +5,7 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
 
-from sb3_maxent.algorithms.resumable import ResumableAlgorithm
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.signals import SignalTrap, shielded_workers
 from sb3_maxent.checks import check_count, check_number
 
@@ -22,7 +22,7 @@ class ExactCheckpointCallback(BaseCallback):
     :param verbose: 1 prints a line for each checkpoint
     """
 
-    model: ResumableAlgorithm
+    model: MaxEntAlgorithm
 
     def __init__(self, save_freq: int, save_path: str | Path, keep: int = 2, verbose: int = 0) -> None:
         super().__init__(verbose)
@@ -33,12 +33,12 @@ class ExactCheckpointCallback(BaseCallback):
         self._saved_at = 0
 
     def _init_callback(self) -> None:
-        if not isinstance(self.model, ResumableAlgorithm):
+        if not isinstance(self.model, MaxEntAlgorithm):
             raise ValueError(f"{type(self.model).__name__} has no `save_checkpoint`. Use SB3's CheckpointCallback for it.")
         self.save_path.mkdir(parents=True, exist_ok=True)
 
     def _on_training_start(self) -> None:
-        call = self.model._learn_call
+        call = self.model._run.call
         assert call is not None
         self._saved_at = self.model.num_timesteps
         call.at_every_safe_point.append(self._on_safe_point)

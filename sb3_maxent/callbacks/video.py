@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize, VecTransposeImage
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.skill_use import using_skill
+from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_choice, check_count, check_flag
 
 # A video does without these: the model normalizes and transposes by itself.

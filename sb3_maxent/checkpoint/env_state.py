@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import (
 
 from sb3_maxent.checkpoint.layers import NOT_STATE, EnvStateError, capture_layer, has_own_state_methods, restore_layer
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
-from sb3_maxent.checkpoint.workers import call_on_env
+from sb3_maxent.envs.workers import call_on_env
 
 
 def capture_env(venv: VecEnv) -> dict[str, Any]:

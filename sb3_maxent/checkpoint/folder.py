@@ -11,7 +11,8 @@ from typing import Any
 
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_maxent.checkpoint.files import (
+from sb3_maxent.checkpoint.replay import Segment, write_segments
+from sb3_maxent.files import (
     PARTIAL_SUFFIX,
     checksum,
     exclusive_use,
@@ -20,7 +21,6 @@ from sb3_maxent.checkpoint.files import (
     sync_folder,
     write_atomically,
 )
-from sb3_maxent.checkpoint.replay import Segment, write_segments
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -16,9 +16,9 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.state import read_rows, write_rows
-from sb3_maxent.checkpoint.files import checksum, write_atomically
 from sb3_maxent.checkpoint.plain_data import fingerprint, from_bytes, non_finite_names, to_bytes
 from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.files import checksum, write_atomically
 
 # A segment passes through memory whole, so its size is limited.
 MAX_SEGMENT_BYTES = 64 * 2**20

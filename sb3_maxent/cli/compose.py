@@ -45,7 +45,7 @@ def read_observations(path: Path) -> Any:
 
 def write_composition(args: argparse.Namespace) -> None:
     from sb3_maxent import compose
-    from sb3_maxent.checkpoint.run_folder import locate_model
+    from sb3_maxent.saving.run_folder import locate_model
 
     check_device(args.device)
     paths, output = [path.expanduser() for path in args.models], Path(args.output).expanduser()

@@ -28,10 +28,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def plot(path: Path, args: argparse.Namespace) -> None:
-    from sb3_maxent.algorithms.opening import open_model
-    from sb3_maxent.checkpoint.run_folder import find_model
     from sb3_maxent.envs.multigoal import GOAL_NAMES
     from sb3_maxent.plots.multigoal import ENV_ID, STATES, goal_shares, plot_multigoal
+    from sb3_maxent.saving.finding import open_model
+    from sb3_maxent.saving.run_folder import find_model
 
     path = find_model(path, ENV_ID)
     model = open_model(path)

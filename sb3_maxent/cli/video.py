@@ -43,9 +43,9 @@ def key_and_value(pair: str) -> tuple[str, Any]:
 
 
 def record(path: Path, args: argparse.Namespace) -> None:
-    from sb3_maxent.algorithms.opening import open_model
-    from sb3_maxent.checkpoint.run_folder import locate_model
     from sb3_maxent.plots.video import record_video
+    from sb3_maxent.saving.finding import open_model
+    from sb3_maxent.saving.run_folder import locate_model
     from sb3_maxent.zoo.rendering import make_rendering_env
 
     source = locate_model(path)

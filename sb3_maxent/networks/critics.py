@@ -12,8 +12,8 @@ from torch import nn
 
 from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.functional.categorical import project
+from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import OnDemandBatchNorm, make_mlp, run_ensemble
-from sb3_maxent.networks.shell import Model
 from sb3_maxent.spaces import DiscreteCodec
 
 # A categorical critic's atoms span this far to either side of zero.
@@ -100,6 +100,10 @@ class Critic(Model):
     def values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Features (B, F) and coded actions (B, N, A) -> (E, B, N)."""
         return self.mean(self.outputs(features, actions))
+
+    def lowest(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        """The lowest of the Q-functions, for B observations and coded actions (B, N, A) -> (B, N)."""
+        return self.values(self.features(obs), actions).amin(0)
 
     def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """As in SB3: observations and actions as replay holds them give one (B, 1) tensor per Q-function."""

@@ -6,7 +6,7 @@ import torch as th
 from torch import nn
 
 from sb3_maxent.networks.critics import Critic
-from sb3_maxent.networks.targets import Follower
+from sb3_maxent.networks.targets import TargetUpdater
 
 Observations = dict[str, th.Tensor]
 
@@ -27,7 +27,7 @@ class ValueEnsemble(nn.Module):
         super().__init__()
         pairs = [(make_member(), make_member()) for _ in range(n_members)]
         self.targets, self.members = (nn.ModuleList(networks) for networks in zip(*pairs, strict=True))
-        self._followers = [Follower(target, member) for target, member in pairs]
+        self._target_updaters = [TargetUpdater(target, member) for target, member in pairs]
         self.eval()
 
     def forward(self, obs: Observations, actions: th.Tensor) -> th.Tensor:
@@ -43,16 +43,10 @@ class ValueEnsemble(nn.Module):
             values.append(_values(network, {key: part[rows] for key, part in obs.items()}, actions[rows]))
         return th.cat(values)
 
-    def move_targets(self, tau: float) -> None:
+    def move_targets(self, tau: float | th.Tensor) -> None:
         """target ← (1 - tau) target + tau member."""
-        for follower in self._followers:
-            follower.step(tau)
-
-    def _apply(self, *args: object, **kwargs: object) -> "ValueEnsemble":
-        super()._apply(*args, **kwargs)
-        for follower in self._followers:
-            follower.find_stats()
-        return self
+        for updater in self._target_updaters:
+            updater.step(tau)
 
 
 def _values(network: nn.Module, obs: Observations, actions: th.Tensor) -> th.Tensor:

@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.functional import one_hot
 
 from sb3_maxent.checks import check_count
+from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
-from sb3_maxent.networks.shell import Model
 
 SKILL_KEY, PLAIN_KEY = "skill", "observation"
 
@@ -84,6 +84,20 @@ class SkillClassifier(Model):
         """log q of every skill, (B, n_skills)."""
         features = self.features(obs)
         return self.network(features[:, self.entries] if self.entries else features).log_softmax(-1)
+
+
+class FixedSkill(nn.Module):
+    """Gives a network the same skill with every observation."""
+
+    skill: th.Tensor
+
+    def __init__(self, network: nn.Module, skill: th.Tensor, n_skills: int) -> None:
+        super().__init__()
+        self.network, self.n_skills = network, n_skills
+        self.register_buffer("skill", skill)
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        return self.network(with_skill(obs, self.skill, self.n_skills))
 
 
 def copy_one_skill(source: nn.Module, target: nn.Module, skill: int, n_skills: int) -> None:

@@ -1,29 +1,42 @@
 """Target networks."""
 
+from dataclasses import dataclass
+
 import torch as th
-from stable_baselines3.common.utils import get_parameters_by_name, polyak_update
+from stable_baselines3.common.utils import get_parameters_by_name
 
-from sb3_maxent.networks.fast import lerp_all
-from sb3_maxent.networks.shell import Model
+from sb3_maxent.networks.base_model import Model
 
 
-class Follower:
+@dataclass(eq=False)
+class TargetUpdater:
     """Starts a target network as a copy of its online network, and moves it after it."""
 
-    def __init__(self, target: Model, online: Model) -> None:
-        target.load_state_dict(online.state_dict())
-        self.target, self.online = target, online
-        self.target_weights: list[th.Tensor] = list(target.parameters())
-        self.online_weights: list[th.Tensor] = list(online.parameters())
-        self.find_stats()
+    target: Model
+    online: Model
 
-    def find_stats(self) -> None:
-        """Call after a move to another device, which replaces the tensors of batch-norm statistics."""
-        self.target_stats = get_parameters_by_name(self.target, ["running_"])
-        self.online_stats = get_parameters_by_name(self.online, ["running_"])
+    def __post_init__(self) -> None:
+        self.target.load_state_dict(self.online.state_dict())
 
-    def step(self, tau: float) -> None:
+    def statistics(self) -> tuple[list[th.Tensor], list[th.Tensor]]:
+        """The batch-norm statistics of the online network, and those of the target."""
+        return get_parameters_by_name(self.online, ["running_"]), get_parameters_by_name(self.target, ["running_"])
+
+    @th.no_grad()
+    def step(self, tau: float | th.Tensor) -> None:
         """target ← (1 - tau) target + tau online. Batch-norm statistics are copied, as in SB3."""
-        lerp_all(self.target_weights, self.online_weights, tau)
-        if self.online_stats:
-            polyak_update(self.online_stats, self.target_stats, 1.0)
+        lerp_all(list(self.target.parameters()), list(self.online.parameters()), tau)
+        for (name, target), online in zip(self.target.named_buffers(), self.online.buffers(), strict=True):
+            if "running_" in name:
+                target.copy_(online)
+
+
+@th.no_grad()
+def lerp_all(targets: list[th.Tensor], sources: list[th.Tensor], share: float | th.Tensor) -> None:
+    """Move each target that share of the way to its source."""
+    for target, source in zip(targets, sources, strict=True):
+        target.lerp_(source, share)
+
+
+# Policies that the first release pickled whole name the class so.
+Follower = TargetUpdater

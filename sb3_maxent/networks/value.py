@@ -6,8 +6,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
-from sb3_maxent.networks.shell import Model
 
 
 class ValueNet(Model):

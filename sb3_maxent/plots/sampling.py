@@ -11,8 +11,8 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 @contextmanager
 def seeded_samples(model: MaxEntAlgorithm, seed: int) -> Iterator[None]:
     """Inside, ``model.sample_actions`` draws from ``seed``. Afterwards it goes on as if it had drawn nothing."""
-    previous, model._side_rng = model._side_rng, np.random.default_rng(seed)
+    previous, model._inspection_rng = model._inspection_rng, np.random.default_rng(seed)
     try:
         yield
     finally:
-        model._side_rng = previous
+        model._inspection_rng = previous

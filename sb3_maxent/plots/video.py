@@ -15,9 +15,9 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.skill_use import using_skill
-from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.files import write_atomically
 from sb3_maxent.plots.episode import Episode, film_episode
 from sb3_maxent.plots.rendering import free_graphics, make_current
 from sb3_maxent.plots.video_frames import Frames

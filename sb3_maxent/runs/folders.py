@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from sb3_maxent.checkpoint.files import write_atomically
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
+from sb3_maxent.files import write_atomically
 from sb3_maxent.runs.settings import Settings
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
 
 RECORD, LOG, LOCK, ENTRY, EARLIER = "sweep.json", "sweep.log", "sweep.lock", "hyperparams.yml", "earlier"
 

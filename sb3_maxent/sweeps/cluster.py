@@ -15,9 +15,9 @@ from zipfile import ZipFile
 from distributed import Client, Status, get_worker
 from filelock import Timeout
 
-from sb3_maxent.checkpoint.files import write_atomically
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
+from sb3_maxent.files import write_atomically
 from sb3_maxent.runs.folders import EARLIER, LOCK, RECORD, is_finished, lock, set_aside
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.sweeps.job import Job, Runner
 from sb3_maxent.sweeps.process import POLL_SECONDS, killed_by, run_job
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from filelock import Timeout
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from sb3_maxent.checkpoint.files import write_atomically
+from sb3_maxent.files import write_atomically
 from sb3_maxent.runs.folders import ENTRY, LOG, Record, assign_folders, is_finished, lock, numbered_runs, read_record
 from sb3_maxent.runs.results import logged_steps
 from sb3_maxent.runs.settings import differing_keys

@@ -16,13 +16,13 @@ import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
-from sb3_maxent.algorithms.resumable import ResumableAlgorithm
-from sb3_maxent.checkpoint.files import file_checksum
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.errors import did_you_mean
+from sb3_maxent.files import file_checksum
 from sb3_maxent.runs.folders import set_aside
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.sweeps.entries import yaml_entry
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
@@ -57,7 +57,7 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
     settings = settings_of(read_plain(yaml.dump(vars(manager.args))), read_plain(yaml.dump(saved)))
     if checksums := [file_checksum(path) for path in _input_files(manager, settings)]:
         settings["input checksums"] = checksums
-    if issubclass(ALGOS[algo], ResumableAlgorithm):
+    if issubclass(ALGOS[algo], MaxEntAlgorithm):
         # In front, so that the user's own --save-freq wins.
         arguments = ["--save-freq", str(max(settings["n_timesteps"] // CHECKPOINTS_PER_RUN, 1)), *arguments]
     frozen = cloudpickle.dumps((hyperparams, saved, manager.eval_env_kwargs))

@@ -14,14 +14,14 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 
-from sb3_maxent.algorithms.resumable import ResumableAlgorithm
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback, all_callbacks
 from sb3_maxent.checkpoint.env_state import capture_env, env_layers, restore_env
-from sb3_maxent.checkpoint.files import replace_atomically
 from sb3_maxent.checkpoint.folder import checkpoint_paths
 from sb3_maxent.checkpoint.layers import has_own_state_methods
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER
-from sb3_maxent.checkpoint.workers import call_on_env
+from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.files import replace_atomically
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 
 # The attribute of EvalCallback behind each array of evaluations.npz.
@@ -83,10 +83,10 @@ class RunCheckpointCallback(ExactCheckpointCallback):
 
 
 def is_resumable(algo: str) -> bool:
-    return algo in ZOO_ALGOS and issubclass(ZOO_ALGOS[algo], ResumableAlgorithm)
+    return algo in ZOO_ALGOS and issubclass(ZOO_ALGOS[algo], MaxEntAlgorithm)
 
 
-def roll_back(model: ResumableAlgorithm, callback: BaseCallback, run_folder: Path) -> None:
+def roll_back(model: MaxEntAlgorithm, callback: BaseCallback, run_folder: Path) -> None:
     """Bring callbacks and logs to the checkpoint's step. What they recorded after it is about to happen again."""
     assert model.env is not None
     extras = model.checkpoint_extras

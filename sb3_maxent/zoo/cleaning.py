@@ -49,7 +49,7 @@ def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[st
     """
     known = known_keys(algorithm)
     merged = {key: value for source in sources for key, value in with_known_keys(source, known, "hyperparameter").items()}
-    for key in merged.keys() & ZOO_OPTIONS.keys():
+    if key := next((key for key in merged if key in ZOO_OPTIONS), None):
         raise ValueError(f"The Zoo sets {key!r} itself. Remove it from the hyperparameters and use {ZOO_OPTIONS[key]}.")
     hyperparams = {key: clean_value(value, known[key]) for key, value in merged.items()}
     # The Zoo cannot take an empty value for the keys that it reads.

@@ -7,7 +7,7 @@ from typing import Any
 from rl_zoo3.utils import create_test_env
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.checkpoint.run_folder import read_settings, where_it_started
+from sb3_maxent.saving.run_folder import read_settings, where_it_started
 
 
 def make_rendering_env(run_folder: Path, env_id: str | None, env_kwargs: dict[str, Any], gym_packages: list[str]) -> VecEnv:

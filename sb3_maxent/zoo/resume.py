@@ -15,9 +15,9 @@ import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import CallbackList
 
-from sb3_maxent.algorithms.resumable import ResumableAlgorithm
+from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import checkpoint_paths
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, read_settings, working_directory
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, read_settings, working_directory
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.checkpoints import is_resumable, roll_back
 
@@ -99,7 +99,7 @@ def _rebuild_manager(args: argparse.Namespace, hyperparams: dict[str, Any], run_
     return manager
 
 
-def _finish(model: ResumableAlgorithm, manager: ExperimentManager, run_folder: Path) -> None:
+def _finish(model: MaxEntAlgorithm, manager: ExperimentManager, run_folder: Path) -> None:
     # The checkpoint alone says whether the run is over: after a Ctrl-C the Zoo saves its final zip too.
     if model.remaining_timesteps == 0:
         print(f"The run has already finished its {model.num_timesteps} steps.")

@@ -15,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
-from sb3_maxent.algorithms.parents import States, draw_states, draw_transitions, open_parents
+from sb3_maxent.algorithms.composition.parents import States, draw_states, draw_transitions, open_parents
 from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.networks.actors import ImplicitActor, MixtureActor
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights

@@ -6,7 +6,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_maxent import SAC, SQL
-from sb3_maxent.networks.fast import dense_path
+from sb3_maxent.learning.batch import Scalars
 from tests.algorithms.test_matrix import LEARNERS, OBSERVATIONS, check_inspection
 from tests.oracles.fitting import learn
 from tests.tasks import SpacesEnv, TwoStates, box
@@ -43,13 +43,12 @@ def test_trains_and_moves_between_devices(learner, precision, tmp_path):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_an_update_never_waits_for_the_gpu(learner):
     model = on_gpu(learner).learn(12)
-    samples = model.replay_buffer.sample(16)
-    model.replay_buffer.sample = lambda *_: samples
+    update, scalars = model._learner(), Scalars(1.0, model.tau, model.target_entropy)
+    batches = {step: source.draw(16) for step, source in model._make_sources().items()}
     model.policy.set_training_mode(True)
     th.cuda.set_sync_debug_mode("error")
     try:
-        with dense_path(th.float32):
-            history = [model._update(16) for _ in range(3)]
+        history = [update.update(batches, scalars, update.phase(number)).metrics for number in (1, 2, 3)]
     finally:
         th.cuda.set_sync_debug_mode("default")
     assert all(value.is_cuda for stats in history for value in stats.values())

@@ -1,4 +1,5 @@
 import math
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,7 @@ from sb3_maxent import DIAYN, SAC, SQL
 from sb3_maxent.networks.actors import BoltzmannActor, ImplicitActor
 from sb3_maxent.plots import plot_skills
 from tests.checkpoint.runs import short_pendulum, tiny_model
+from tests.oracles.fitting import take_step
 from tests.tasks import SpacesEnv, TwoStates, box
 
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -31,20 +33,28 @@ def short_point():
     return gym.make("MaxEnt/MultiDirectionPoint-v0", max_episode_steps=4)
 
 
+def critics_targets(model, samples):
+    with patch.object(model.critic, "losses", wraps=model.critic.losses) as losses:
+        take_step(model, "critic", model._as_batch(samples))
+    return losses.call_args.args[1].values
+
+
 @pytest.mark.parametrize("survival_bonus", [True, False])
 def test_reward_comes_from_the_current_classifier_at_the_next_state(survival_bonus):
     env = gym.wrappers.TimeLimit(TwoStates(spaces.Discrete(2)), 5)
-    model = skilled(env, 2, survival_bonus=survival_bonus, reward_scale=2.0, policy_kwargs=dict(net_arch=[])).learn(40)
+    model = skilled(env, 2, survival_bonus=survival_bonus, reward_scale=2.0, gamma=0, policy_kwargs=dict(net_arch=[])).learn(
+        40
+    )
     samples, layer = model.replay_buffer.sample(64), model.classifier.network[0]
     bonus = math.log(2) * survival_bonus
     layer.weight.detach().zero_()
     layer.bias.detach().zero_()
-    np.testing.assert_allclose(model._as_batch(samples).rewards, 2 * (bonus - math.log(2)), atol=1e-6)
+    np.testing.assert_allclose(critics_targets(model, samples), 2 * (bonus - math.log(2)), atol=1e-6)
     # Now it is sure that skill j is in state j.
     layer.weight.detach().copy_(30 * th.eye(2))
     is_right = samples.next_observations.argmax(1) == samples.actions[:, -1]
     assert 0 < is_right.sum() < 64
-    np.testing.assert_allclose(model._as_batch(samples).rewards, 2 * (bonus - 30.0 * ~is_right), atol=1e-4)
+    np.testing.assert_allclose(critics_targets(model, samples), 2 * (bonus - 30.0 * ~is_right), atol=1e-4)
 
 
 def test_two_skills_take_one_state_each_whatever_the_task_pays():

@@ -12,8 +12,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC
 from sb3_maxent.checkpoint.plain_data import fingerprint
+from sb3_maxent.learning.batch import Batch
 from sb3_maxent.networks.actors.upper import LATENT_SCALE
 from tests.checkpoint.runs import tiny_model
+from tests.oracles.fitting import take_step
 from tests.tasks import Bandit, SpacesEnv, box
 
 OPEN, MAZE = "MaxEnt/MultiDirectionPoint-v0", "MaxEnt/CrossMazePoint-v0"
@@ -82,10 +84,10 @@ def test_update_finds_the_posterior_under_the_normal_prior():
     """For Q = -k (h - m)² / 2 the optimum has precision 1 + k / α and mean m k / (α + k)."""
     k, m, alpha = 3.0, 1.5, 1.0
     env = Bandit(lambda actions: 0.0, box(1))
-    model = stacked(bottom(env), env, learning_rate=0.01)
+    model = stacked(bottom(env), env, learning_rate=0.01, ent_coef=alpha)
     model._actor_q = lambda _, choices: -k * (LATENT_SCALE * choices.atanh().squeeze(-1) - m) ** 2 / 2
     for _ in range(300):
-        model._update_actor(th.ones(512, 1), th.tensor(alpha), {})
+        take_step(model, "actor", Batch(th.ones(512, 1)))
     latents = LATENT_SCALE * model.actor.draw(th.ones(1, 1), 20_000).pre_squash.detach()
     assert latents.mean().item() == pytest.approx(m * k / (alpha + k), abs=0.05)
     assert latents.std().item() == pytest.approx((1 + k / alpha) ** -0.5, abs=0.03)

@@ -9,7 +9,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SAC
-from sb3_maxent.algorithms import state_sample
+from sb3_maxent.acting import state_sample
+from sb3_maxent.algorithms import base
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
@@ -20,10 +21,10 @@ def small_sample(monkeypatch):
 
 
 def test_sample_is_uniform_over_steps_phases_and_envs():
-    model = tiny_model()
+    sample = None
     for step in range(40_000):
-        model._offer_state(np.array([[step, 0.0], [step, 1.0]]))
-    steps, envs = model._state_sample.T
+        sample = state_sample.offer_state(sample, np.array([[step, 0.0], [step, 1.0]]), step + 1)
+    steps, envs = sample.T
     assert len(set(steps)) == len(steps) == state_sample.MAX_STATES
     assert stats.kstest(steps / 40_000, "uniform").pvalue > 0.01
     assert stats.chisquare(np.bincount(steps.astype(int) % 16)).pvalue > 0.01
@@ -32,10 +33,10 @@ def test_sample_is_uniform_over_steps_phases_and_envs():
 
 @pytest.mark.parametrize(("side", "n_kept"), [(84, [37, 37]), (600, [])])
 def test_images_are_bounded_in_bytes(side, n_kept):
-    model = tiny_model()
-    for _ in range(60):
-        model._offer_state({"image": np.zeros((1, 4, side, side), np.uint8), "position": np.zeros((1, 2))})
-    assert [len(part) for part in (model._state_sample or {}).values()] == n_kept
+    sample, obs = None, {"image": np.zeros((1, 4, side, side), np.uint8), "position": np.zeros((1, 2))}
+    for count in range(1, 61):
+        sample = state_sample.offer_state(sample, obs, count)
+    assert [len(part) for part in (sample or {}).values()] == n_kept
 
 
 def test_states_are_raw():
@@ -47,7 +48,7 @@ def test_states_are_raw():
 
 def test_training_is_the_same_without_the_sample(small_sample, monkeypatch):
     with_sample = weights(tiny_model().learn(24))
-    monkeypatch.setattr(SAC, "_offer_state", lambda *args: None)
+    monkeypatch.setattr(base, "offer_state", lambda *args: None)
     assert weights(tiny_model().learn(24)) == with_sample
 
 

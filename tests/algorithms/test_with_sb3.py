@@ -15,7 +15,10 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SAC, SQL, ValueSAC
+from sb3_maxent.acting.explorer import next_noise
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
+from sb3_maxent.learning.batch import Batch
+from tests.oracles.fitting import take_step
 from tests.tasks import Bandit, SpacesEnv, box, flat
 
 both = pytest.mark.parametrize("algorithm", [SQL, SAC])
@@ -84,7 +87,7 @@ def test_target_update_interval_counts_across_calls(algorithm):
     model, targets = tiny(algorithm, target_update_interval=4, tau=1.0).learn(10), []
     for _ in range(8):
         model.train(gradient_steps=1, batch_size=8)
-        targets.append(model.policy.follower.target.parameters_to_vector())
+        targets.append(model.policy.target_updater.target.parameters_to_vector())
     assert [(targets[index] != targets[index - 1]).any() for index in range(1, 8)] == [0, 0, 1, 0, 0, 0, 1]
     assert (targets[-1] == getattr(model, "value_net", model.critic).parameters_to_vector()).all()
 
@@ -139,13 +142,15 @@ def test_the_critic_alone_trains_a_shared_encoder_and_particles_share_its_work(a
     encoder.register_forward_hook(lambda module, inputs, outputs: batch_sizes.append(len(outputs)))
     assert encoder is model.actor.features_extractor
 
+    batch = model._make_sources()["critic"].draw(8)
+
     def encoder_changes(update):
         before = encoder.linear[0].bias.clone()
         update()
         return not th.equal(before, encoder.linear[0].bias)
 
-    assert encoder_changes(lambda: model._update_critic(8, th.ones(()), {}))
-    assert not encoder_changes(lambda: model._update_actor(model.replay_buffer.sample(8).observations, th.ones(()), {}))
+    assert encoder_changes(lambda: take_step(model, "critic", batch))
+    assert not encoder_changes(lambda: take_step(model, "actor", batch))
     assert batch_sizes == [8, 8, 8]
 
 
@@ -209,8 +214,10 @@ def test_smoothing_correlates_actions_and_keeps_their_law(algorithm, policy):
 
 
 def test_smoothed_noise_has_unit_variance_from_the_start_and_geometric_correlation():
-    model = tiny(SAC, action_smoothing=0.9)
-    noise = np.concatenate([model._next_noise(40_000) for _ in range(6)])
+    steps = [None]
+    for _ in range(6):
+        steps.append(next_noise(steps[-1], (1, 40_000), 0.9))
+    noise = np.concatenate(steps[1:])
     assert noise.var(1) == pytest.approx(1, abs=0.03)
     assert np.corrcoef(noise)[0] == pytest.approx(0.9 ** np.arange(6), abs=0.02)
 
@@ -227,7 +234,7 @@ def test_the_sampler_sees_relabelled_goals_too():
     model = tiny(SQL, sampler_batch_size=4).learn(11)
     seen = []
     model.policy.features_for_actor_loss = lambda obs: (seen.append(obs[:, 0].tolist()), (obs, obs))[1]
-    model._update_actor(th.arange(20.0).unsqueeze(1).expand(-1, 3), model._temperature(), {})
+    take_step(model, "actor", Batch(th.arange(20.0).unsqueeze(1).expand(-1, 3)))
     assert seen == [[0, 5, 10, 15]]
 
 

@@ -8,11 +8,11 @@ import warnings
 
 from tests.checkpoint.runs import weights
 from tests.checkpoint.scenarios import SCENARIOS, build
-from tests.fixtures.make_fixtures import BASELINES, PARENTS, new_model
+from tests.fixtures.make_fixtures import BASELINES, new_model
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name in SCENARIOS:
         print(name, weights(build(name).learn(64)))
-    for name in [*BASELINES, *PARENTS]:
+    for name in BASELINES:
         print(name, weights(new_model(name, "Pendulum-v1").learn(64)))

@@ -10,9 +10,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, VDS, HierarchicalSAC, ValueSAC, compose
-from sb3_maxent.algorithms.opening import open_model
-from sb3_maxent.checkpoint.run_folder import locate_model
 from sb3_maxent.cli import main
+from sb3_maxent.saving.finding import open_model
+from sb3_maxent.saving.run_folder import locate_model
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
 SMALL = dict(buffer_size=50, policy_kwargs=dict(net_arch=[8]))

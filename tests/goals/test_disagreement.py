@@ -12,6 +12,7 @@ from torch import nn
 from sb3_maxent.functional.disagreement import goal_probabilities
 from sb3_maxent.networks.fourier import FourierExtractor
 from tests.goals.goal_runs import HORIZON, Line, tiny_vds
+from tests.oracles.fitting import take_step
 
 START = {key: np.zeros(1) for key in ("observation", "achieved_goal", "desired_goal")}
 GOALS = np.array([[1.0], [2.0], [3.0]])
@@ -85,6 +86,10 @@ def test_values_are_of_the_deterministic_action():
     np.testing.assert_allclose(model.ensemble_values(START, GOALS)[0], np.array(actions) - 5, rtol=1e-6)
 
 
+def update_ensemble(model, batch_size):
+    return take_step(model, "ensemble", model._make_sources()["ensemble"].draw(batch_size))
+
+
 @pytest.mark.parametrize("terminates", [False, True])
 def test_each_member_regresses_on_its_own_minibatch_and_target(terminates, monkeypatch):
     model = linear_vds(Line(terminates=terminates), ent_coef=10.0, tau=0.5)
@@ -98,7 +103,7 @@ def test_each_member_regresses_on_its_own_minibatch_and_target(terminates, monke
     assert dones.any() == terminates
     errors = online[:, None] - np.clip(rewards + 0.9 * (1 - dones) * (lagging[:, None] + next_actions), -10, 0)
 
-    assert model._update_ensemble(16).item() == pytest.approx(np.square(errors).mean(), rel=1e-5)
+    assert update_ensemble(model, 16)["ensemble_loss"].item() == pytest.approx(np.square(errors).mean(), rel=1e-5)
     biases = [member.qf0[0].bias for member in model.ensemble.members]
     np.testing.assert_allclose([bias.grad.item() for bias in biases], 2 * errors.mean(1), rtol=1e-5)
     # One move stands for the two that the critics' targets make in the meantime.
@@ -113,7 +118,7 @@ def test_the_ensemble_learns_the_return_of_the_pursued_goals():
     env.sample_goals = lambda n: np.full((n, 1), 8.0)
     model = tiny_vds(env, gamma=0.5, tau=0.2, learning_rate=0.01, learning_starts=1000, ent_coef=5.0).learn(150)
     for _ in range(250):
-        model._update_ensemble(32)
+        update_ensemble(model, 32)
     np.testing.assert_allclose(model.ensemble_values(START, [[8.0]]), -2, atol=0.1)
 
 

@@ -83,7 +83,6 @@ def test_redq_target_is_the_minimum_of_a_random_subset():
             nn.init.zeros_(network[0].weight)
             nn.init.constant_(network[0].bias, value)
     batch = model._as_batch(model.replay_buffer.sample(1))
-    targets = th.cat([model._critic_outputs_and_target(batch, th.zeros(()), {})[1].values for _ in range(1000)])
-    minima = (targets - batch.rewards).round().long()
+    minima = th.cat([model._make_value()(batch, th.zeros(())).values for _ in range(1000)]).round().long()
     assert (th.bincount(minima, minlength=4) / 1000).tolist() == pytest.approx([3 / 6, 2 / 6, 1 / 6, 0], abs=0.05)
     assert model._actor_q(batch.observations, batch.actions).item() == 1.5

@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_maxent import SAC, SQL
-from sb3_maxent.algorithms import base
+from sb3_maxent.algorithms import arguments
 from sb3_maxent.networks import fast
 from sb3_maxent.networks.fast import bookkeeping, products, stack
 from sb3_maxent.networks.fast.products import largest_plain_product
@@ -239,7 +239,7 @@ def test_bf16_keeps_float32_state_and_differs_from_float32():
 
 
 def test_without_bf16_hardware_training_warns_and_uses_float32(monkeypatch):
-    monkeypatch.setattr(base, "supports_bf16", lambda device: False)
+    monkeypatch.setattr(arguments, "supports_bf16", lambda device: False)
     with pytest.warns(UserWarning, match="no bf16"):
         fallback = SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu", precision="bf16").learn(102)
     plain = SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu").learn(102)
@@ -269,10 +269,10 @@ def test_only_small_updates_keep_to_one_thread_and_an_error_restores_the_count(r
     th.set_num_threads(2)
     model = SAC("MlpPolicy", "Pendulum-v1", policy_kwargs=policy_kwargs, device="cpu")
 
-    def report_threads(_batch_size):
+    def report_threads(_samples):
         raise InterruptedError(th.get_num_threads())
 
-    model._update = report_threads
+    model._as_batch = report_threads
     with pytest.raises(InterruptedError, match=f"^{expected}$"):
         model.learn(101)
     assert th.get_num_threads() == 2

@@ -4,13 +4,20 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.logger import Logger
 
-from sb3_maxent.networks.fast import dense_path
+from sb3_maxent.learning.batch import Batch, Scalars
+from sb3_maxent.learning.learner import Phase
 from tests.tasks import Bandit, box
 
 
 def falling(rate):
     """A learning rate that ends at zero, so that the last iterate is free of noise."""
     return lambda progress_remaining: rate * progress_remaining
+
+
+def take_step(model, step, batch):
+    """One step of the model's update by itself, such as "critic" or "actor". Return its metrics."""
+    scalars = Scalars(model._reward_factor(), model.tau, model.target_entropy)
+    return model._learner().update({step: batch}, scalars, Phase({step})).metrics
 
 
 def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):
@@ -22,11 +29,8 @@ def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e
     obs = th.ones(batch_size, 1)
     for step in range(steps):
         model._current_progress_remaining = min(1, 3 * (1 - step / steps))
-        model._update_learning_rate(model._optimizers())
-        stats = {}
-        with dense_path(th.float32):
-            model._update_actor(obs, model._temperature(), stats)
-        model._update_temperature(stats["entropy"])
+        model._update_learning_rate(list(model._optimizers()))
+        take_step(model, "actor", Batch(obs))
     return model
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import tanh_log_det, unsquash
 from sb3_maxent.functional.entropy import sample_entropy
-from sb3_maxent.networks.shell import ActingModel
+from sb3_maxent.networks.base_model import ActingModel
 from sb3_maxent.spaces import BoxCodec
 
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0

@@ -4,7 +4,7 @@ The fast path: everything that trades plainness for speed, and every use of a pr
 Dense layers take it only inside ``dense_path``, which training enters. Elsewhere they run as ordinary modules.
 """
 
-from sb3_maxent.networks.fast.bookkeeping import lerp_all, make_optimizer, minimize, set_mode, step
+from sb3_maxent.networks.fast.bookkeeping import lerp_all, make_optimizer, minimize, set_mode, step, trained_weights
 from sb3_maxent.networks.fast.products import supports_bf16
 from sb3_maxent.networks.fast.stack import Layout, active_dtype, dense_path, run_stacks
 from sb3_maxent.networks.fast.threads import suitable_threads
@@ -21,4 +21,5 @@ __all__ = [
     "step",
     "suitable_threads",
     "supports_bf16",
+    "trained_weights",
 ]

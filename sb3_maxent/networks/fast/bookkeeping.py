@@ -44,6 +44,10 @@ def step(optimizer: th.optim.Optimizer, gradients: Sequence[th.Tensor | None]) -
         optimizer.step()
 
 
+def trained_weights(optimizers: Sequence[th.optim.Optimizer]) -> list[th.Tensor]:
+    return [weight for optimizer in optimizers for weight in _trainable(optimizer)]
+
+
 def _trainable(optimizer: th.optim.Optimizer) -> list[th.Tensor]:
     return [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
 

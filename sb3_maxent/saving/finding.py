@@ -1,10 +1,13 @@
 """Open a saved model whose class is not known: from its zip, its checkpoints or its Zoo run."""
 
+from __future__ import annotations
+
 import json
 import pickle
 import warnings
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 import gymnasium as gym
@@ -12,13 +15,15 @@ from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sb3_maxent
-from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.resumable import STATE_FILE
 from sb3_maxent.buffers.state import write_bookkeeping
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.checkpoint.plain_data import from_bytes
 from sb3_maxent.checkpoint.replay import read_segments
-from sb3_maxent.checkpoint.run_folder import CHECKPOINT_FOLDER, locate_model, settings_folder, where_it_started
+from sb3_maxent.checkpoint.run import STATE_FILE
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, settings_folder, where_it_started
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
 # By name, since a hierarchy opens its lower level through this module.
 CLASS_NAMES = ("SAC", "SQL", "ValueSAC", "HierarchicalSAC", "DIAYN", "VDS")

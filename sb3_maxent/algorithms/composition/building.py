@@ -1,33 +1,21 @@
 """Composition of soft Q-functions (Haarnoja et al., 2018c), with the divergence correction (Hunt et al., 2019)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
-import torch as th
-from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
-from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor
+from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_maxent.acting.state_sample import capacity
+from sb3_maxent.algorithms.arguments import check_normalization
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composed_policy import ComposedPolicy, Term
-from sb3_maxent.algorithms.parents import (
-    Parent,
-    States,
-    Transitions,
-    draw_states,
-    draw_transitions,
-    has_replay,
-    known_states,
-    open_parents,
-)
+from sb3_maxent.algorithms.composition.fitting import fit_actor, fit_with_correction
+from sb3_maxent.algorithms.composition.parents import Parent, States, draw_states, has_replay, known_states, open_parents
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.algorithms.sql import SQL
-from sb3_maxent.algorithms.state_sample import capacity
-from sb3_maxent.algorithms.updating import Batch, Stats, minimize
 from sb3_maxent.checks import check_count, check_flag, check_number
-from sb3_maxent.networks import fast
 from sb3_maxent.networks.actors import BoltzmannActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.networks.normalization import Moments, observation_moments
@@ -35,8 +23,6 @@ from sb3_maxent.observations import Observation, map_parts, n_rows, parts, stand
 
 DEFAULT_GRADIENT_STEPS = 10_000
 LEARNING_RATE = 1e-3
-# Actions in each estimate of a parent's soft value.
-N_VALUE_SAMPLES = 8
 # The result takes its other settings from the first parent, and of that one's policy_kwargs, these and the actor's.
 NOT_INHERITED = {"policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"}
 INHERITED_POLICY_KWARGS = (
@@ -82,13 +68,10 @@ def compose(
     is_fitted = gradient_steps > 0 and (divergence_correction or not isinstance(model.actor, BoltzmannActor))
     sources = _parents_states(parents, is_fitted) if observations is None else [_given_states(model, observations)]
     rng = np.random.default_rng(model.seed)
-    for stats in _updates(model, gradient_steps) if is_fitted else ():
-        if divergence_correction:
-            transitions = draw_transitions([parent.replay_buffer for parent in parents], model.batch_size, rng)
-            obs = _update_correction(model, parents, transitions, stats)
-        else:
-            obs = _as_tensors(draw_states(sources, model.batch_size, rng), model)
-        model._update_actor(obs, model._temperature(), stats)
+    if is_fitted and divergence_correction:
+        fit_with_correction(model, parents, gradient_steps, rng)
+    elif is_fitted:
+        fit_actor(model, sources, gradient_steps, rng)
     if sources and (n_kept := capacity(standard_arrays(draw_states(sources, 1, rng)))):
         model._state_sample, model._n_states_offered = standard_arrays(draw_states(sources, n_kept, rng)), n_kept
     return model
@@ -102,8 +85,8 @@ def _build(
     kind = SQL if isinstance(first, SQL) else SAC
     if algorithm not in (None, SQL, SAC):
         raise ValueError(f"algorithm must be the class SQL or SAC, not {algorithm!r}.")
-    for name in kwargs.keys() & {"ent_coef", "reward_scale"}:
-        raise ValueError(f"{name} follows from the parents. To lower the temperature, scale all weights up.")
+    if derived := sorted(kwargs.keys() & {"ent_coef", "reward_scale"}):
+        raise ValueError(f"{derived[0]} follows from the parents. To lower the temperature, scale all weights up.")
     algorithm = algorithm or kind
 
     # This temperature makes Q, in the environment's units, an average of the parents'. The critic's unit is the first's.
@@ -130,7 +113,7 @@ def _build(
     elif (model.observation_space, model.action_space) != (first.observation_space, first.action_space):
         raise ValueError(f"env must have the models' spaces, {first.observation_space} and {first.action_space}.")
     model._setup_model()
-    model._check_normalization(model.env)
+    check_normalization(model, model.env)
     for critic in (model.critic, model.critic_target):
         for term, parent in zip(critic.terms, parents, strict=True):
             term.critic.load_state_dict(parent.critic.state_dict())
@@ -157,56 +140,8 @@ def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: b
     return kwargs
 
 
-def _updates(model: MaxEntAlgorithm, gradient_steps: int) -> Iterator[Stats]:
-    """Prepare each update, and check the statistics that it leaves. The learning rate falls to zero, to end without noise."""
-    model._logger = Logger(None, [])
-    model.lr_schedule = LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
-    model.policy.set_training_mode(True)
-    for step in range(gradient_steps):
-        model._current_progress_remaining = 1 - step / gradient_steps
-        model._update_learning_rate(model._optimizers())
-        stats: Stats = {}
-        with fast.dense_path(th.float32):
-            yield stats
-        model._read_finite([stats])
-    model.policy.set_training_mode(False)
-    model._current_progress_remaining = 1.0
-    model._setup_lr_schedule()
-    if model.use_sde:
-        model.policy.reset_noise()
-
-
-def _update_correction(model: Any, parents: list[MaxEntAlgorithm], transitions: Transitions, stats: Stats) -> PyTorchObs:
-    """
-    One step towards C = γ E[Σ factor · V_i(s') - V(s')], of which the critic's own Q-functions hold the negative.
-
-    That is the model's usual update for the reward Σ factor · (Q_i(s, a) - γ V_i(s')), which the parents' critics imply.
-    """
-    obs, actions, next_obs, terminated = (_as_tensors(part, model) for part in transitions)
-    actions, discounts = model.critic.codec.encode(actions).unsqueeze(1), model.gamma * (1 - terminated)
-    rewards = th.zeros_like(discounts)
-    with th.no_grad():
-        for term, parent in zip(model.critic.terms, parents, strict=True):
-            next_values = term.factor * _soft_values(parent, term.normalization(next_obs)).to(model.device)
-            rewards += term.values(term.features(obs), actions).squeeze(1) - parent.gamma * (1 - terminated) * next_values
-    batch = Batch(obs, actions, next_obs, rewards, discounts)
-    losses = model.critic.losses(*model._critic_outputs_and_target(batch, model._temperature(), stats))
-    stats["critic_loss"] = minimize(model.critic, losses.sum() / len(rewards))
-    model.policy.follower.step(model.tau / model.target_update_interval)
-    return obs
-
-
-def _soft_values(parent: MaxEntAlgorithm, obs: PyTorchObs) -> th.Tensor:
-    parent.policy.set_training_mode(False)
-    return parent._estimate_soft_value(map_parts(lambda part: part.to(parent.device), obs), N_VALUE_SAMPLES)
-
-
 def _moments(model: MaxEntAlgorithm) -> Moments:
     return observation_moments(model._active_normalizer)
-
-
-def _as_tensors(arrays: Observation, model: MaxEntAlgorithm) -> Any:
-    return obs_as_tensor(standard_arrays(arrays), model.device)
 
 
 def _checked_weights(weights: Any, n_models: int) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.opening import open_model
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.observations import Observation, map_parts, n_rows
+from sb3_maxent.saving.finding import open_model
 
 Parent = MaxEntAlgorithm | str | PathLike[str]
 

@@ -1,0 +1,1 @@
+"""What happens between the actor and the environment while collecting."""

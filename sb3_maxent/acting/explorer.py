@@ -1,0 +1,73 @@
+"""How an actor explores. Actions here are in their stored form, with one row for each env."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_maxent.networks.actors import Actor, ContinuousActor
+from sb3_maxent.observations import check_from_env
+from sb3_maxent.spaces import BoxCodec
+
+
+def explore(actor: Actor, obs: PyTorchObs, smoothing: float, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """
+    The actions to try, and the noise to pass at the next step.
+
+    :param actor: The actor
+    :param obs: What it sees of each env
+    :param smoothing: The correlation between its noise at successive steps
+    :param noise: Its noise at the last step, (n_envs, noise_dim), if that was smoothed
+    """
+    with th.no_grad():
+        features = actor.features(obs)
+        if smoothing > 0 and isinstance(actor, ContinuousActor):
+            noise = next_noise(noise, (len(features), actor.noise_dim), smoothing)
+            actions = actor.act(features, th.as_tensor(noise, device=features.device))
+        else:
+            actions = actor.explore(features)
+        return actor.codec.decode(actions).cpu().numpy().reshape(-1, *actor.codec.shape), noise
+
+
+def next_noise(previous: np.ndarray | None, shape: tuple[int, int], smoothing: float) -> np.ndarray:
+    """z ← ρ z + √(1 - ρ²) ε, which stays standard normal and has correlation ρ^k at lag k."""
+    noise = np.random.standard_normal(shape).astype(np.float32)
+    if previous is None or previous.shape != shape:
+        return noise
+    return smoothing * previous + math.sqrt(1 - smoothing**2) * noise
+
+
+def restart_noise(noise: np.ndarray | None, dones: np.ndarray) -> None:
+    """Draw fresh smoothed noise for each env whose episode has ended."""
+    if noise is not None and len(noise) == len(dones):
+        for index in dones.nonzero()[0]:
+            noise[index] = np.random.standard_normal(noise.shape[1])
+
+
+def add_action_noise(actions: np.ndarray, action_noise: ActionNoise) -> np.ndarray:
+    """Add SB3's noise, which for matrix-shaped actions may be given flat."""
+    noise = action_noise()
+    return np.clip(actions + (noise.reshape(actions.shape) if noise.size == actions.size else noise), -1, 1)
+
+
+def check_step(new_obs: Any, raw_rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]], step: int) -> None:
+    """Stop at a NaN or an infinity in what the envs returned, before it reaches replay."""
+    check_from_env("observation", new_obs, step)
+    check_from_env("reward", raw_rewards, step)
+    for index in dones.nonzero()[0]:
+        check_from_env("observation", infos[index].get("terminal_observation", 0), step)
+
+
+def check_exploration(actor: Actor, action_noise: ActionNoise | None, smoothing: float, use_sde: bool) -> None:
+    """Refuse ways to explore that do not fit the actions, or each other."""
+    if not isinstance(actor.codec, BoxCodec) and (action_noise is not None or smoothing > 0):
+        raise ValueError("action_noise and action_smoothing need continuous actions. Raise the temperature to explore more.")
+    # SB3's noises keep their mean in this attribute.
+    n_entries, action_size = np.size(getattr(action_noise, "_mu", 0)), math.prod(actor.codec.shape)
+    if n_entries not in (1, action_size):
+        raise ValueError(f"action_noise has {n_entries} entries, but an action has {action_size}. Give it that many.")
+    if use_sde and smoothing > 0:
+        raise ValueError("use_sde and action_smoothing both replace the actor's noise. Choose one.")

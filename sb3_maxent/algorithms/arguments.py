@@ -1,0 +1,67 @@
+"""Checks of the arguments that all algorithms share. ``load`` sets them after construction, so they are attributes here."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import torch as th
+from stable_baselines3.common.type_aliases import TrainFreq
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
+from sb3_maxent.networks.fast import supports_bf16
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+
+def check_shared_arguments(model: MaxEntAlgorithm) -> None:
+    """Refuse meaningless values, and put the others into their standard form."""
+    for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval", "policy_delay"):
+        setattr(model, name, check_count(name, getattr(model, name)))
+    for name in ("tau", "gamma", "action_smoothing"):
+        check_number(name, getattr(model, name), 0, 1)
+    for name in ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup"):
+        check_flag(name, getattr(model, name))
+    model.learning_starts = check_count("learning_starts", model.learning_starts, low=0)
+    model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
+    model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
+    model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
+    is_auto = str(model.reward_scale).lower() == "auto"
+    model.reward_scale = "auto" if is_auto else check_number("reward_scale, unless 'auto',", model.reward_scale, 0, ends="()")
+    check_number("learning_rate", float(model.learning_rate(1)) if callable(model.learning_rate) else model.learning_rate, 0)
+    _check_train_freq(model)
+    if model.policy_kwargs.get("n_atoms") and model.reward_scale == 1 and model._vec_normalize_env is None:
+        warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
+
+
+def _check_train_freq(model: MaxEntAlgorithm) -> None:
+    if not isinstance(model.train_freq, TrainFreq):
+        count, unit = model.train_freq if isinstance(model.train_freq, (tuple, list)) else (model.train_freq, "step")
+        model.train_freq = (
+            check_count("train_freq", count),
+            check_choice("The unit of train_freq", unit, ("step", "episode")),
+        )
+        model._convert_train_freq()
+    if model.n_envs > 1 and model.train_freq.unit.value == "episode":  # type: ignore[attr-defined]
+        raise ValueError("train_freq can count episodes only with one env. Give it in steps.")
+
+
+def usable_dtype(precision: str, device: th.device) -> th.dtype:
+    """The type of the updates' hidden products."""
+    if precision == "bf16" and not supports_bf16(device):
+        warnings.warn(f"This {device.type} device has no bf16 arithmetic, so training uses float32.", stacklevel=2)
+        return th.float32
+    return th.bfloat16 if precision == "bf16" else th.float32
+
+
+def check_normalization(model: MaxEntAlgorithm, env: Any) -> None:
+    """Refuse an env that normalizes what the policy needs raw."""
+    normalizer = unwrap_vec_normalize(env)
+    normalizes = normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward)
+    if normalizes and getattr(model.policy, "reads_raw_observations", False):
+        raise ValueError(
+            "A composed model applies its parents' normalization itself, and needs raw observations and rewards. "
+            "Pass the env without VecNormalize; in the Zoo, add --hyperparams normalize:False."
+        )

@@ -1,0 +1,87 @@
+"""
+Subclasses that override the update's hooks, ``_actor_loss``, ``_actor_q``, ``_value_sample`` and ``_soft_value``.
+
+A hook may read any state of the model, so such a subclass always runs uncompiled. Learner parts do the same jobs, and can
+be compiled.
+"""
+
+from __future__ import annotations
+
+import warnings
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_maxent.learning.actor_losses import ActorResult, NoLoss
+from sb3_maxent.learning.batch import Loss, Metrics
+from sb3_maxent.learning.learner import Learner
+from sb3_maxent.networks.actors import ActionSample
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+HOOKS = ("_actor_loss", "_actor_q", "_value_sample", "_soft_value")
+# Private methods of the first release's update, which nothing calls any more.
+RETIRED = ("_update", "_update_critic", "_update_actor", "_update_temperature", "_critic_outputs_and_target")
+# Carries the losses of further networks out of a hook's call to ``super()._actor_loss``, which returns only the actor's.
+_side_losses: ContextVar[tuple[Loss, ...]] = ContextVar("side_losses", default=())
+
+
+@dataclass
+class HookedLearner(Learner):
+    """A Learner that asks the model's hooks. Those that are not overridden lead back to its parts."""
+
+    model: MaxEntAlgorithm = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._value_stats: Metrics = {}
+        self.value = copy(self.value)
+        vars(self.value).update(sample=self.model._value_sample, combine=self._combine)
+
+    def _combine(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
+        self._value_stats = {"ent_coef": ent_coef}
+        return self.model._soft_value(sample, q_values, ent_coef, self._value_stats), self._value_stats
+
+    def actor_result(self, obs: PyTorchObs, ent_coef: th.Tensor) -> ActorResult:
+        if isinstance(self.actor_loss, NoLoss):
+            return super().actor_result(obs, ent_coef)
+        stats, token = {**self._value_stats, "ent_coef": ent_coef}, _side_losses.set(())
+        try:
+            loss = self.model._actor_loss(obs, ent_coef, stats)
+            return ActorResult(loss, stats.get("entropy"), stats, _side_losses.get())
+        finally:
+            _side_losses.reset(token)
+
+
+def with_hooks(learner: Learner, model: MaxEntAlgorithm, base: type) -> Learner:
+    """The Learner itself, unless the model's class or the model has replaced a hook of ``base``."""
+    if all(getattr(getattr(model, name), "__func__", None) is getattr(base, name) for name in HOOKS):
+        return learner
+    return HookedLearner(**vars(learner), model=model)
+
+
+def actor_loss_of_part(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Tensor, stats: Metrics) -> Any:
+    """What ``_actor_loss`` does unless it is overridden: ask the Learner's part, with the Q of the hook ``_actor_q``."""
+    learner = model._make_learner()
+    states = learner.encode(obs)
+    result = learner.actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
+    stats.update(result.metrics | stats)
+    if result.entropy is not None:
+        stats["entropy"] = result.entropy.detach()
+    _side_losses.set(result.side_losses)
+    return result.loss
+
+
+def warn_of_retired_methods(model: MaxEntAlgorithm) -> None:
+    for name in RETIRED:
+        if hasattr(model, name):
+            warnings.warn(
+                f"{type(model).__name__} defines {name}, which training does not call. To change the update, supply a "
+                "Learner part: see 'A new algorithm' in docs/architecture.md.",
+                stacklevel=2,
+            )

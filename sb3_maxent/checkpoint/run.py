@@ -1,0 +1,215 @@
+"""Stop an off-policy run and continue it exactly: when a checkpoint can be taken, what goes into it, and its return."""
+
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch as th
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.noise import VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import get_device
+
+from sb3_maxent.buffers.state import read_bookkeeping, write_bookkeeping
+from sb3_maxent.checkpoint.env_state import capture_env, detached_normalizer, restore_env
+from sb3_maxent.checkpoint.folder import Checkpoint, add_checkpoint, newest_intact_checkpoint
+from sb3_maxent.checkpoint.model_state import capture_model, rebuild_model
+from sb3_maxent.checkpoint.plain_data import from_bytes, non_finite_names, to_bytes
+from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
+from sb3_maxent.checkpoint.replay import NOT_WRITTEN, end_episodes, read_segments
+from sb3_maxent.checks import check_count
+from sb3_maxent.errors import NonFiniteError
+
+Model = TypeVar("Model", bound=OffPolicyAlgorithm)
+
+STATE_FILE = "state.safetensors"
+PICKLED_FILE = "pickled.json"
+
+
+@dataclass
+class LearnCall:
+    """
+    What lasts for one call of ``learn``.
+
+    Its *safe points* lie between an update and the next rollout, and at its end. Only there do the environment, the
+    replay buffer and the networks describe the same moment: callbacks run before the step's transition is stored.
+    """
+
+    shows_progress: bool = False
+    at_safe_point: bool = True
+    stopped_by_callback: bool = False
+    at_next_safe_point: list[Callable[[], None]] = field(default_factory=list)
+    at_every_safe_point: list[Callable[[], None]] = field(default_factory=list)
+    on_exit: ExitStack = field(default_factory=ExitStack)
+
+    def reach_safe_point(self) -> None:
+        self.at_safe_point = True
+        while self.at_next_safe_point:
+            self.at_next_safe_point.pop(0)()
+        # A callback that stops training cuts the step short, and a checkpoint of that would replace exact ones.
+        if not self.stopped_by_callback:
+            for function in self.at_every_safe_point:
+                function()
+
+
+@dataclass
+class Run:
+    """
+    What a model knows of its run beyond what ``save`` keeps.
+
+    Any off-policy model resumes exactly, as long as its state is in ``_get_torch_save_params()`` and in the attributes that
+    ``save`` keeps, and it draws only from the global generators and from ``action_space``.
+
+    :param call: The call of ``learn`` that is under way, if any
+    :param id: What the run's checkpoints have in common
+    :param planned_timesteps: The original length of a run that was loaded, which schedules go on following
+    :param random_state: The generators' state in the checkpoint that was loaded, until the next ``learn`` takes it up
+    """
+
+    call: LearnCall | None = None
+    id: str | None = None
+    planned_timesteps: int = 0
+    random_state: dict[str, Any] | None = None
+
+    @contextmanager
+    def learning(self, model: OffPolicyAlgorithm, shows_progress: bool) -> Iterator[None]:
+        """Enclose one call of ``learn``."""
+        call = self.call = LearnCall(shows_progress)
+        with call.on_exit:
+            call.on_exit.callback(setattr, self, "call", None)
+            # After an error in mid-step, or a callback that stops training, the env may be a step ahead of `_last_obs`.
+            # Dropping that makes whatever follows start a new episode.
+            try:
+                yield
+            except BaseException:
+                if not call.at_safe_point:
+                    model._last_obs = None
+                raise
+            if call.stopped_by_callback:
+                model._last_obs = None
+            call.reach_safe_point()
+
+    def resume_generators(self, model: OffPolicyAlgorithm) -> None:
+        """Set the generators once more as the checkpoint had them, since whatever ran after loading may have drawn numbers."""
+        if self.random_state is not None:
+            restore_random_state(self.random_state, model.action_space, model.device)
+            self.random_state = None
+
+    def save(self, model: OffPolicyAlgorithm, folder: str | Path, keep: int, extras: Any) -> None:
+        """Add a checkpoint to ``folder``, now or at the next safe point."""
+        keep = check_count("keep", keep)
+        if model.env is None or model.replay_buffer is None:
+            raise ValueError("A model without an env has no run to checkpoint. Load it with `env=`, or use `save`.")
+        if self.call is not None and not self.call.at_safe_point:
+            self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras))
+            return
+
+        model_state, pickled = capture_model(model)
+        state = {
+            "model": model_state,
+            "replay": read_bookkeeping(model.replay_buffer),
+            "env": capture_env(model.env),
+            "random": self.random_state or capture_random_state(model.action_space, model.device),
+            "extras": extras,
+        }
+        _check_state_is_finite(model, state)
+        self.id = self.id or uuid.uuid4().hex
+        files = {STATE_FILE: to_bytes(state), PICKLED_FILE: pickled.encode()}
+        about: dict[str, Any] = dict(run=self.id, algorithm=type(model).__name__, num_timesteps=model.num_timesteps)
+        add_checkpoint(Path(folder), files, model.replay_buffer, keep=keep, **about)
+
+    def restore(self, model: OffPolicyAlgorithm, checkpoint: Checkpoint, state: dict[str, Any], replay: bool) -> None:
+        """Put the env, the replay buffer and the generators where the checkpoint had them."""
+        assert model.env is not None and model.replay_buffer is not None
+        n_envs = state["model"]["attributes"]["n_envs"]
+        if model.env.num_envs != n_envs:
+            raise ValueError(f"The checkpoint was trained on {n_envs} envs at once, not {model.env.num_envs}. Pass {n_envs}.")
+        obstacle = restore_env(model.env, state["env"])
+        if obstacle is None and model._last_obs is None and model.num_timesteps > 0:
+            warnings.warn("Training had stopped in the middle of a step, so the run resumes with a new episode.", stacklevel=4)
+        elif obstacle is not None and model.num_timesteps > 0:
+            warnings.warn(f"The run resumes with a new episode, and so not exactly, because {obstacle}.", stacklevel=4)
+            if model.seed is not None:
+                # The run's own seed would repeat its first episodes.
+                model.env.seed(model.seed + model.num_timesteps)
+        if obstacle is not None:
+            model._last_obs = None
+        if replay:
+            read_segments(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments)
+            write_bookkeeping(model.replay_buffer, state["replay"])
+        self.id, self.planned_timesteps = checkpoint.run, model._total_timesteps
+        # Last, because building the model and resetting the env seed the generators and draw from them.
+        self.random_state = state["random"]
+        restore_random_state(state["random"], model.action_space, model.device)
+
+
+def load_model(
+    cls: type[Model],
+    folder: str | Path,
+    env: GymEnv | str | None,
+    device: th.device | str,
+    custom_objects: dict[str, Any] | None,
+    replay: bool,
+) -> Model:
+    """The model in the newest intact checkpoint. The arguments are those of ``load_checkpoint``."""
+    checkpoint = newest_intact_checkpoint(Path(folder), check_replay=replay and env is not None)
+    if checkpoint.algorithm not in [parent.__name__ for parent in cls.__mro__]:
+        raise ValueError(f"{checkpoint.path} holds a {checkpoint.algorithm}. Use {checkpoint.algorithm}.load_checkpoint.")
+    device = get_device(device)
+    state = from_bytes((checkpoint.path / STATE_FILE).read_bytes(), device)
+    pickled = (checkpoint.path / PICKLED_FILE).read_text()
+    env = None if env is None else maybe_make_env(env, verbose=0)
+    model: Any = rebuild_model(cls, state["model"], pickled, env, device, custom_objects)
+    model.checkpoint_extras = state["extras"]
+    if env is None:
+        model._vec_normalize_env = detached_normalizer(state["env"], model.observation_space, model.action_space)
+    else:
+        model._run.restore(model, checkpoint, state, replay)
+    vars(model).update(dict.fromkeys(state["model"]["normalizer_names"], model._vec_normalize_env))
+    return model
+
+
+def prepare_replay(model: OffPolicyAlgorithm, starts_new_episodes: bool) -> None:
+    """Close the episodes that the coming ``learn`` will not continue, or warn that a trained model's buffer is empty."""
+    if model.replay_buffer is None:
+        return
+    if model.replay_buffer.size() > 0:
+        if starts_new_episodes:
+            end_episodes(model.replay_buffer)
+    elif model._n_updates > 0 or model.num_timesteps > model.n_envs:
+        warnings.warn(
+            f"This model has trained for {model.num_timesteps} steps, but its replay buffer is empty, so its return may "
+            "fall at first. `save` leaves the buffer out: use `save_checkpoint` and `load_checkpoint` to resume a run.",
+            stacklevel=2,
+        )
+
+
+@contextmanager
+def hidden_from_setup(model: OffPolicyAlgorithm, starts_new_episodes: bool) -> Iterator[None]:
+    """Hide what SB3's ``_setup_learn`` would spoil: it ends a compact buffer's last episode, and resets the action noise."""
+    hidden: dict[str, Any] = {"optimize_memory_usage": False}
+    if not starts_new_episodes and (model.n_envs == 1 or isinstance(model.action_noise, VectorizedActionNoise)):
+        hidden["action_noise"] = None
+    originals = {name: getattr(model, name) for name in hidden}
+    vars(model).update(hidden)
+    try:
+        yield
+    finally:
+        vars(model).update(originals)
+
+
+def _check_state_is_finite(model: OffPolicyAlgorithm, state: dict[str, Any]) -> None:
+    checked = {
+        **state["model"]["parameters"],
+        **state["model"]["variables"],
+        "observation": model._last_obs,
+        "replay_buffer": state["replay"],
+        "normalization": state["env"]["normalization"],
+    }
+    if names := list(non_finite_names(checked)):
+        raise NonFiniteError(names[0], model.num_timesteps, NOT_WRITTEN)

@@ -1,0 +1,69 @@
+"""What an update reads, and what its parts return."""
+
+from typing import Any, NamedTuple
+
+import torch as th
+
+PyTorchObs = th.Tensor | dict[str, th.Tensor]
+# Scalars to log under train/, kept as tensors so that computing them never waits for a GPU.
+Metrics = dict[str, th.Tensor]
+# A Python number in an uncompiled update, and a tensor without axes in a traced one. So never branch on it.
+Number = Any
+
+NOTHING = th.empty(0)
+
+
+class Batch(NamedTuple):
+    """
+    Transitions, ready for the losses. A batch for the actor alone needs only observations.
+
+    :param observations: B observations
+    :param actions: Coded actions, (B, 1, A)
+    :param next_observations: The observations that the targets bootstrap from
+    :param rewards: Rewards before ``reward_scale``, (B,)
+    :param discounts: The factor on the next value, zero after a termination, (B,)
+    :param weights: The factor on each transition's loss, (B,), or None for 1
+    :param context: Further tensors, or dictionaries of them, that a source passes to a part
+    """
+
+    observations: PyTorchObs
+    actions: th.Tensor = NOTHING
+    next_observations: PyTorchObs = NOTHING
+    rewards: th.Tensor = NOTHING
+    discounts: th.Tensor = NOTHING
+    weights: th.Tensor | None = None
+    context: dict[str, Any] = {}  # noqa: RUF012 (never written to)
+
+    def backup(self, next_values: th.Tensor, reward_scale: Number) -> th.Tensor:
+        """reward_scale · r + γ V(s'), (B,)."""
+        return th.addcmul(self.rewards * reward_scale, self.discounts, next_values)
+
+
+class Scalars(NamedTuple):
+    """
+    The numbers that may differ between updates or runs without a new compilation, as learning rates and discounts may.
+
+    :param reward_scale: Factor on all rewards
+    :param tau: Share by which the targets move towards the online networks
+    :param target_entropy: What a learned temperature aims at
+    """
+
+    reward_scale: Number
+    tau: Number
+    target_entropy: Number
+
+
+class Loss(NamedTuple):
+    """
+    A scalar for the Learner to minimize.
+
+    :param name: The value is logged as ``train/NAME_loss``
+    :param optimizer: The optimizer whose weights follow its gradient. No other weights do.
+    :param value: The scalar
+    :param metrics: What else to log
+    """
+
+    name: str
+    optimizer: th.optim.Optimizer
+    value: th.Tensor
+    metrics: Metrics = {}  # noqa: RUF012 (never written to)

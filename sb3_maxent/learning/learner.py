@@ -1,0 +1,161 @@
+"""The one update that all algorithms share: critics, actor, temperature, targets."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch as th
+
+from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, States
+from sb3_maxent.learning.auxiliary import Auxiliary, Reward
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars
+from sb3_maxent.learning.temperature import Temperature
+from sb3_maxent.learning.values import Value
+from sb3_maxent.networks.critics import Critic, Target
+from sb3_maxent.networks.fast import dense_path, minimize
+from sb3_maxent.observations import map_parts, n_rows
+from sb3_maxent.policies import MaxEntPolicy
+
+# The names of the steps that one update takes: "critic", "actor", "targets", and those of auxiliary steps.
+Phase = frozenset[str]
+# A batch for each step that has a source of its own. The other steps read that of "critic".
+Batches = dict[str, Batch]
+
+
+class Update(NamedTuple):
+    """
+    What an update tells the outside.
+
+    :param metrics: Scalars to log. A compiled update has read them already, and gives Python numbers.
+    :param errors: The size of each transition's Bellman error, (B,), if the critics' batch had weights
+    """
+
+    metrics: dict[str, Any]
+    errors: th.Tensor | None
+
+
+@dataclass
+class Learner:
+    """
+    Updates the networks from tensors alone. Its parts return losses, and only the Learner steps optimizers.
+
+    It keeps no state of its own, so a model assembles it anew for each round, from its attributes as they are then.
+
+    :param policy: The owner of the networks
+    :param critic: The critics
+    :param temperature: The owner of α
+    :param value: The part that gives V(s')
+    :param actor_loss: The part that improves the actor
+    :param reward: The part that replaces the batch's rewards, if any
+    :param auxiliaries: The steps of further networks
+    :param averages_critics: Whether the actor follows the mean of the critics, as in REDQ, and not the lowest
+    :param policy_delay: Critic updates per update of the actor and the temperature
+    :param target_update_interval: Critic updates per move of the targets
+    :param dtype: Type of the hidden products
+    """
+
+    policy: MaxEntPolicy
+    critic: Critic
+    temperature: Temperature
+    value: Value
+    actor_loss: ActorLoss
+    reward: Reward | None = None
+    auxiliaries: tuple[Auxiliary, ...] = ()
+    averages_critics: bool = False
+    policy_delay: int = 1
+    target_update_interval: int = 1
+    dtype: th.dtype = th.float32
+
+    def phase(self, number: int) -> Phase:
+        """The steps of the update with this number, counted from 1."""
+        intervals = {"critic": 1, "actor": self.policy_delay, "targets": self.target_update_interval}
+        intervals |= {auxiliary.name: auxiliary.interval for auxiliary in self.auxiliaries}
+        return frozenset(name for name, interval in intervals.items() if number % interval == 0)
+
+    def update(self, batches: Batches, scalars: Scalars, phase: Phase) -> Update:
+        """Take the phase's steps. This is the code that is traced and compiled, so it never reads a tensor's value."""
+
+        def batch_of(step: str) -> Batch:
+            return batches[step if step in batches else "critic"]
+
+        ent_coef = self.temperature()
+        metrics, errors = {"ent_coef": ent_coef}, None
+        auxiliaries = [auxiliary for auxiliary in self.auxiliaries if auxiliary.name in phase]
+        with dense_path(self.dtype):
+            for auxiliary in (auxiliary for auxiliary in auxiliaries if auxiliary.comes_first):
+                metrics |= self.update_auxiliary(auxiliary, batch_of(auxiliary.name), scalars)
+            if "critic" in phase:
+                critic_metrics, errors = self.update_critic(batch_of("critic"), ent_coef, scalars)
+                metrics |= critic_metrics
+            if "actor" in phase:
+                # Where both report a figure, the one that describes the critics' target is kept.
+                actor_metrics = self.update_actor(batch_of("actor").observations, ent_coef, scalars)
+                metrics |= actor_metrics | metrics
+            if "targets" in phase:
+                self.policy.target_updater.step(scalars.tau)
+            for auxiliary in (auxiliary for auxiliary in auxiliaries if not auxiliary.comes_first):
+                metrics |= self.update_auxiliary(auxiliary, batch_of(auxiliary.name), scalars)
+        return Update({name: value.detach() for name, value in metrics.items()}, errors)
+
+    def update_critic(self, batch: Batch, ent_coef: th.Tensor, scalars: Scalars) -> Update:
+        """Regress Q(s, a) on the soft Bellman backup r + γ V(s')."""
+        with th.no_grad():
+            batch = batch if self.reward is None else batch._replace(rewards=self.reward(batch))
+            next_value = self.value(batch, ent_coef)
+            target = Target(batch.backup(next_value.values, scalars.reward_scale), batch.discounts, next_value.outputs)
+        outputs = self.critic.td_outputs(batch.observations, batch.actions, batch.next_observations, next_value.actions)
+        losses, errors = self.critic.losses(outputs, target), None
+        if batch.weights is not None:
+            losses = losses * batch.weights
+            errors = (self.critic.mean(outputs.detach()).squeeze(2) - target.values).abs().mean(0)
+        metrics = self.step(Loss("critic", self.critic.optimizer, losses.sum() / len(target.values), next_value.metrics))
+        self.critic.project_weights()
+        return Update(metrics, errors)
+
+    def update_actor(self, obs: PyTorchObs, ent_coef: th.Tensor, scalars: Scalars) -> Metrics:
+        """Move the actor towards exp(Q / α), and α towards the entropy's target."""
+        result = self.actor_result(subsample(obs, self.actor_loss.n_states), ent_coef)
+        losses = [] if result.loss is None else [Loss("actor", self.actor_loss.actor.optimizer, result.loss)]
+        losses += result.side_losses
+        metrics = dict(result.metrics) if result.entropy is None else {"entropy": result.entropy, **result.metrics}
+        if self.temperature.is_learned:
+            if result.entropy is None:
+                raise ValueError("A learned temperature needs the policy's entropy from the actor's loss. Fix ent_coef.")
+            losses.append(self.temperature.loss(result.entropy, scalars.target_entropy))
+        for loss in losses:
+            metrics |= self.step(loss)
+        return metrics
+
+    def update_auxiliary(self, auxiliary: Auxiliary, batch: Batch, scalars: Scalars) -> Metrics:
+        metrics = self.step(auxiliary(batch, scalars))
+        auxiliary.after_step(scalars)
+        return metrics
+
+    def step(self, loss: Loss) -> Metrics:
+        """One step of the loss's optimizer."""
+        minimize(loss.optimizer, loss.value)
+        return {f"{loss.name}_loss": loss.value, **loss.metrics}
+
+    def actor_result(self, obs: PyTorchObs, ent_coef: th.Tensor) -> ActorResult:
+        return self.actor_loss(self.encode(obs), ent_coef)
+
+    def encode(self, obs: PyTorchObs) -> States:
+        """Run the encoders once, however many actions the actor's loss then tries."""
+        features, critic_features = self.policy.features_for_actor_loss(obs)
+        return States(obs, features, critic_features, partial(self.actor_q, critic_features))
+
+    def actor_q(self, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """The Q that the actor climbs, (B, N, A) -> (B, N)."""
+        q_values = self.critic.values(critic_features, actions)
+        return q_values.mean(0) if self.averages_critics else q_values.min(0).values
+
+    def soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
+        """V under the online networks, (B,)."""
+        return self.value.estimate(self.critic, obs, n_samples, self.temperature())
+
+
+def subsample(obs: PyTorchObs, n: int | None) -> PyTorchObs:
+    """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
+    if n is None or n >= n_rows(obs):
+        return obs
+    return map_parts(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)

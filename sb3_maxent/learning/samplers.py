@@ -1,0 +1,97 @@
+"""Learner parts that train a sampler, which needs no density, towards exp(Q / α)."""
+
+from dataclasses import dataclass
+
+import torch as th
+
+from sb3_maxent.functional.densities import standard_normal_log_prob
+from sb3_maxent.functional.entropy import standardize
+from sb3_maxent.functional.importance import effective_sample_size
+from sb3_maxent.functional.stein import Kernel, pre_squash_score, stein_direction
+from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, States
+from sb3_maxent.learning.batch import Loss, Metrics
+from sb3_maxent.networks.actors import ContinuousActor
+from sb3_maxent.networks.actors.base import squash
+from sb3_maxent.networks.discriminator import Discriminator
+
+
+@dataclass
+class SamplerLoss(ActorLoss):
+    """
+    A loss on several particles per state. They are taken before the tanh, where their density has no edge.
+
+    :param n_particles: Particles per state
+    """
+
+    actor: ContinuousActor
+    n_particles: int
+
+    def particles(self, features: th.Tensor, n: int) -> th.Tensor:
+        """(B, F) -> (B, n, A)."""
+        return self.actor.transform(features, self.actor.noise(features, n))[0]
+
+
+@dataclass
+class SVGDLoss(SamplerLoss):
+    """
+    Amortized Stein variational gradient descent (Haarnoja et al., 2017, equations 13 and 14).
+
+    :param update_ratio: Share of the particles that is updated. The others are held fixed, and give the direction.
+    :param kernel: The kernel between those two sets
+    """
+
+    update_ratio: float
+    kernel: Kernel
+
+    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult:
+        n_updated = int(self.n_particles * self.update_ratio)
+        updated = self.particles(states.features, n_updated)
+        with th.no_grad():
+            fixed = self.particles(states.features, self.n_particles - n_updated)
+        actions = fixed.tanh().requires_grad_()
+        q_values = states.q(actions)
+        (q_gradient,) = th.autograd.grad(q_values.sum(), actions)
+
+        with th.no_grad():
+            kernel = self.kernel(fixed, updated)
+            # The factor ent_coef keeps the step's size steady while the temperature falls.
+            direction = ent_coef * stein_direction(pre_squash_score(actions, q_gradient, ent_coef), kernel)
+        particles = th.cat([fixed, updated.detach()], dim=1)
+        metrics = particle_metrics(particles, q_values.detach(), ent_coef) | {"bandwidth": kernel.bandwidth.mean()}
+        return ActorResult(-(direction * updated).sum(-1).mean(), particle_entropy(particles), metrics)
+
+
+@dataclass
+class AdversarialLoss(SamplerLoss):
+    """
+    RAS (Li et al., 2019): SAC's actor loss, with a discriminator's estimate in place of the density.
+
+    :param discriminator: It learns from the same particles
+    """
+
+    discriminator: Discriminator
+
+    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult:
+        particles, features = self.particles(states.features, self.n_particles), states.features.detach()
+        sample = squash(particles, self.discriminator.log_prob(features, particles))
+        q_values = states.q(sample.actions)
+        loss = -(q_values.mean() + ent_coef * sample.entropy().mean())
+
+        particles = particles.detach()
+        discriminator_loss = Loss("discriminator", self.discriminator.optimizer, self.discriminator.loss(features, particles))
+        metrics = particle_metrics(particles, q_values.detach(), ent_coef)
+        return ActorResult(loss, particle_entropy(particles), metrics, (discriminator_loss,))
+
+
+def particle_entropy(particles: th.Tensor) -> th.Tensor:
+    """The sampler's mean entropy, estimated from its particles (B, K, A) before the tanh."""
+    return squash(particles, log_prob=None).entropy().mean()
+
+
+def particle_metrics(particles: th.Tensor, q_values: th.Tensor, ent_coef: th.Tensor) -> Metrics:
+    """What is logged about particles (B, K, A), of which the first J have the Q-values (B, J)."""
+    # A Gaussian fit, up to a constant, stands in for the sampler's density.
+    fitted = squash(particles, standard_normal_log_prob(standardize(particles)[0]))
+    assert fitted.log_prob is not None
+    sample_sizes = effective_sample_size(q_values, fitted.log_prob[:, : q_values.shape[1]], ent_coef)
+    return {"particle_spread": fitted.actions.std(1).mean(), "effective_sample_size": sample_sizes.mean()}

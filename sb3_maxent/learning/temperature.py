@@ -1,0 +1,78 @@
+"""The temperature: fixed, or learned so that the policy's entropy meets a target (Haarnoja et al., 2018b, section 5)."""
+
+import math
+from contextlib import suppress
+
+import torch as th
+
+from sb3_maxent.checks import check_number
+from sb3_maxent.learning.batch import Loss, Number
+from sb3_maxent.networks.fast import make_optimizer
+from sb3_maxent.spaces import ActionCodec, BoxCodec
+
+# The default target for discrete actions, as a share of the uniform policy's entropy.
+DISCRETE_ENTROPY_SHARE = 0.3
+
+
+class Temperature:
+    """
+    The one owner of α. The Learner, a Boltzmann actor and the model's attributes of the same names all read it here.
+
+    :param ent_coef: A number, ``"auto"`` to learn it, or ``"auto_0.1"`` to learn it from that start
+    :param device: PyTorch device
+    :param learning_rate: The rate of its optimizer, if it is learned
+    """
+
+    def __init__(self, ent_coef: str | float, device: th.device, learning_rate: float = 0.0) -> None:
+        self.ent_coef_tensor: th.Tensor | None = None
+        self.log_ent_coef: th.Tensor | None = None
+        self.ent_coef_optimizer: th.optim.Optimizer | None = None
+        initial, is_learned = parse_ent_coef(ent_coef)
+        if is_learned:
+            self.log_ent_coef = th.full((1,), math.log(initial), device=device, requires_grad=True)
+            self.ent_coef_optimizer = make_optimizer(th.optim.Adam, [self.log_ent_coef], lr=learning_rate)
+        else:
+            self.ent_coef_tensor = th.tensor(initial, device=device)
+
+    @property
+    def is_learned(self) -> bool:
+        return self.log_ent_coef is not None and self.ent_coef_optimizer is not None
+
+    def __call__(self) -> th.Tensor:
+        """α, as a scalar that carries no gradient."""
+        if self.ent_coef_tensor is not None and not self.is_learned:
+            return self.ent_coef_tensor
+        assert self.log_ent_coef is not None
+        return self.log_ent_coef.detach().exp()[0]
+
+    def continue_from(self, value: th.Tensor) -> None:
+        """Take over another model's α, unless this one is fixed, and so a setting of this model."""
+        # log(exp(x)) is not always x, so an equal value is left alone.
+        if self.log_ent_coef is not None and self.is_learned and float(value) != float(self()):
+            self.log_ent_coef.detach().copy_(value.log())
+
+    def loss(self, entropy: th.Tensor, target_entropy: Number) -> Loss:
+        """log α · (entropy - target), whose gradient does not fade as α shrinks. Only a learned temperature has one."""
+        assert self.log_ent_coef is not None and self.ent_coef_optimizer is not None
+        return Loss("ent_coef", self.ent_coef_optimizer, self.log_ent_coef[0] * (entropy.detach() - target_entropy))
+
+
+def parse_ent_coef(ent_coef: str | float) -> tuple[float, bool]:
+    """The initial temperature, and whether it is learned."""
+    text = str(ent_coef).strip().lower()
+    is_learned = text == "auto" or text.startswith("auto_")
+    with suppress(ValueError):
+        initial = 1.0 if text == "auto" else float(text.removeprefix("auto_"))
+        return check_number("ent_coef", initial, low=0, ends="(]" if is_learned else "[]"), is_learned
+    raise ValueError(f"ent_coef must be 'auto', 'auto_0.1' with a positive start, or a number in [0, inf), not {ent_coef!r}.")
+
+
+def parse_target_entropy(target_entropy: str | float, codec: ActionCodec) -> float:
+    """The target in nats. One that no policy can reach would drive the temperature to zero or to infinity."""
+    is_continuous = isinstance(codec, BoxCodec)
+    if str(target_entropy).lower() == "auto":
+        return -float(codec.dim) if is_continuous else DISCRETE_ENTROPY_SHARE * codec.max_entropy
+    with suppress(ValueError, TypeError):
+        target_entropy = float(target_entropy)
+    low = -math.inf if is_continuous else 0
+    return check_number("target_entropy, unless 'auto',", target_entropy, low, codec.max_entropy, ends="()")

@@ -1,0 +1,163 @@
+"""Learner parts that give the soft value V(s') of the next state, on which the critics' targets rest."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch as th
+
+from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
+from sb3_maxent.learning.batch import Batch, Metrics, PyTorchObs
+from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor
+from sb3_maxent.networks.critics import Critic, DiscreteCritic
+from sb3_maxent.networks.value import ValueNet
+from sb3_maxent.observations import n_rows
+
+
+class NextValue(NamedTuple):
+    """
+    :param values: V(s'), (B,)
+    :param actions: The actions at which the target critics were asked, (B, N, A). Batch norm needs them.
+    :param outputs: The target critics' outputs there, (E, B, N, O), if V came from them. Categorical critics need them.
+    :param metrics: What to log
+    """
+
+    values: th.Tensor
+    actions: th.Tensor
+    outputs: th.Tensor | None
+    metrics: Metrics
+
+
+@dataclass
+class Value(ABC):
+    """A way to find soft values. The Learner calls it without gradients."""
+
+    @abstractmethod
+    def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
+        """The value of the batch's next states under the target networks."""
+
+    @abstractmethod
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        """The value of any states under the online networks, (B,), for inspection and composition."""
+
+
+@dataclass
+class SoftValue(Value):
+    """
+    V = E[Q] + α H under the actor, with Q the lowest of the target critics (Haarnoja et al., 2018b, equation 3).
+
+    A subclass changes the actions in ``sample``, or what is made of their Q-values in ``combine``.
+
+    :param actor: The policy
+    :param critic_target: The target critics
+    :param n_target_critics: Size of the random subset of them that is asked, as in REDQ, or None for all
+    """
+
+    actor: Actor
+    critic_target: Critic
+    n_target_critics: int | None
+
+    def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
+        sample = self.sample(batch.next_observations)
+        outputs = self.critic_target.td_outputs(batch.next_observations, sample.actions, batch.observations, batch.actions)
+        if self.n_target_critics is not None:
+            outputs = outputs[th.randperm(len(outputs), device=outputs.device)[: self.n_target_critics]]
+        values, metrics = self.combine(sample, self.critic_target.mean(outputs).amin(0), ent_coef)
+        return NextValue(values, sample.actions, outputs, metrics)
+
+    def sample(self, obs: PyTorchObs) -> ActionSample:
+        """The actions at which the target critics are asked: all discrete ones, or one draw."""
+        features = self.actor.features(obs)
+        return self.actor.sample(features) if isinstance(self.actor, DiscreteActor) else self.actor.draw(features)
+
+    def combine(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
+        """The Q-values (B, N) of a sample's actions -> V, (B,), and what to log."""
+        return th.addcmul(sample.expect(q_values), ent_coef, sample.entropy()), {}
+
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        sample = self.actor.sample(self.actor.features(obs), n_samples)
+        return sample.expect(critic.lowest(obs, sample.actions)) + ent_coef * sample.entropy()
+
+
+@dataclass
+class SamplerValue(SoftValue):
+    """
+    The same value for a sampler that may have no density.
+
+    :param n_samples: Actions from which its entropy is then estimated
+    """
+
+    n_samples: int
+
+    def sample(self, obs: PyTorchObs) -> ActionSample:
+        sample = self.actor.draw(self.actor.features(obs), 1 if self.actor.has_density else self.n_samples)
+        # All actions serve the entropy, and the first serves Q. A lone action's entropy is minus its log_prob.
+        entropy = sample.entropy()
+        return ActionSample(sample.actions[:, :1], log_prob=-entropy.unsqueeze(1))
+
+
+@dataclass
+class ImportanceValue(SoftValue):
+    """
+    V = α log ∫ exp(Q / α) da, by importance sampling (Haarnoja et al., 2017, equation 10).
+
+    :param n_samples: Actions per state
+    :param is_fitted: Whether the proposal is fitted to the sampler, and not uniform
+    """
+
+    n_samples: int
+    is_fitted: bool
+
+    def sample(self, obs: PyTorchObs) -> ActionSample:
+        return self._propose(obs, self.n_samples)
+
+    def combine(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
+        assert sample.log_prob is not None
+        metrics = {"effective_sample_size": effective_sample_size(q_values, sample.log_prob, ent_coef).mean()}
+        return importance_soft_value(q_values, sample.log_prob, ent_coef), metrics
+
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        sample = self._propose(obs, n_samples)
+        return self.combine(sample, critic.lowest(obs, sample.actions), ent_coef)[0]
+
+    def _propose(self, obs: PyTorchObs, n_samples: int) -> ActionSample:
+        if not self.is_fitted:
+            return ActionSample(*uniform_proposal((n_rows(obs), n_samples, self.actor.codec.dim), self.actor.device))
+        pre_squash = self.actor.draw(self.actor.features(obs), n_samples).pre_squash
+        assert pre_squash is not None
+        return ActionSample(*fitted_proposal(pre_squash, n_samples))
+
+
+@dataclass
+class BoltzmannValue(SoftValue):
+    """
+    The exact value of discrete actions. Under the target's own softmax, E[Q] + α H is α logsumexp(Q / α).
+
+    :param chooser: The critic whose softmax is the next policy: the target, or the online one for double Q-learning
+    """
+
+    actor: BoltzmannActor
+    chooser: Critic
+
+    def sample(self, obs: PyTorchObs) -> ActionSample:
+        assert isinstance(self.chooser, DiscreteCritic)
+        return self.actor.enumerate_under(self.chooser, obs)
+
+
+@dataclass
+class NetworkValue(Value):
+    """
+    The value that a network of its own has learned (Haarnoja et al., 2018a, equation 8).
+
+    :param value_net: That network
+    :param value_net_target: Its target
+    """
+
+    value_net: ValueNet
+    value_net_target: ValueNet
+
+    def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
+        return NextValue(self.value_net_target(batch.next_observations), batch.actions, None, {})
+
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        return self.value_net(obs)

@@ -1,0 +1,91 @@
+"""What saving and loading add to SB3's: a zip is never half written, and those of SB3's own SAC fit too."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch as th
+from stable_baselines3 import sac
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
+
+from sb3_maxent import policies
+from sb3_maxent.errors import ParameterMismatchError
+from sb3_maxent.files import replace_atomically
+
+SB3_EQUIVALENTS: dict[type, type[policies.MaxEntPolicy]] = {
+    sac.MlpPolicy: policies.MlpPolicy,
+    sac.CnnPolicy: policies.CnnPolicy,
+    sac.MultiInputPolicy: policies.MultiInputPolicy,
+}
+
+
+def as_maxent_policy(policy_class: Any) -> type[policies.MaxEntPolicy]:
+    """The class itself, or our equivalent of one of SB3's."""
+    policy_class = SB3_EQUIVALENTS.get(policy_class, policy_class)
+    if not (isinstance(policy_class, type) and issubclass(policy_class, policies.MaxEntPolicy)):
+        raise ValueError(
+            f"The policy {policy_class!r} is not a MaxEntPolicy. For a custom actor, subclass ContinuousActor from "
+            "sb3_maxent.networks.actors and pass policy_kwargs=dict(actor_class=...): see docs/architecture.md."
+        )
+    return policy_class
+
+
+@contextmanager
+def safe_destination(path: str | Path | io.BufferedIOBase) -> Iterator[str | Path | io.BufferedIOBase]:
+    """What SB3's ``save`` should write to, so that an existing file is replaced only once the new one is complete."""
+    if isinstance(path, str | Path):
+        target = Path(path if Path(path).suffix else f"{Path(path)}.zip").resolve()
+        if target.is_file() or not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with replace_atomically(target) as file:
+                yield file
+            return
+    yield path
+
+
+@contextmanager
+def unmasked_errors() -> Iterator[None]:
+    """SB3's ``load`` answers a ``ValueError`` from ``set_parameters`` by looking for an optimizer that only DQN has."""
+    try:
+        yield
+    except KeyError as error:
+        if isinstance(error.__context__, ValueError):
+            raise error.__context__ from None
+        raise
+
+
+def fitting_parameters(model: BaseAlgorithm, source: Any, exact_match: bool, device: th.device | str) -> dict[str, Any]:
+    """The parameters in a zip or a dictionary, ready for SB3's ``set_parameters``, or an error that says why they misfit."""
+    if not isinstance(source, dict):
+        _, source, _ = load_from_zip_file(source, device=device, load_data=False)
+    params: dict[str, Any] = dict(source)
+    if exact_match and "policy" in params and "critic.optimizer" in params:
+        _check_same_kind(model, params)
+    for name in ("actor.optimizer", "critic.optimizer"):
+        optimizer = recursive_getattr(model, name, None)
+        if name in params and optimizer is not None and _n_parameters(params[name]) != _n_parameters(optimizer.state_dict()):
+            warnings.warn(
+                f"The saved {name} held other weights, as SB3's does with a shared encoder. It starts anew.", stacklevel=3
+            )
+            params[name] = optimizer.state_dict()
+    return params
+
+
+def _check_same_kind(model: Any, params: dict[str, Any]) -> None:
+    own = model.get_parameters()
+    if unmatched := sorted(params["policy"].keys() ^ own["policy"].keys()):
+        raise ParameterMismatchError(
+            f"The saved networks do not fit this {type(model).__name__}: only one of the two has {unmatched[0]}. "
+            "Load the model with the class that saved it."
+        )
+    if ("ent_coef_optimizer" in params) != ("ent_coef_optimizer" in own):
+        saved = "learned" if "ent_coef_optimizer" in params else "fixed"
+        raise ValueError(f"The saved model has a {saved} temperature, so ent_coef cannot become {model.ent_coef!r}.")
+
+
+def _n_parameters(optimizer_state: dict[str, Any]) -> int:
+    return sum(len(group["params"]) for group in optimizer_state["param_groups"])
