@@ -55,13 +55,11 @@ def make_peak(dtype_name: str) -> Callable[[], float]:
     """Return a function that gives the best rate, in FLOP/s, at which a 256x256 weight multiplies rows on the CPU."""
     import torch as th
 
-    from sb3_maxent.networks.fast.products import product
-
-    def rate(multiply: Callable[..., Any], n_rows: int) -> float:
+    def rate(n_rows: int) -> float:
         rows, weight = th.randn(n_rows + 256, 256).to(getattr(th, dtype_name)).split([n_rows, 256])
-        return 2 * n_rows * 256**2 / min(seconds(lambda: multiply(rows, weight)) for _ in range(30))
+        return 2 * n_rows * 256**2 / min(seconds(lambda: th.mm(rows, weight)) for _ in range(30))
 
-    return lambda: max(rate(multiply, n_rows) for multiply in (th.mm, product) for n_rows in (256, 1024, 4096))
+    return lambda: max(map(rate, (256, 1024, 4096)))
 
 
 def sac_flop_per_step(env_id: str) -> int:
@@ -132,9 +130,9 @@ def report(env_id: str, results: dict[str, list[float]]) -> None:
 def supports_bf16(device: str) -> bool:
     import torch as th
 
-    from sb3_maxent.networks import fast
+    from sb3_maxent.networks import precision
 
-    return fast.supports_bf16(th.device(device))
+    return precision.supports_bf16(th.device(device))
 
 
 def pin(n_cores: int) -> None:

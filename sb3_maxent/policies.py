@@ -16,9 +16,9 @@ from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.actors.base import pick
-from sb3_maxent.networks.base_model import ActingModel, Model
+from sb3_maxent.networks.base_model import ActingModel, Model, set_mode
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
-from sb3_maxent.networks.fast import make_optimizer, set_mode
+from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation

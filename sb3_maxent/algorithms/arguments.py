@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
-from sb3_maxent.networks.fast import supports_bf16
+from sb3_maxent.networks.precision import supports_bf16
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm

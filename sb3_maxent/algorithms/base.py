@@ -43,8 +43,9 @@ from sb3_maxent.learning.temperature import Temperature, parse_ent_coef, parse_t
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor
 from sb3_maxent.networks.critics import Critic
-from sb3_maxent.networks.fast import make_optimizer, suitable_threads, trained_weights
 from sb3_maxent.networks.normalization import observation_moments
+from sb3_maxent.networks.optimizers import make_optimizer, trained_weights
+from sb3_maxent.networks.threads import suitable_threads
 from sb3_maxent.observations import Observation, check_from_env, is_finite, standard_arrays
 from sb3_maxent.saving.zips import as_maxent_policy, fitting_parameters, safe_destination, unmasked_errors
 from sb3_maxent.spaces import check_observation_space, make_codec

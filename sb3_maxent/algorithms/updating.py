@@ -5,12 +5,12 @@ from typing import Any
 import torch as th
 
 from sb3_maxent.learning.batch import Metrics
-from sb3_maxent.networks import fast
+from sb3_maxent.networks import optimizers
 
 Stats = Metrics
 
 
 def minimize(network: Any, loss: th.Tensor) -> th.Tensor:
     """Take one step of the network's optimizer, and return the loss as a statistic."""
-    fast.minimize(network.optimizer, loss)
+    optimizers.minimize(network.optimizer, loss)
     return loss.detach()

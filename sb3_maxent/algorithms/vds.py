@@ -31,7 +31,6 @@ from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
 from sb3_maxent.networks.ensemble import ValueEnsemble
-from sb3_maxent.networks.fast import dense_path
 from sb3_maxent.observations import check_from_env
 
 
@@ -106,7 +105,7 @@ class VDS(SAC):
         batch["desired_goal"] = goals
         obs_tensor, _ = self.policy.obs_to_tensor(self._normalized(batch))
         self.policy.set_training_mode(False)
-        with th.no_grad(), dense_path(th.float32):
+        with th.no_grad():
             values = self.ensemble(obs_tensor, self.policy.greedy_actions(obs_tensor))
         return values.clamp(*self._value_range()).cpu() * self._reward_unit()
 

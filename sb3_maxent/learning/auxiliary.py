@@ -9,8 +9,8 @@ import torch as th
 from torch.nn.functional import nll_loss
 
 from sb3_maxent.learning.batch import Batch, Loss, Scalars
+from sb3_maxent.networks.base_model import set_mode
 from sb3_maxent.networks.ensemble import ValueEnsemble
-from sb3_maxent.networks.fast import set_mode
 from sb3_maxent.networks.skills import SkillClassifier
 from sb3_maxent.policies import MaxEntPolicy
 

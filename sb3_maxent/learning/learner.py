@@ -12,7 +12,8 @@ from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
-from sb3_maxent.networks.fast import dense_path, minimize
+from sb3_maxent.networks.optimizers import minimize
+from sb3_maxent.networks.precision import dense_path
 from sb3_maxent.observations import map_parts, n_rows
 from sb3_maxent.policies import MaxEntPolicy
 

@@ -7,7 +7,7 @@ import torch as th
 
 from sb3_maxent.checks import check_number
 from sb3_maxent.learning.batch import Loss, Number
-from sb3_maxent.networks.fast import make_optimizer
+from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.spaces import ActionCodec, BoxCodec
 
 # The default target for discrete actions, as a share of the uniform policy's entropy.

@@ -8,9 +8,15 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel, BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
 
 from sb3_maxent.observations import Observation, standard_arrays
 from sb3_maxent.spaces import make_codec
+
+# The dictionaries in which PyTorch keeps the hooks that were registered for all modules.
+GLOBAL_MODULE_HOOKS = [
+    getattr(nn.modules.module, f"_global_{kind}_hooks") for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 
 
 class Model(BaseModel):
@@ -54,6 +60,23 @@ class ActingModel(Model, BasePolicy):
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         return self.codec.to_env(scaled_action)
+
+
+def set_mode(module: nn.Module, training: bool) -> None:
+    """``module.train(training)``, without ``nn.Module``'s slow attribute assignment."""
+    if type(module).train is not nn.Module.train:
+        module.train(training)
+        return
+    vars(module)["training"] = training
+    for child in module._modules.values():
+        if child is not None:
+            set_mode(child, training)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a call of the module runs a hook, of its own or for all modules."""
+    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(own) or any(GLOBAL_MODULE_HOOKS)
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:

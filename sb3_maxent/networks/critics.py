@@ -1,7 +1,5 @@
 """Ensembles of soft Q-functions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch as th
@@ -77,7 +75,6 @@ class Critic(Model):
             self.add_module(f"qf{index}", network)
 
         layers = [layer for network in self.q_networks for layer in network]
-        self._weights = [weight for layer in layers for weight in layer.parameters()]
         self._batch_norms = [layer for layer in layers if isinstance(layer, OnDemandBatchNorm)]
         is_projected = check_flag("weight_projection", weight_projection)
         self._projected = [layer.weight for layer in layers if is_projected and isinstance(layer, nn.Linear)]
@@ -135,18 +132,6 @@ class Critic(Model):
         for weight in self._projected:
             rows = weight.detach()
             rows /= rows.norm(dim=1, keepdim=True)
-
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
-        """Inside, gradients reach the inputs of the Q-functions, and none is computed for their weights."""
-        trainable = [weight for weight in self._weights if weight.requires_grad]
-        for weight in trainable:
-            weight.requires_grad = False
-        try:
-            yield
-        finally:
-            for weight in trainable:
-                weight.requires_grad = True
 
 
 class CategoricalCritic(Critic):

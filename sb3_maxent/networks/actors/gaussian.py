@@ -7,7 +7,7 @@ from torch import nn
 
 from sb3_maxent.functional.densities import normal_log_prob, squashed_normal_log_prob, standard_normal_log_prob
 from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std
-from sb3_maxent.networks.mlp import make_mlp, run_heads
+from sb3_maxent.networks.mlp import make_mlp
 
 
 class GaussianActor(ContinuousActor):
@@ -28,8 +28,8 @@ class GaussianActor(ContinuousActor):
 
     def mean_and_log_std(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """(B, F) -> twice (B, A)."""
-        mean, log_std = run_heads(self.latent_pi, [self.mu, self.log_std], features)
-        return mean, bounded_log_std(log_std)
+        latent = self.latent_pi(features)
+        return self.mu(latent), bounded_log_std(self.log_std(latent))  # type: ignore[operator]
 
     def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         mean, log_std = self.mean_and_log_std(features)

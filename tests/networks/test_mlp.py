@@ -1,10 +1,9 @@
-"""The fast path must give what plain modules and plain autograd give."""
+"""The MLP, its precision and the helpers of its training must give what PyTorch's own modules give."""
 
 import subprocess
 import sys
 from copy import deepcopy
-from functools import cache, partial
-from unittest.mock import patch
+from functools import partial
 
 import pytest
 import torch as th
@@ -13,24 +12,10 @@ from hypothesis import strategies as st
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from sb3_maxent import SAC, SQL
+from sb3_maxent import SAC
 from sb3_maxent.algorithms import arguments
 from sb3_maxent.networks import fast
-from sb3_maxent.networks.fast import bookkeeping, products, stack
-from sb3_maxent.networks.fast.products import largest_plain_product
-from sb3_maxent.networks.mlp import make_mlp, run_ensemble, run_heads
-
-needs_bf16 = pytest.mark.skipif(not fast.supports_bf16(th.device("cpu")), reason="this CPU has no bf16")
-
-
-@pytest.fixture(scope="module", params=["AVX512", "AVX2"])
-def either_kernel(request):
-    """oneDNN's operator runs on any x86 processor, so both choices are tested whichever this one would get."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(th.backends.cpu, "get_cpu_capability", lambda: request.param)
-        patch.setattr(products, "onednn_linear", cache(products.onednn_linear.__wrapped__))
-        patch.setattr(products, "largest_plain_product", lambda dtype: 2**20)
-        yield
+from sb3_maxent.networks.mlp import make_mlp, run_ensemble
 
 
 def reference(networks, context, particles):
@@ -52,7 +37,6 @@ def relative_error(actual, expected):
     return ((actual - expected).norm() / (expected.norm() + 1e-9)).item()
 
 
-@pytest.mark.usefixtures("either_kernel")
 @settings(max_examples=120, deadline=None, derandomize=True)
 @given(
     dtype=st.sampled_from([th.float32, None]),
@@ -82,23 +66,16 @@ def test_outputs_and_gradients(dtype, n_networks, batch_size, width, n_particles
         assert relative_error(ours, theirs) < 1e-4
 
 
-@pytest.mark.usefixtures("either_kernel")
-@pytest.mark.parametrize("net_arch", [[], [8], [256, 256]])
-@pytest.mark.parametrize("options", [{}, {"layer_norm": True}])
-@pytest.mark.parametrize("make_head", [nn.Linear, partial(nn.Linear, bias=False), lambda *sizes: make_mlp(*sizes, [4])])
-def test_a_trunk_with_heads(net_arch, options, make_head):
-    def run(modules, context, _):
-        return th.stack(run_heads(modules[0], modules[1:], context))
+@pytest.mark.parametrize("output_dim", [None, 2])
+@pytest.mark.parametrize("n_particles", [None, 4])
+def test_run_stacks_equals_the_networks_whose_weights_it_gets(output_dim, n_particles):
+    def run(networks, context, particles):
+        layout = fast.Layout(3 if output_dim else 2, ends_in_relu=not output_dim, has_head=bool(output_dim), is_ensemble=True)
+        return fast.run_stacks(layout, [weight for net in networks for weight in net.parameters()], context, particles)
 
-    def plain(modules, context, _):
-        return th.stack([head(modules[0](context)) for head in modules[1:]])
-
-    modules = [make_mlp(5, None, net_arch, **options), *(make_head([5, *net_arch][-1], 3) for _ in range(2))]
-    context = th.randn(200, 5, requires_grad=True)
-    expected = results(plain, modules, context, None)
-    with fast.dense_path(th.float32):
-        actual = results(run, modules, context, None)
-    assert max(map(relative_error, actual, expected)) < 1e-4
+    networks = [make_mlp(8 if n_particles else 5, output_dim, [16, 16]) for _ in range(2)]
+    inputs = th.randn(6, 5, requires_grad=True), th.randn(6, n_particles, 3, requires_grad=True) if n_particles else None
+    th.testing.assert_close(results(run, networks, *inputs), results(reference, networks, *inputs))
 
 
 @pytest.mark.parametrize("output_dim", [None, 2])
@@ -133,64 +110,38 @@ def test_bf16_rounds_only_hidden_products(n_particles):
 def test_hooks_and_subclasses_still_run():
     network, calls = make_mlp(3, 1, [8]), []
     network[1].register_forward_hook(lambda *_: calls.append(1))
+    network[2].register_forward_pre_hook(lambda *_: calls.append(2))
     nn.utils.parametrizations.weight_norm(network[0])
     inputs = th.randn(4, 3)
     with fast.dense_path(th.float32):
         outputs = network(inputs)
-    assert calls == [1]
+    assert calls == [1, 2]
     th.testing.assert_close(outputs, nn.Sequential.forward(network, inputs))
 
 
-def test_second_derivatives_work_on_the_plain_path():
+@pytest.mark.parametrize("dtype", [None, th.float32])
+def test_second_derivatives_work(dtype):
     network, inputs = make_mlp(3, 1, [8]), th.randn(4, 3, requires_grad=True)
-    with fast.dense_path(th.float32), fast.dense_path(None):
+    with fast.dense_path(dtype):
         (slope,) = th.autograd.grad(network(inputs).sum(), inputs, create_graph=True)
     slope.square().sum().backward()
     assert network[0].weight.grad.abs().sum() > 0
 
 
-@pytest.mark.parametrize("broken", [lambda inputs, weight, *_: 2 * inputs @ weight.T, None], ids=["wrong", "missing"])
-def test_a_broken_private_operator_is_not_used(monkeypatch, broken):
-    monkeypatch.setattr(th.ops.mkldnn, "_linear_pointwise", type("Packet", (), {"default": broken} if broken else {}))
-    monkeypatch.setattr(th.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    monkeypatch.setattr(products, "onednn_linear", products.onednn_linear.__wrapped__)
-    monkeypatch.setattr(products, "largest_plain_product", lambda dtype: 0)
-    inputs, weight = th.randn(2, 256, 256)
-    assert products.onednn_linear(th.float32) is None
-    th.testing.assert_close(products.product(inputs, weight, relu=True), (inputs @ weight.T).relu())
+def step_along_the_gradient(optimizer, loss):
+    fast.step(optimizer, th.autograd.grad(loss, optimizer.param_groups[0]["params"]))
 
 
-@pytest.mark.parametrize(
-    ("capabilities", "dtype", "kernels"),
-    [
-        pytest.param({"sse4a": True, "avx_vnni": True}, th.float32, ["plain", "onednn", "onednn"], id="Zen 5"),
-        pytest.param({"sse4a": True}, th.float32, ["plain", "plain", "onednn"], id="Zen 4"),
-        pytest.param({"avx_vnni": True}, th.float32, ["plain", "plain", "plain"], id="Intel"),
-        pytest.param({"avx_vnni": True}, th.bfloat16, ["plain", "onednn", "onednn"], id="Intel, bf16"),
-        pytest.param({}, th.float32, ["plain", "onednn", "onednn"], id="unknown"),
-    ],
-)
-def test_each_processor_gets_the_kernel_that_suits_it(monkeypatch, capabilities, dtype, kernels):
-    monkeypatch.setattr(th.cpu, "get_capabilities", lambda: capabilities, raising=False)
-    monkeypatch.setattr(products, "largest_plain_product", largest_plain_product.__wrapped__)
-    monkeypatch.setattr(products, "onednn_linear", lambda dtype: lambda *_: "onednn")
-    monkeypatch.setattr(products, "linear", lambda *_: "plain")
-    assert [products.product(*th.ones(2, size, size, dtype=dtype)) for size in (64, 128, 256)] == kernels
-
-
-@pytest.mark.parametrize("has_operators", [True, False])
 @pytest.mark.parametrize("kwargs", [{}, {"betas": (0.5, 0.9), "eps": 1e-3}, {"weight_decay": 0.1}, {"amsgrad": True}])
-def test_lean_bookkeeping_equals_pytorchs(monkeypatch, has_operators, kwargs):
-    if not has_operators:
-        monkeypatch.setattr(bookkeeping, "_fused_adam_works", lambda: False)
-        monkeypatch.setattr(bookkeeping, "_foreach_lerp_works", lambda: False)
+@pytest.mark.parametrize("take_step", [fast.minimize, step_along_the_gradient])
+def test_steps_equal_pytorchs(take_step, kwargs):
     ours = nn.Linear(4, 3)
     theirs, inputs = deepcopy(ours), th.randn(5, 4)
     lean = fast.make_optimizer(th.optim.Adam, list(ours.parameters()), lr=0.1, **kwargs)
     plain = th.optim.Adam(theirs.parameters(), lr=0.1, **kwargs)
     for _ in range(4):
         # This form gives the weight a transposed gradient.
-        fast.minimize(lean, (inputs @ ours.weight.T.contiguous() + ours.bias).square().sum())
+        take_step(lean, (inputs @ ours.weight.T.contiguous() + ours.bias).square().sum())
         plain.zero_grad()
         theirs(inputs).square().sum().backward()
         plain.step()
@@ -202,36 +153,9 @@ def test_lean_bookkeeping_equals_pytorchs(monkeypatch, has_operators, kwargs):
     th.testing.assert_close(ours.weight.detach(), expected)
 
 
-def trained(algorithm, policy, dense_dtype, **kwargs):
-    """Plain gradient descent, since Adam would hide a wrong scale and magnify rounding."""
-    policy_kwargs = {"net_arch": [128, 128], "optimizer_class": th.optim.SGD, **kwargs.pop("policy_kwargs", {})}
-    model = algorithm(policy, "MaxEnt/MultiGoal-v0", seed=0, device="cpu", policy_kwargs=policy_kwargs, **kwargs)
-    start = model.policy.parameters_to_vector()
-    model._dense_dtype = dense_dtype
-    return th.as_tensor(model.learn(103).policy.parameters_to_vector() - start)
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "policy", "kwargs"),
-    [
-        (SAC, "MlpPolicy", {}),
-        (SAC, "GMMPolicy", {}),
-        (SAC, "LatentSpacePolicy", {}),
-        (SAC, "MlpPolicy", {"policy_kwargs": {"batch_norm": True, "n_atoms": 11}}),
-        (SQL, "MlpPolicy", {}),
-    ],
-)
-def test_training_takes_the_same_steps_on_either_path(algorithm, policy, kwargs):
-    with patch.object(stack, "product", wraps=stack.product) as fast_product:
-        plain_steps = trained(algorithm, policy, None, **kwargs)
-        assert not fast_product.called
-        fast_steps = trained(algorithm, policy, th.float32, **kwargs)
-        assert fast_product.called
-    assert relative_error(fast_steps, plain_steps) < 1e-3
-
-
-@needs_bf16
-def test_bf16_keeps_float32_state_and_differs_from_float32():
+def test_bf16_keeps_float32_state_and_differs_from_float32(monkeypatch):
+    # Any CPU can emulate it.
+    monkeypatch.setattr(arguments, "supports_bf16", lambda device: True)
     models = [SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu", precision=name).learn(103) for name in ("bf16", "float32")]
     state = [*models[0].policy.parameters(), *(item["exp_avg"] for item in models[0].critic.optimizer.state.values())]
     assert all(tensor.dtype == th.float32 for tensor in state)
