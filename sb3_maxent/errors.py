@@ -29,6 +29,10 @@ class ParameterMismatchError(ValueError, RuntimeError):
     """Saved weights do not fit the networks. Programs written for SB3 expect a ``RuntimeError`` here."""
 
 
+class CompilationError(RuntimeError):
+    """``compile=True`` was given, but there is no C++ compiler, or compiling failed."""
+
+
 class NotAnImageError(ValueError, AssertionError):
     """``CnnPolicy`` got other observations than images. Programs written for SB3 expect an ``AssertionError`` here."""
 

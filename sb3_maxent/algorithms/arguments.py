@@ -28,6 +28,7 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
+    model.compile = checked_compile(model.compile)
     is_auto = str(model.reward_scale).lower() == "auto"
     model.reward_scale = "auto" if is_auto else check_number("reward_scale, unless 'auto',", model.reward_scale, 0, ends="()")
     check_number("learning_rate", float(model.learning_rate(1)) if callable(model.learning_rate) else model.learning_rate, 0)
@@ -46,6 +47,13 @@ def _check_train_freq(model: MaxEntAlgorithm) -> None:
         model._convert_train_freq()
     if model.n_envs > 1 and model.train_freq.unit.value == "episode":  # type: ignore[attr-defined]
         raise ValueError("train_freq can count episodes only with one env. Give it in steps.")
+
+
+def checked_compile(value: Any) -> bool | str:
+    """``compile`` in its standard form."""
+    if str(value).lower() == "auto":
+        return "auto"
+    return check_flag("compile, unless 'auto',", value)
 
 
 def usable_dtype(precision: str, device: th.device) -> th.dtype:

@@ -33,6 +33,7 @@ from sb3_maxent.buffers import can_sample, check_fits_in_memory, make_replay_buf
 from sb3_maxent.buffers.sources import Source, as_batch, replay_sources
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
+from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.export import DeployedPolicy, GreedyPolicy, write_onnx
 from sb3_maxent.learning.actor_losses import ActorLoss
@@ -105,6 +106,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     :param n_target_critics: Size of the random subset of critics in each target, as in REDQ; the actor then follows their mean
     :param policy_delay: Critic updates per update of the actor and the temperature
     :param action_smoothing: Correlation, from 0 to 1, between the actor's noise at successive steps while collecting
+    :param compile: Whether the update runs as compiled code. ``"auto"`` switches to that after 2,000 updates, if it can.
+        ``True`` compiles at once, your own modules too, and raises an error without a C++ compiler.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -172,6 +175,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         n_target_critics: int | None = None,
         policy_delay: int = 1,
         action_smoothing: float = 0.0,
+        compile: bool | str = "auto",
         **unknown: Any,
     ) -> None:
         check_known(type(self).__name__, unknown, self.argument_names())
@@ -213,6 +217,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.n_target_critics = n_target_critics
         self.policy_delay = policy_delay
         self.action_smoothing = action_smoothing
+        self.compile = compile
+        self._compile_switch = CompileSwitch()
         self._return_scale = ReturnScale()
         self._run = Run()
         if self.env is not None:
@@ -466,11 +472,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self._update_learning_rate(optimizers)
         learner, sources, history = self._learner(), self._make_sources(), []
         scalars = Scalars(self._reward_factor(), self.tau, float(self.target_entropy))
+        mode, verbose = arguments.checked_compile(self.compile), self.verbose >= 1 or self._run.shows_progress
         with suitable_threads(self.critic.features_extractor, trained_weights(optimizers), batch_size):
             for _ in range(gradient_steps):
                 phase = learner.phase(self._n_updates + 1)
                 batches = {step: source.draw(batch_size) for step, source in sources.items() if step in phase}
-                metrics, errors = learner.update(batches, scalars, phase)
+                metrics, errors = self._compile_switch.update(learner, batches, scalars, phase, mode, self._n_updates, verbose)
                 if errors is not None:
                     sources["critic"].report(errors)
                 self._n_updates += 1
@@ -478,6 +485,11 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         for name, mean in mean_metrics(history, self.num_timesteps).items():
             self.logger.record(f"train/{name}", mean)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the update now runs as compiled code, which is to say that the last one did."""
+        return self._compile_switch.is_compiled
 
     def _learner(self) -> Learner:
         return hooks.with_hooks(self._make_learner(), self, MaxEntAlgorithm)
@@ -724,7 +736,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         networks = ["actor", "critic", "critic_target", "value_net", "value_net_target", "_added_networks"]
         derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
-        transient = ["checkpoint_extras", "_run", "_inspection_rng"]
+        transient = ["checkpoint_extras", "_run", "_inspection_rng", "_compile_switch"]
         return [*super()._excluded_save_params(), *networks, *derived, *transient]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -36,6 +36,7 @@ _side_losses: ContextVar[tuple[Loss, ...]] = ContextVar("side_losses", default=(
 class HookedLearner(Learner):
     """A Learner that asks the model's hooks. Those that are not overridden lead back to its parts."""
 
+    is_traceable = False
     model: MaxEntAlgorithm = field(kw_only=True)
 
     def __post_init__(self) -> None:

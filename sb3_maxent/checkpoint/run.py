@@ -76,6 +76,11 @@ class Run:
     planned_timesteps: int = 0
     random_state: dict[str, Any] | None = None
 
+    @property
+    def shows_progress(self) -> bool:
+        """Whether a call of ``learn`` with a progress bar is under way."""
+        return self.call is not None and self.call.shows_progress
+
     @contextmanager
     def learning(self, model: OffPolicyAlgorithm, shows_progress: bool) -> Iterator[None]:
         """Enclose one call of ``learn``."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch as th
 
@@ -55,6 +55,8 @@ class Learner:
     :param dtype: Type of the hidden products
     """
 
+    #: Whether all that the update reads can be reached from these fields, as a traced graph needs
+    is_traceable: ClassVar[bool] = True
     policy: MaxEntPolicy
     critic: Critic
     temperature: Temperature

@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor, update
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composition.parents import States, draw_states, draw_transitions
+from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.learning.auxiliary import Reward
 from sb3_maxent.learning.batch import Batch, Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase
@@ -79,12 +80,12 @@ def _fit(model: MaxEntAlgorithm, learner: Learner, draw: Callable[[], Batches], 
     """The temperature stays where the parents put it. The learning rate falls to zero, to end without noise."""
     learner = replace(learner, temperature=Temperature(float(model._temperature()), model.device))
     scalars = Scalars(reward_scale=1.0, tau=model.tau / model.target_update_interval, target_entropy=0.0)
-    schedule = LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
+    switch, schedule = CompileSwitch(), LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
     model.policy.set_training_mode(True)
     for step in range(n_updates):
         for optimizer, factor in model._optimizers().items():
             update_learning_rate(optimizer, factor * schedule(1 - step / n_updates))
-        update = learner.update(draw(), scalars, phase)
+        update = switch.update(learner, draw(), scalars, phase, model.compile, step, verbose=model.verbose >= 1)
         mean_metrics([update.metrics], step)  # Nothing is logged, but a divergence stops here.
     model.policy.set_training_mode(False)
     if model.use_sde:

@@ -1,0 +1,10 @@
+"""
+Run the Learner's update as compiled code. See docs/performance.md.
+
+``tracing`` turns the update into one graph, ``inductor`` builds a library from it, ``snapshot`` notices when the graph no
+longer describes the Learner, and ``switch`` decides which of the two ways each update takes.
+"""
+
+from sb3_maxent.compiling.switch import CompileSwitch
+
+__all__ = ["CompileSwitch"]

@@ -1,0 +1,164 @@
+"""Trace the Learner's own code, with its backward passes, optimizer steps and target updates, into one graph."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_map_only
+
+from sb3_maxent.compiling.adam import DECOMPOSITIONS, traceable_steps
+from sb3_maxent.compiling.snapshot import Snapshot
+from sb3_maxent.learning.batch import Scalars
+from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
+
+aten = th.ops.aten
+# Random operators that need nothing but a shape: some are given it, some copy a tensor's, and some fill an empty tensor.
+DRAWS = (aten.randn, aten.rand, aten.randint, aten.randperm, aten.randn_like, aten.rand_like)
+FILLS = (aten.bernoulli_, aten.exponential_, aten.normal_, aten.uniform_)
+EMPTY = (aten.empty, aten.empty_like, aten.new_empty)
+
+
+@dataclass
+class Trace:
+    """
+    One phase of the update, as a graph without state. It changes its inputs in place.
+
+    :param graph: From the ``inputs`` to the stacked metrics, the Bellman errors if there are any, and the gradients
+    :param examples: Empty tensors with the layout of its inputs. Unlike the real ones, they never share memory.
+    :param positions: Which of the tensors of the snapshot, the batches and the numbers, in that order, it takes
+    :param extras: Each gives one further input: a constant, or noise
+    :param metric_names: The names of the metrics
+    :param has_errors: Whether it returns Bellman errors
+    :param stepped: The positions of the weights whose gradients it returns
+    """
+
+    graph: fx.GraphModule
+    examples: list[th.Tensor]
+    positions: list[int]
+    extras: list[Callable[[], th.Tensor]]
+    metric_names: list[str]
+    has_errors: bool
+    stepped: list[int]
+
+    def inputs(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> list[th.Tensor]:
+        """The graph's inputs for one update. The noise is drawn here, in the order in which plain PyTorch would draw it."""
+        tensors = [*snapshot.tensors, *data, _numbers(snapshot, scalars)]
+        return [*map(tensors.__getitem__, self.positions), *[extra() for extra in self.extras]]
+
+    def finish(self, snapshot: Snapshot, outputs: list[th.Tensor]) -> Update:
+        """Leave each gradient in its weight's ``grad``, as plain PyTorch does, and return the rest."""
+        for position, gradient in zip(self.stepped, outputs[1 + self.has_errors :], strict=True):
+            snapshot.tensors[position].grad = gradient
+        metrics = dict(zip(self.metric_names, outputs[0].tolist(), strict=True))
+        return Update(metrics, outputs[1] if self.has_errors else None)
+
+
+def flatten(value: Any, tensors: list[th.Tensor]) -> Hashable:
+    """Append the tensors in nested batches to ``tensors``, and return their layout."""
+    if isinstance(value, th.Tensor):
+        tensors.append(value.contiguous())
+        return value.shape, value.dtype
+    if isinstance(value, dict):
+        return tuple([(key, flatten(item, tensors)) for key, item in value.items()])
+    return tuple([flatten(item, tensors) for item in value]) if isinstance(value, tuple) else value
+
+
+@contextmanager
+def without_effect(snapshot: Snapshot) -> Iterator[None]:
+    """Inside, updates leave no trace in the tensors or the generator. Optimizer state that they create is left at zero."""
+    saved = {tensor: tensor.detach().clone() for tensor in snapshot.tensors}
+    try:
+        with th.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for tensor, values in saved.items():
+            tensor.detach().copy_(values)
+        states = (state for optimizer in snapshot.optimizers for state in optimizer.state.values())
+        for moment in (moment for state in states for moment in state.values() if moment not in saved):
+            moment.zero_()
+
+
+def trace_update(learner: Learner, snapshot: Snapshot, batches: Batches, scalars: Scalars, phase: Phase) -> Trace:
+    """Record one update, which has no effect. The optimizers must have their state already."""
+    # The tracer tells inputs apart by their identity, so no tensor may stand in two places.
+    batches = tree_map_only(th.Tensor, partial(th.clone, memory_format=th.contiguous_format), batches)
+    data: list[th.Tensor] = []
+    flatten(batches, data)
+    found: dict[str, Any] = {}
+
+    def update(*inputs: th.Tensor) -> tuple[th.Tensor, ...]:
+        # The networks and the batches hold the very tensors that are passed, so only the numbers need handing on.
+        numbers = inputs[-1].unbind()
+        old_gradients = [tensor.grad for tensor in snapshot.tensors]
+        with traceable_steps(_groups(snapshot), numbers[len(scalars) :]):
+            metrics, errors = learner.update(batches, Scalars(*numbers[: len(scalars)]), phase)
+        gradients = {
+            position: tensor.grad
+            for position, (tensor, old) in enumerate(zip(snapshot.tensors, old_gradients, strict=True))
+            if tensor.grad is not None and tensor.grad is not old
+        }
+        found.update(metric_names=list(metrics), has_errors=errors is not None, stepped=list(gradients))
+        return th.stack(list(metrics.values())), *([] if errors is None else [errors]), *gradients.values()
+
+    with without_effect(snapshot):
+        traced = make_fx(update, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data, _numbers(snapshot, scalars))
+    return Trace(*_without_state(traced), **found)
+
+
+def _groups(snapshot: Snapshot) -> list[dict[str, Any]]:
+    return [group for optimizer in snapshot.optimizers for group in optimizer.param_groups]
+
+
+def _numbers(snapshot: Snapshot, scalars: Scalars) -> th.Tensor:
+    """The scalars and all learning rates, as one input."""
+    return th.from_numpy(np.array([*scalars, *[group["lr"] for group in _groups(snapshot)]], np.float32))
+
+
+def _without_state(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[th.Tensor], list[int], list[Callable[[], th.Tensor]]]:
+    """
+    Make constants and noise inputs of the graph, and drop the inputs that it does not use.
+
+    Its code then says all there is to compile, so it can name the result in the cache. And the noise comes from PyTorch's own
+    generator, whatever order the compiler gives the operators.
+    """
+    inputs = traced.graph.find_nodes(op="placeholder")
+    positions = [position for position, node in enumerate(inputs) if node.users]
+    extras = {node: extra for node in traced.graph.nodes if (extra := _as_extra(traced, node))}
+    graph = fx.Graph()
+    kept = [*(inputs[position] for position in positions), *extras]
+    copies = {node: graph.placeholder(f"input_{number}") for number, node in enumerate(kept)}
+    for node in traced.graph.nodes:
+        if node in extras:
+            # A copy, which costs nothing once compiled, since later operators may write into it.
+            copies[node] = graph.call_function(aten.clone.default, (copies[node],))
+        elif node.op != "placeholder" and getattr(node.target, "namespace", None) != "profiler":
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta = {}
+    return fx.GraphModule({}, graph), [_empty_like(node) for node in kept], positions, list(extras.values())
+
+
+def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] | None:
+    """A function that gives the node's value outside the graph, if the node is a constant or draws noise."""
+    if node.op == "get_attr":
+        return partial(lambda constant: constant, getattr(traced, str(node.target)))
+    sources = node.all_input_nodes
+    fills_empty = _operator(node) in FILLS and [_operator(source) in EMPTY for source in sources] == [True]
+    if not (fills_empty or _operator(node) in DRAWS):
+        return None
+    args, kwargs = fx.map_arg((node.args, node.kwargs), _empty_like)
+    return partial(node.target, *args, **kwargs)  # type: ignore[arg-type]
+
+
+def _operator(node: fx.Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _empty_like(node: fx.Node) -> th.Tensor:
+    example = node.meta["val"]
+    return th.empty_strided(example.shape, example.stride(), dtype=example.dtype)
