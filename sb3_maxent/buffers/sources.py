@@ -76,7 +76,8 @@ def as_batch(samples: Any, codec: ActionCodec, gamma: float) -> Batch:
         codec.encode(samples.actions).unsqueeze(1),
         _without_float64(samples.next_observations),
         samples.rewards.squeeze(1),
-        ((1 - samples.dones) * (gamma if discounts is None else discounts)).squeeze(1),
+        # γ - γ · done in one operator, since every step pays for it.
+        (th.rsub(samples.dones, gamma, alpha=gamma) if discounts is None else (1 - samples.dones) * discounts).squeeze(1),
     )
 
 

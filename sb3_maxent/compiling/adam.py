@@ -51,11 +51,16 @@ def adam(
             weight.mul_(1 - lr * weight_decay)
         elif weight_decay:
             gradient = gradient + weight_decay * weight
-        mean.copy_(beta1 * mean + (1 - beta1) * gradient)
-        square.copy_(beta2 * square + (1 - beta2) * gradient * gradient)
+        mean.copy_(_without_tiny(beta1 * mean + (1 - beta1) * gradient))
+        square.copy_(_without_tiny(beta2 * square + (1 - beta2) * gradient * gradient))
         if amsgrad:
             square = largest_squares[index].copy_(th.maximum(largest_squares[index], square))
         weight.sub_(step_sizes[index] * mean / (square.sqrt() * square_factors[index] + eps))
+
+
+def _without_tiny(moment: th.Tensor) -> th.Tensor:
+    """The moments of a unit that gets no gradient would decay into denormal numbers, which are slow, and stay there."""
+    return th.where(moment.abs() < 1e-30, 0, moment)
 
 
 def _bias_correction(beta: float, counts: th.Tensor) -> th.Tensor:

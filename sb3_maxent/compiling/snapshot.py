@@ -5,11 +5,11 @@ Taking one walks everything that the Learner refers to, and costs milliseconds. 
 identities, and is cheap enough for every round of updates.
 """
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
-from itertools import chain
 from numbers import Number
-from operator import attrgetter, is_
+from operator import attrgetter, getitem, is_, itemgetter
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -18,9 +18,10 @@ import torch as th
 from gymnasium import Space
 from torch import nn
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.utils.hooks import RemovableHandle
 
 from sb3_maxent.learning.learner import Learner
-from sb3_maxent.networks.base_model import GLOBAL_MODULE_HOOKS, has_hooks
+from sb3_maxent.networks.base_model import GLOBAL_MODULE_HOOKS, module_hooks
 
 # Code from these packages is known to keep no Python state during an update.
 KNOWN_PACKAGES = ("sb3_maxent", "stable_baselines3", "torch")
@@ -28,10 +29,8 @@ TRACEABLE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW)
 GLOBAL_HOOKS = [*GLOBAL_MODULE_HOOKS, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 # Values that have no state of their own.
 PLAIN = (type(None), Number, str, type, np.generic, th.dtype, th.device, BuiltinFunctionType, Space)
-# Entries that change all the time, and that a graph does not freeze: a rate is an input, and only acting uses gSDE's noise.
-VOLATILE = frozenset({"lr", "exploration_mat", "exploration_matrices", "weights_dist"})
-
-_tensor_flags = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+# Entries that a graph does not freeze: a rate is an input, and only acting uses gSDE's noise. Hooks are looked for apart.
+IGNORED = re.compile(r"lr|exploration_mat(rices)?|weights_dist|_\w+_hooks?(_\w+)?|_non_persistent_buffers_set")
 
 
 class _Obstacle(Exception):
@@ -56,46 +55,48 @@ class Snapshot:
         self.optimizers: list[th.optim.Optimizer] = []
         self.signature: list[Any] = []
         self._numbers: dict[int, int] = {}
-        self._watched: list[Collection[Any]] = [hooks.values() for hooks in GLOBAL_HOOKS]
+        # The lists and dictionaries that were walked, and the place of each value in them.
+        self._containers: list[Any] = []
+        self._holders: list[Any] = []
+        self._keys: list[Any] = []
         try:
-            if any(GLOBAL_HOOKS):
-                raise _Obstacle("a hook is registered for all modules or optimizers")
+            self._refuse_hooks(GLOBAL_HOOKS, "a hook is registered for all modules or optimizers")
             self._visit(learner)
         except _Obstacle as obstacle:
             self.obstacle = str(obstacle)
-
-        # Most containers are empty dictionaries of hooks, which one call of ``any`` covers.
-        self._empty = [container for container in self._watched if not container]
-        self._watched = [container for container in self._watched if container]
-        self._sizes, self._contents = list(map(len, self._watched)), list(chain.from_iterable(self._watched))
-        self._parts, self._memory = list(_leaves(learner)), self._read_memory()
+        self._weights = [tensor for tensor in self.tensors if tensor.requires_grad or isinstance(tensor, nn.Parameter)]
+        self._parts, self._values, self._facts = _leaves(learner), list(self._read_values()), self._read_facts()
 
     def is_current(self, learner: Learner, is_forced: bool) -> bool:
         """Whether nothing has changed but the values in tensors. The Learner may have been assembled anew."""
-        parts = list(_leaves(learner))
-        return (
-            is_forced == self.is_forced
-            and len(parts) == len(self._parts)
-            and all(map(_is_same, parts, self._parts))
-            and not any(self._empty)
-            and list(map(len, self._watched)) == self._sizes
-            and all(map(is_, chain.from_iterable(self._watched), self._contents))
-            and self._read_memory() == self._memory
-        )
+        parts = _leaves(learner)
+        if is_forced != self.is_forced or len(parts) != len(self._parts) or self._read_facts() != self._facts:
+            return False
+        has_same_parts = all(map(is_, parts, self._parts)) or all(map(_is_same, parts, self._parts))
+        try:
+            return has_same_parts and all(map(is_, self._read_values(), self._values))
+        except KeyError:
+            return False
 
-    def _read_memory(self) -> list[list[Any]]:
-        """What assigning to ``data``, moving, freezing or hooking a tensor changes, while the object stays the same."""
-        return [list(map(read, self.tensors)) for read in (th.Tensor.data_ptr, th.Tensor.stride, _tensor_flags)]
+    def _read_values(self) -> Iterator[Any]:
+        return map(getitem, self._holders, self._keys)
+
+    def _read_facts(self) -> tuple[Any, ...]:
+        """What changes, while every object stays in its place, if something is added, hooked, moved or frozen."""
+        return (
+            list(map(len, self._containers)),
+            RemovableHandle.next_id,  # Every new hook, of any kind and on any object, counts this up.
+            list(map(th.Tensor.data_ptr, self.tensors)),
+            list(map(attrgetter("requires_grad"), self._weights)),
+        )
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, PLAIN):
             self.signature.append(value)
         elif isinstance(value, np.ndarray | set):
             self.signature.append(value.tolist() if isinstance(value, np.ndarray) else frozenset(value))
-        elif isinstance(value, tuple | list):
-            self._visit_items(value)
-        elif isinstance(value, dict):
-            self._visit_entries(value)
+        elif isinstance(value, tuple | list | dict):
+            self._visit_container(value)
         elif id(value) in self._numbers:
             self.signature.append(("as before", self._numbers[id(value)]))
         else:
@@ -105,84 +106,67 @@ class Snapshot:
             else:
                 self._visit_object(value)
 
-    def _visit_items(self, items: tuple | list) -> None:
-        if isinstance(items, list):
-            self._watched.append(items)
-        self.signature.append(len(items))
-        for item in items:
-            self._visit(item)
-
-    def _visit_entries(self, entries: dict) -> None:
-        self._watched.append(entries.values() if VOLATILE.isdisjoint(entries) else _SteadyValues(entries))
-        self.signature.append(len(entries))
-        for key, value in entries.items():
-            # Hooks on saving and loading play no part in an update.
-            if not (isinstance(key, str) and (key in VOLATILE or "state_dict" in key)):
-                self._visit(key)
-                self._visit(value)
+    def _visit_container(self, container: Any) -> None:
+        self.signature.append(len(container))
+        is_mutable = not isinstance(container, tuple)
+        if is_mutable:
+            self._containers.append(container)
+        for key, value in _entries(container):
+            if isinstance(key, str) and IGNORED.fullmatch(key):
+                continue
+            if is_mutable:
+                self._holders.append(container)
+                self._keys.append(key)
+            self._visit(key)
+            self._visit(value)
 
     def _visit_tensor(self, tensor: th.Tensor) -> None:
         self.tensors.append(tensor)
         self.signature.append((type(tensor), tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad))
         if not tensor.is_cpu:
             raise _Obstacle(f"only updates on a CPU are compiled, and this one runs on {tensor.device}")
-        for hooks in _tensor_flags(tensor)[1:]:
-            if hooks is not None:
-                self._watched.append(hooks.values())
-            if hooks:
-                raise _Obstacle("a weight has a hook")
+        self._refuse_hooks([tensor._backward_hooks, tensor._post_accumulate_grad_hooks], "a weight has a hook")
 
     def _visit_object(self, value: Any) -> None:
-        is_known = _is_known(value)
-        if reason := self._obstacle_in(value, is_known):
+        is_known, name = _is_known(value), getattr(value, "__name__", type(value).__name__)
+        if reason := self._obstacle_in(value, name, is_known):
             raise _Obstacle(reason)
+        if isinstance(value, nn.Module):
+            self._refuse_hooks(module_hooks(value), f"a {name} has a hook")
         if isinstance(value, th.optim.Optimizer):
+            self._refuse_hooks([value._optimizer_step_pre_hooks, value._optimizer_step_post_hooks], f"{name} has a hook")
             self.optimizers.append(value)
         if isinstance(value, FunctionType) or not (is_known or isinstance(value, nn.Module) or is_dataclass(value)):
             self.signature.append(value)
             return
         self.signature.append(type(value))
-        self._visit_entries(vars(value))
+        self._visit_container(vars(value))
 
-    def _obstacle_in(self, value: Any, is_known: bool) -> str | None:
-        name = getattr(value, "__name__", type(value).__name__)
+    def _obstacle_in(self, value: Any, name: str, is_known: bool) -> str | None:
         if isinstance(value, Learner) and not value.is_traceable:
             return "the algorithm overrides a hook of the update"
         if isinstance(value, th.optim.Optimizer) and type(value) not in TRACEABLE_OPTIMIZERS:
             return f"only Adam and AdamW are compiled, and not {name}"
-        if isinstance(value, th.optim.Optimizer | nn.Module) and self._calls_hooks(value):
-            return f"a {name} has a hook, or a scheduler"
+        if isinstance(value, th.optim.Optimizer) and "step" in vars(value):
+            return "an optimizer's step was replaced, as PyTorch's schedulers do (pass a schedule as learning_rate instead)"
         if not self.is_forced and not is_known:
             return f"{name} is your own code, which may keep Python state (pass compile=True if it keeps none)"
         if not self.is_forced and isinstance(value, nn.Conv2d):
             return "convolutions take most of its time, and compiling does not speed them up"
         return None
 
-    def _calls_hooks(self, value: th.optim.Optimizer | nn.Module) -> bool:
-        """If so, the hooks are watched, so that their removal is noticed."""
-        if isinstance(value, nn.Module):
-            calls_hooks = has_hooks(value)
-        else:
-            calls_hooks = bool(value._optimizer_step_pre_hooks or value._optimizer_step_post_hooks or "step" in vars(value))
-        if calls_hooks:
-            self._watched += [hooks.values() for name, hooks in vars(value).items() if name.endswith("_hooks")]
-        return calls_hooks
+    def _refuse_hooks(self, registries: Iterable[Any], obstacle: str) -> None:
+        """Hooks that are found are watched, so that their removal is noticed."""
+        if found := list(filter(None, registries)):
+            self._containers += found
+            raise _Obstacle(obstacle)
 
 
-class _SteadyValues:
-    """A live view of a dictionary's values, without the volatile ones."""
-
-    def __init__(self, entries: dict) -> None:
-        self.entries = entries
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter([value for key, value in self.entries.items() if key not in VOLATILE])
-
-    def __contains__(self, value: object) -> bool:
-        return value in list(self)
+def _entries(container: Any) -> Iterable[tuple[Any, Any]]:
+    """The order counts, as that of a network's layers does, except in an optimizer's group, which loading reorders."""
+    if not isinstance(container, dict):
+        return enumerate(container)
+    return sorted(container.items(), key=itemgetter(0)) if "params" in container else container.items()
 
 
 def _is_known(value: Any) -> bool:
@@ -192,14 +176,14 @@ def _is_known(value: Any) -> bool:
     return hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] in KNOWN_PACKAGES
 
 
-def _leaves(part: Any) -> Iterator[Any]:
+def _leaves(learner: Learner) -> list[Any]:
     """The classes of a Learner and its parts, which are new objects in each round, and all that they hold."""
-    yield type(part)
-    for value in part if isinstance(part, tuple) else vars(part).values():
+    leaves: list[Any] = [learner]
+    for index, value in enumerate(leaves):  # The list grows on the way.
         if isinstance(value, tuple) or hasattr(type(value), "__dataclass_fields__"):
-            yield from _leaves(value)
-        else:
-            yield value
+            leaves[index] = type(value)
+            leaves += value if isinstance(value, tuple) else vars(value).values()
+    return leaves
 
 
 def _is_same(first: Any, second: Any) -> bool:

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 import torch as th
 from torch import fx
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from sb3_maxent.compiling.adam import DECOMPOSITIONS, traceable_steps
+from sb3_maxent.compiling import adam, products
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
 
 aten = th.ops.aten
+DECOMPOSITIONS = adam.DECOMPOSITIONS | products.DECOMPOSITIONS
 # Random operators that need nothing but a shape: some are given it, some copy a tensor's, and some fill an empty tensor.
 DRAWS = (aten.randn, aten.rand, aten.randint, aten.randperm, aten.randn_like, aten.rand_like)
 FILLS = (aten.bernoulli_, aten.exponential_, aten.normal_, aten.uniform_)
@@ -96,7 +100,7 @@ def trace_update(learner: Learner, snapshot: Snapshot, batches: Batches, scalars
         # The networks and the batches hold the very tensors that are passed, so only the numbers need handing on.
         numbers = inputs[-1].unbind()
         old_gradients = [tensor.grad for tensor in snapshot.tensors]
-        with traceable_steps(_groups(snapshot), numbers[len(scalars) :]):
+        with adam.traceable_steps(_groups(snapshot), numbers[len(scalars) :]):
             metrics, errors = learner.update(batches, Scalars(*numbers[: len(scalars)]), phase)
         gradients = {
             position: tensor.grad
@@ -106,9 +110,21 @@ def trace_update(learner: Learner, snapshot: Snapshot, batches: Batches, scalars
         found.update(metric_names=list(metrics), has_errors=errors is not None, stepped=list(gradients))
         return th.stack(list(metrics.values())), *([] if errors is None else [errors]), *gradients.values()
 
-    with without_effect(snapshot):
+    # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
+    with without_effect(snapshot), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _UncheckedOneHot():
         traced = make_fx(update, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data, _numbers(snapshot, scalars))
     return Trace(*_without_state(traced), **found)
+
+
+class _UncheckedOneHot(TorchFunctionMode):
+    """On a CPU, ``one_hot`` reads the indices to check their range, and a trace must read no value."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (self._one_hot if function is th.nn.functional.one_hot else function)(*args, **(kwargs or {}))
+
+    @staticmethod
+    def _one_hot(indices: th.Tensor, num_classes: int) -> th.Tensor:
+        return (indices.unsqueeze(-1) == th.arange(num_classes)).long()
 
 
 def _groups(snapshot: Snapshot) -> list[dict[str, Any]]:
@@ -137,6 +153,8 @@ def _without_state(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[th.Tens
         if node in extras:
             # A copy, which costs nothing once compiled, since later operators may write into it.
             copies[node] = graph.call_function(aten.clone.default, (copies[node],))
+        elif node.target is aten.detach.default:
+            copies[node] = copies[node.all_input_nodes[0]]
         elif node.op != "placeholder" and getattr(node.target, "namespace", None) != "profiler":
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta = {}
@@ -151,6 +169,9 @@ def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] 
     fills_empty = _operator(node) in FILLS and [_operator(source) in EMPTY for source in sources] == [True]
     if not (fills_empty or _operator(node) in DRAWS):
         return None
+    if node.target is aten.randn.default:
+        # The same numbers, without an allocation in each update.
+        return _empty_like(node).normal_
     args, kwargs = fx.map_arg((node.args, node.kwargs), _empty_like)
     return partial(node.target, *args, **kwargs)  # type: ignore[arg-type]
 

@@ -64,19 +64,21 @@ class ActingModel(Model, BasePolicy):
 
 def set_mode(module: nn.Module, training: bool) -> None:
     """``module.train(training)``, without ``nn.Module``'s slow attribute assignment."""
-    if type(module).train is not nn.Module.train:
-        module.train(training)
-        return
-    vars(module)["training"] = training
-    for child in module._modules.values():
-        if child is not None:
-            set_mode(child, training)
+    modules: list[Any] = [module]
+    for each in modules:  # The list grows on the way.
+        if each is None:
+            continue
+        if type(each).train is nn.Module.train:
+            attributes = vars(each)
+            attributes["training"] = training
+            modules += attributes["_modules"].values()
+        else:
+            each.train(training)
 
 
-def has_hooks(module: nn.Module) -> bool:
-    """Whether a call of the module runs a hook, of its own or for all modules."""
-    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return bool(own) or any(GLOBAL_MODULE_HOOKS)
+def module_hooks(module: nn.Module) -> tuple[dict[int, Any], ...]:
+    """The dictionaries of the module's own hooks on forward and backward passes."""
+    return module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:

@@ -7,7 +7,7 @@ import torch as th
 from torch import nn
 from torch.nn.functional import linear
 
-from sb3_maxent.networks.base_model import has_hooks
+from sb3_maxent.networks.base_model import GLOBAL_MODULE_HOOKS, module_hooks
 from sb3_maxent.networks.precision import hidden_linear
 
 
@@ -101,4 +101,5 @@ def _joined_linear(
 
 def _is_plain_linear(layer: nn.Module) -> bool:
     """Whether skipping the layer's own ``forward`` loses nothing: no subclass, parametrization, replacement or hook."""
-    return type(layer) is nn.Linear and "forward" not in vars(layer) and not has_hooks(layer)
+    is_plain = type(layer) is nn.Linear and "forward" not in vars(layer)
+    return is_plain and not any(module_hooks(layer)) and not any(GLOBAL_MODULE_HOOKS)

@@ -1,0 +1,27 @@
+"""The compiled update reaches the fixed point of the soft Bellman equation."""
+
+import math
+
+import pytest
+from gymnasium.wrappers import TimeLimit
+
+from sb3_maxent import SAC, SQL
+from tests.compiling.twins import needs_compiler
+from tests.oracles.fitting import draws, learn, mean_soft_value
+from tests.tasks import Bandit, box, gaussian
+
+
+@needs_compiler
+@pytest.mark.parametrize("algorithm", [SAC, SQL])
+def test_looping_state_with_a_gaussian_reward(algorithm):
+    """The optimal policy is N(0.3, 0.2²), and V = α log ∫ exp(r / α) da / (1 - γ). The seeds share one compilation."""
+    value = (2 + math.log(0.2 * math.sqrt(2 * math.pi))) / (1 - 0.5)
+    reward = gaussian(0.3, 0.2)
+    for seed in range(3):
+        env = TimeLimit(Bandit(lambda action: 2 + reward(action), box(1), loops=True), 3)
+        model = learn(algorithm, env, 1500, rate=1e-2, gamma=0.5, ent_coef=1.0, seed=seed, compile=True)
+        assert model.is_compiled
+        actions = draws(model)
+        assert actions.mean() == pytest.approx(0.3, abs=0.03)
+        assert actions.std() == pytest.approx(0.2, rel=0.15)
+        assert mean_soft_value(model, Bandit.OBS) == pytest.approx(value, rel=0.03)
