@@ -1,4 +1,4 @@
-"""Whether a long run stays fast and lean, and what the checks for non-finite numbers cost. Run it on an idle machine."""
+"""Whether a long, compiled run stays fast and lean, and what the checks for non-finite numbers cost. Use an idle machine."""
 
 import statistics
 import time
@@ -10,7 +10,8 @@ import psutil
 import torch as th
 
 from sb3_maxent import SAC
-from sb3_maxent.algorithms import collecting
+from sb3_maxent.acting import explorer
+from sb3_maxent.algorithms import base
 
 N_ROUNDS = 15
 ROUND_STEPS = 100
@@ -18,7 +19,9 @@ ROUND_STEPS = 100
 
 def with_full_buffer(size: int) -> SAC:
     """A model on HalfCheetah whose buffer is filled with copies of its first 1,000 transitions."""
-    model = SAC("MlpPolicy", "HalfCheetah-v5", buffer_size=size, learning_starts=1000, seed=0, device="cpu").learn(1000)
+    model = SAC(
+        "MlpPolicy", "HalfCheetah-v5", buffer_size=size, learning_starts=1000, seed=0, device="cpu", compile=True
+    ).learn(1000)
     buffer = model.replay_buffer
     for array in vars(buffer).values():
         if isinstance(array, np.ndarray):
@@ -46,7 +49,9 @@ def compare_buffer_sizes() -> None:
 
 def time_the_checks() -> None:
     """On small networks, where they weigh most. The losses are checked as they are read for the log, which counts too."""
-    model = SAC("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [64, 64]}, seed=0, device="cpu").learn(200)
+    model = SAC("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [64, 64]}, seed=0, device="cpu", compile=True).learn(
+        200
+    )
     spent = []
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,7 +63,9 @@ def time_the_checks() -> None:
 
         return call
 
-    collecting._is_finite, model._read_finite = timed(collecting._is_finite), timed(model._read_finite)
+    explorer.check_step, base.is_finite, base.mean_metrics = map(
+        timed, (explorer.check_step, base.is_finite, base.mean_metrics)
+    )
     total = sum(seconds_per_round(model) for _ in range(N_ROUNDS))
     print(f"Checks for non-finite numbers, with reading the losses: {sum(spent) / total:.2%} of a step")
 

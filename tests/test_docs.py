@@ -13,6 +13,7 @@ from sb3_maxent import CEM, KLPenaltyPPO
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composition import fitting
 from sb3_maxent.zoo import ZOO_ALGOS
+from tests.compiling.twins import needs_compiler
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
@@ -37,7 +38,14 @@ def one_iteration(model, learn, _total_timesteps, *args, **kwargs):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if examples(page)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[needs_compiler] if "compile=True" in "".join(examples(page)) else [])
+        for name, page in PAGES.items()
+        if examples(page)
+    ],
+)
 def test_examples_run(name, tmp_path, monkeypatch):
     learn, fit = MaxEntAlgorithm.learn, fitting._fit
 
