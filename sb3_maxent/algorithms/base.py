@@ -59,11 +59,14 @@ DEFAULT_TIMESTEPS = 20_000
 def _temperature_attribute(name: str) -> Any:
     """An attribute of SB3's SAC that the model's ``Temperature`` owns. As in SB3, ``vars(model)`` lists it too."""
 
-    def write(model: "MaxEntAlgorithm", value: Any) -> None:
-        vars(model)[name] = value
-        setattr(model._temperature, name, value)
+    def read(model: "MaxEntAlgorithm") -> Any:
+        # The model has no Temperature before it is set up.
+        return vars(getattr(model, "_temperature", model)).get(name)
 
-    return property(lambda model: getattr(model._temperature, name), write)
+    def write(model: "MaxEntAlgorithm", value: Any) -> None:
+        vars(model)[name] = vars(getattr(model, "_temperature", model))[name] = value
+
+    return property(read, write)
 
 
 class MaxEntAlgorithm(OffPolicyAlgorithm):
@@ -468,16 +471,17 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         if self.replay_buffer is None or not can_sample(self.replay_buffer):
             return
         self.policy.set_training_mode(True)
-        optimizers = list(self._optimizers())
+        optimizers = self._optimizers()
         self._update_learning_rate(optimizers)
         learner, sources, history = self._learner(), self._make_sources(), []
         scalars = Scalars(self._reward_factor(), self.tau, float(self.target_entropy))
-        mode, verbose = arguments.checked_compile(self.compile), self.verbose >= 1 or self._run.shows_progress
+        is_verbose = self.verbose >= 1 or self._run.shows_progress
+        self._compile_switch.start_round(learner, arguments.checked_compile(self.compile), is_verbose)
         with suitable_threads(self.critic.features_extractor, trained_weights(optimizers), batch_size):
             for _ in range(gradient_steps):
                 phase = learner.phase(self._n_updates + 1)
                 batches = {step: source.draw(batch_size) for step, source in sources.items() if step in phase}
-                metrics, errors = self._compile_switch.update(learner, batches, scalars, phase, mode, self._n_updates, verbose)
+                metrics, errors = self._compile_switch.update(batches, scalars, phase, self._n_updates)
                 if errors is not None:
                     sources["critic"].report(errors)
                 self._n_updates += 1
@@ -494,18 +498,18 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _learner(self) -> Learner:
         return hooks.with_hooks(self._make_learner(), self, MaxEntAlgorithm)
 
-    def _optimizers(self) -> dict[th.optim.Optimizer, float]:
-        """Every optimizer, with the factor on its learning rate."""
+    def _optimizers(self) -> list[th.optim.Optimizer]:
         usual = [*(network.optimizer for network in self.policy.trained), self.ent_coef_optimizer]
-        added = {getattr(self, name).optimizer: factor for name, factor in self._added_networks.items()}
-        return dict.fromkeys(filter(None, usual), 1.0) | added
+        return [*filter(None, usual), *(getattr(self, name).optimizer for name in self._added_networks)]
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         super()._update_learning_rate(optimizers)
+        self._apply_rate_factors(self.lr_schedule(self._current_progress_remaining))
+
+    def _apply_rate_factors(self, learning_rate: float) -> None:
         for name, factor in self._added_networks.items():
             if factor != 1:
-                rate = factor * self.lr_schedule(self._current_progress_remaining)
-                update_learning_rate(getattr(self, name).optimizer, rate)
+                update_learning_rate(getattr(self, name).optimizer, factor * learning_rate)
 
     def _reward_factor(self) -> float:
         return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale

@@ -18,7 +18,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.learning.actor_losses import ActorResult, NoLoss
-from sb3_maxent.learning.batch import Loss, Metrics
+from sb3_maxent.learning.batch import Loss, Metrics, add_missing
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.networks.actors import ActionSample
 
@@ -63,6 +63,10 @@ def with_hooks(learner: Learner, model: MaxEntAlgorithm, base: type) -> Learner:
     """The Learner itself, unless the model's class or the model has replaced a hook of ``base``."""
     if all(getattr(getattr(model, name), "__func__", None) is getattr(base, name) for name in HOOKS):
         return learner
+    if type(learner) is not Learner:
+        raise ValueError(
+            f"A {type(learner).__name__} cannot be combined with the hooks {', '.join(HOOKS)}. Move them into it."
+        )
     return HookedLearner(**vars(learner), model=model)
 
 
@@ -71,7 +75,7 @@ def actor_loss_of_part(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Ten
     learner = model._make_learner()
     states = learner.encode(obs)
     result = learner.actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
-    stats.update(result.metrics | stats)
+    add_missing(stats, result.metrics)
     if result.entropy is not None:
         stats["entropy"] = result.entropy.detach()
     _side_losses.set(result.side_losses)

@@ -60,7 +60,7 @@ def adam(
 
 def _without_tiny(moment: th.Tensor) -> th.Tensor:
     """The moments of a unit that gets no gradient would decay into denormal numbers, which are slow, and stay there."""
-    return th.where(moment.abs() < 1e-30, 0, moment)
+    return th.where(moment.abs() < th.finfo(moment.dtype).tiny, 0, moment)
 
 
 def _bias_correction(beta: float, counts: th.Tensor) -> th.Tensor:

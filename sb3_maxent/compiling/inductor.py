@@ -35,6 +35,8 @@ OPTIONS = {
     "aot_inductor.compile_wrapper_opt_level": "O0",
     "aot_inductor.enable_line_tables": False,
 }
+# Raise this when a folder of the cache must hold something else for the same graph.
+CACHE_VERSION = 1
 LIBRARY, CHECKSUM = "update.so", "checksum"
 
 # Tracing and compiling set state of the whole process, and Optuna's trials may run in threads.
@@ -75,7 +77,7 @@ def _cache_key(graph: fx.GraphModule, examples: list[th.Tensor]) -> str:
     layouts = [(example.shape, example.stride(), example.dtype) for example in examples]
     capabilities = sorted(th.cpu.get_capabilities().items()) if hasattr(th.cpu, "get_capabilities") else platform.node()
     machine = capabilities, th.backends.cpu.get_cpu_capability(), th.get_num_threads()
-    return checksum(repr((graph.code, layouts, OPTIONS, th.__version__, compiler_version(), machine)).encode())
+    return checksum(repr((CACHE_VERSION, graph.code, layouts, OPTIONS, th.__version__, compiler_version(), machine)).encode())
 
 
 def _is_intact(folder: Path) -> bool:
@@ -91,9 +93,10 @@ def _build(graph: fx.GraphModule, examples: list[th.Tensor], folder: Path) -> No
     with tempfile.TemporaryDirectory() as scratch:
         library = Path(scratch) / LIBRARY
         _compile(graph, examples, library)
-        # A JSON file of the same name lists the operators that the library calls through PyTorch's dispatcher, if any.
-        for path in library.parent.glob(f"{library.stem}.*"):
-            write_atomically(folder / path.name, path.read_bytes())
+        write_atomically(folder / LIBRARY, library.read_bytes())
+        # This lists the operators that the library calls through PyTorch's dispatcher. The loader looks for it by this name.
+        for operators in library.parent.glob("*.wrapper.json"):
+            write_atomically((folder / LIBRARY).with_suffix(".json"), operators.read_bytes())
     write_atomically(folder / CHECKSUM, file_checksum(folder / LIBRARY).encode())
 
 

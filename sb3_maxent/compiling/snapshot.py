@@ -7,15 +7,16 @@ identities, and is cheap enough for every round of updates.
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import is_dataclass
+from functools import partial
 from numbers import Number
-from operator import attrgetter, getitem, is_, itemgetter
-from types import BuiltinFunctionType, FunctionType
+from operator import attrgetter, getitem, is_
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import Space
+from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils.hooks import RemovableHandle
@@ -28,9 +29,9 @@ KNOWN_PACKAGES = ("sb3_maxent", "stable_baselines3", "torch")
 TRACEABLE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW)
 GLOBAL_HOOKS = [*GLOBAL_MODULE_HOOKS, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 # Values that have no state of their own.
-PLAIN = (type(None), Number, str, type, np.generic, th.dtype, th.device, BuiltinFunctionType, Space)
-# Entries that a graph does not freeze: a rate is an input, and only acting uses gSDE's noise. Hooks are looked for apart.
-IGNORED = re.compile(r"lr|exploration_mat(rices)?|weights_dist|_\w+_hooks?(_\w+)?|_non_persistent_buffers_set")
+PLAIN = (type(None), Number, str, type, np.generic, th.dtype, th.device, BuiltinFunctionType, ModuleType, Space)
+# PyTorch's registries of hooks, which are looked at apart, and gSDE's noise, which changes often and only serves acting.
+UNWATCHED_ATTRIBUTES = re.compile(r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|exploration_mat(rices)?|weights_dist")
 
 
 class _Obstacle(Exception):
@@ -61,10 +62,13 @@ class Snapshot:
         self._keys: list[Any] = []
         try:
             self._refuse_hooks(GLOBAL_HOOKS, "a hook is registered for all modules or optimizers")
+            if th.is_autocast_enabled("cpu"):
+                raise _Obstacle("autocast is on (precision='bf16' is compiled)")
             self._visit(learner)
         except _Obstacle as obstacle:
             self.obstacle = str(obstacle)
-        self._weights = [tensor for tensor in self.tensors if tensor.requires_grad or isinstance(tensor, nn.Parameter)]
+        # Assigning to a tensor's `data`, as a move to another device does, keeps the object but parts it from its alias.
+        self._aliases = [tensor.detach() for tensor in self.tensors]
         self._parts, self._values, self._facts = _leaves(learner), list(self._read_values()), self._read_facts()
 
     def is_current(self, learner: Learner, is_forced: bool) -> bool:
@@ -74,29 +78,34 @@ class Snapshot:
             return False
         has_same_parts = all(map(is_, parts, self._parts)) or all(map(_is_same, parts, self._parts))
         try:
-            return has_same_parts and all(map(is_, self._read_values(), self._values))
-        except KeyError:
+            has_same_values = all(map(is_, self._read_values(), self._values))
+            return has_same_parts and has_same_values and all(map(th.Tensor.is_set_to, self._aliases, self.tensors))
+        except (KeyError, RuntimeError):  # An entry is gone, or a tensor is on another kind of device.
             return False
+
+    def equals(self, other: "Snapshot") -> bool:
+        """Whether both found the same state, in the very same tensors."""
+        return self.signature == other.signature and all(map(is_, self.tensors, other.tensors))
 
     def _read_values(self) -> Iterator[Any]:
         return map(getitem, self._holders, self._keys)
 
     def _read_facts(self) -> tuple[Any, ...]:
-        """What changes, while every object stays in its place, if something is added, hooked, moved or frozen."""
+        """What changes, while every object stays in its place, if something is added, hooked or frozen."""
         return (
             list(map(len, self._containers)),
             RemovableHandle.next_id,  # Every new hook, of any kind and on any object, counts this up.
-            list(map(th.Tensor.data_ptr, self.tensors)),
-            list(map(attrgetter("requires_grad"), self._weights)),
+            list(map(attrgetter("requires_grad"), self.tensors)),
+            th.is_autocast_enabled("cpu"),
         )
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, PLAIN):
             self.signature.append(value)
         elif isinstance(value, np.ndarray | set):
-            self.signature.append(value.tolist() if isinstance(value, np.ndarray) else frozenset(value))
+            self.signature.append((value.shape, value.tobytes()) if isinstance(value, np.ndarray) else frozenset(value))
         elif isinstance(value, tuple | list | dict):
-            self._visit_container(value)
+            self._visit_container(value, _entries(value))
         elif id(value) in self._numbers:
             self.signature.append(("as before", self._numbers[id(value)]))
         else:
@@ -106,14 +115,12 @@ class Snapshot:
             else:
                 self._visit_object(value)
 
-    def _visit_container(self, container: Any) -> None:
+    def _visit_container(self, container: Any, entries: Iterable[tuple[Any, Any]]) -> None:
         self.signature.append(len(container))
         is_mutable = not isinstance(container, tuple)
         if is_mutable:
             self._containers.append(container)
-        for key, value in _entries(container):
-            if isinstance(key, str) and IGNORED.fullmatch(key):
-                continue
+        for key, value in entries:
             if is_mutable:
                 self._holders.append(container)
                 self._keys.append(key)
@@ -136,15 +143,23 @@ class Snapshot:
         if isinstance(value, th.optim.Optimizer):
             self._refuse_hooks([value._optimizer_step_pre_hooks, value._optimizer_step_post_hooks], f"{name} has a hook")
             self.optimizers.append(value)
-        if isinstance(value, FunctionType) or not (is_known or isinstance(value, nn.Module) or is_dataclass(value)):
+        if isinstance(value, FunctionType):
             self.signature.append(value)
-            return
-        self.signature.append(type(value))
-        self._visit_container(vars(value))
+        elif isinstance(value, MethodType):
+            self._visit((value.__func__, value.__self__))
+        elif isinstance(value, partial):
+            self._visit((value.func, value.args, value.keywords))
+        elif hasattr(value, "__dict__"):
+            self.signature.append(type(value))
+            self._visit_container(
+                vars(value), [item for item in vars(value).items() if not UNWATCHED_ATTRIBUTES.fullmatch(item[0])]
+            )
+        else:
+            self.signature.append(value)
 
     def _obstacle_in(self, value: Any, name: str, is_known: bool) -> str | None:
-        if isinstance(value, Learner) and not value.is_traceable:
-            return "the algorithm overrides a hook of the update"
+        if isinstance(value, BaseAlgorithm) or (isinstance(value, Learner) and not value.is_traceable):
+            return "it calls back into the model, as an overridden hook of the algorithm does"
         if isinstance(value, th.optim.Optimizer) and type(value) not in TRACEABLE_OPTIMIZERS:
             return f"only Adam and AdamW are compiled, and not {name}"
         if isinstance(value, th.optim.Optimizer) and "step" in vars(value):
@@ -163,10 +178,13 @@ class Snapshot:
 
 
 def _entries(container: Any) -> Iterable[tuple[Any, Any]]:
-    """The order counts, as that of a network's layers does, except in an optimizer's group, which loading reorders."""
+    """The keys and values of a tuple, a list or a dictionary. Their order counts, as that of a network's layers does."""
     if not isinstance(container, dict):
         return enumerate(container)
-    return sorted(container.items(), key=itemgetter(0)) if "params" in container else container.items()
+    if "params" in container and "lr" in container:
+        # An optimizer's group. Its rate is an input of the graph, and loading reorders it.
+        return [(key, container[key]) for key in sorted(container) if key != "lr"]
+    return container.items()
 
 
 def _is_known(value: Any) -> bool:

@@ -9,7 +9,7 @@ import torch as th
 
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
 from sb3_maxent.compiling.snapshot import Snapshot
-from sb3_maxent.compiling.tracing import Trace, flatten, trace_update, without_effect
+from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, flatten, trace_update, without_effect
 from sb3_maxent.errors import CompilationError
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
@@ -28,122 +28,133 @@ COMPILER_ADVICE = (
 class Program(NamedTuple):
     """One phase of the update, compiled for one layout of the batches."""
 
-    trace: Trace
+    graph: StatelessGraph
+    layout: OutputLayout
     library: Library
+
+    def run(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> Update:
+        return self.layout.read(snapshot, self.library(self.graph.inputs(snapshot, data, scalars)))
 
 
 class CompileSwitch:
     """Runs a model's updates. It keeps the compiled programs, and uses one only while it still describes the Learner."""
 
+    _learner: Learner
+    _snapshot: Snapshot
+
     def __init__(self) -> None:
         #: Whether the last update ran as compiled code
         self.is_compiled = False
-        self._learner: Learner | None = None
-        self._snapshot: Snapshot | None = None
         # The programs of the snapshot's signature, and those of all signatures so far.
         self._programs: dict[Hashable, Program] = {}
         self._known: list[tuple[list[Any], dict[Hashable, Program]]] = []
         self._n_traces: Counter[Phase] = Counter()
         self._has_failed = False
-        self._lasting_obstacle: str | None = None
+        self._has_given_up = False
         self._said: set[str] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the model finds its libraries in the cache."""
         return CompileSwitch, ()
 
-    def update(
-        self, learner: Learner, batches: Batches, scalars: Scalars, phase: Phase, mode: bool | str, n_done: int, verbose: bool
-    ) -> Update:
+    def start_round(self, learner: Learner, mode: bool | str, verbose: bool) -> None:
         """
-        ``learner.update(batches, scalars, phase)``, compiled if it should and can be.
+        Begin a round of updates. Between rounds anything may change, and within one only the values in tensors.
 
+        :param learner: The round's Learner
         :param mode: The model's ``compile``
-        :param n_done: The number of updates before this one
         :param verbose: Whether to say what is compiled, and why not
         """
+        self._learner, self._mode, self._verbose = learner, mode, verbose
+        self._is_checked = False
+
+    def update(self, batches: Batches, scalars: Scalars, phase: Phase, n_done: int) -> Update:
+        """The Learner's update, compiled if it should and can be. ``n_done`` counts the updates before this one."""
         self.is_compiled = False
-        is_due = mode is True or (mode == "auto" and n_done >= UNCOMPILED_UPDATES and not self._has_failed)
-        if is_due and self._can_compile(learner, mode is True, verbose):
+        is_due = self._is_forced or (self._mode == "auto" and n_done >= UNCOMPILED_UPDATES and not self._has_failed)
+        if is_due and self._can_compile():
             data: list[th.Tensor] = []
             variant = phase, flatten(batches, data), th.get_num_threads()
-            if variant not in self._programs:
-                self._add_program(variant, learner, batches, scalars, phase, mode is True, verbose)
-            if program := self._programs.get(variant):
-                assert self._snapshot is not None
+            if program := self._programs.get(variant) or self._find_program(variant, batches, scalars, phase):
                 self.is_compiled = True
-                return program.trace.finish(
-                    self._snapshot, program.library(program.trace.inputs(self._snapshot, data, scalars))
-                )
-        return learner.update(batches, scalars, phase)
+                return program.run(self._snapshot, data, scalars)
+        return self._learner.update(batches, scalars, phase)
 
-    def _can_compile(self, learner: Learner, is_forced: bool, verbose: bool) -> bool:
-        obstacle = self._lasting_obstacle
-        if obstacle is None:
-            # No code of the user's runs between the updates of one round, which share their Learner.
-            if self._snapshot is None or not (learner is self._learner or self._snapshot.is_current(learner, is_forced)):
-                self._take_snapshot(learner, is_forced)
-            assert self._snapshot is not None
-            self._learner, obstacle = learner, self._snapshot.obstacle
-        if obstacle is not None:
-            self._explain(obstacle, is_warning=is_forced, verbose=verbose)
-        return obstacle is None
+    @property
+    def _is_forced(self) -> bool:
+        return self._mode is True
 
-    def _take_snapshot(self, learner: Learner, is_forced: bool) -> Snapshot:
+    def _can_compile(self) -> bool:
+        if self._has_given_up:
+            return False
+        if not self._is_checked:
+            if not (hasattr(self, "_snapshot") and self._snapshot.is_current(self._learner, self._is_forced)):
+                self._take_snapshot()
+            self._is_checked = True
+        if self._snapshot.obstacle is not None:
+            self._explain(self._snapshot.obstacle, is_warning=self._is_forced)
+        return self._snapshot.obstacle is None
+
+    def _take_snapshot(self) -> None:
         """Programs outlive a change that only replaced tensors, as ``set_parameters`` does, and one that is undone."""
-        snapshot = self._snapshot = Snapshot(learner, is_forced)
-        self._programs = next((programs for signature, programs in self._known if signature == snapshot.signature), {})
-        return snapshot
+        self._snapshot = Snapshot(self._learner, self._is_forced)
+        self._programs = next((programs for signature, programs in self._known if signature == self._snapshot.signature), {})
 
-    def _add_program(
-        self,
-        variant: Hashable,
-        learner: Learner,
-        batches: Batches,
-        scalars: Scalars,
-        phase: Phase,
-        is_forced: bool,
-        verbose: bool,
-    ) -> None:
-        """Compile the update, or else say why it stays uncompiled. Either way the model is left as it was."""
-        assert self._snapshot is not None
-        if self._n_traces[phase] == MOST_TRACES_PER_PHASE:
-            return self._give_up("its networks, settings or batch size keep changing")
+    def _find_program(self, variant: Hashable, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
+        """Compile the update, or else say why it stays uncompiled. Neither changes a tensor or draws a random number."""
         try:
             compiler_version()
         except Exception as error:
-            return self._fail("no C++ compiler was found", error, is_forced)
+            self._fail("no C++ compiler was found", error)
+            return None
         # A rehearsal creates the optimizers' state and fills caches, so that the trace holds neither.
         with without_effect(self._snapshot):
-            learner.update(batches, scalars, phase)
-        snapshot = self._take_snapshot(learner, is_forced)
+            self._learner.update(batches, scalars, phase)
+        self._take_snapshot()
+        if variant in self._programs:
+            return self._programs[variant]
         self._n_traces[phase] += 1
+        if self._n_traces[phase] > MOST_TRACES_PER_PHASE:
+            self._give_up("its networks, settings or batch size keep changing")
+            return None
         try:
-            with COMPILER_LOCK:
-                trace = trace_update(learner, snapshot, batches, scalars, phase)
-                if not snapshot.is_current(learner, is_forced):
-                    return self._give_up("it changes Python state, which a compiled update would not")
-                program = Program(trace, load_library(trace.graph, trace.examples, verbose))
+            program = self._build_program(batches, scalars, phase)
         except Exception as error:
-            return self._fail(f"compiling failed ({type(error).__name__}: {_first_line(error)})", error, is_forced)
-        if not self._programs:
-            self._known.append((snapshot.signature, self._programs))
-        self._programs[variant] = program
-        return None
+            self._fail(f"compiling failed ({type(error).__name__}: {_first_line(error)})", error)
+            return None
+        if program is not None:
+            if not self._programs:
+                self._known.append((self._snapshot.signature, self._programs))
+            self._programs[variant] = program
+        return program
 
-    def _fail(self, reason: str, error: Exception, is_forced: bool) -> None:
-        if is_forced:
+    def _build_program(self, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
+        with COMPILER_LOCK:
+            graph, layout = trace_update(self._learner, self._snapshot, batches, scalars, phase)
+            if not self._snapshot.equals(Snapshot(self._learner, self._is_forced)):
+                self._give_up("it changes Python state, which a compiled update would not")
+                return None
+            program = Program(graph, layout, load_library(graph.module, graph.examples, self._verbose))
+        # A library that cannot run must fail here, and not halfway through an update that counts.
+        data: list[th.Tensor] = []
+        flatten(batches, data)
+        with without_effect(self._snapshot):
+            program.run(self._snapshot, data, scalars)
+        return program
+
+    def _fail(self, reason: str, error: Exception) -> None:
+        if self._is_forced:
             raise CompilationError(f"compile=True, but {reason}. {COMPILER_ADVICE}") from error
         self._has_failed = True
         warnings.warn(f"Training goes on uncompiled, because {reason}. {COMPILER_ADVICE}", stacklevel=2)
 
     def _give_up(self, obstacle: str) -> None:
-        self._lasting_obstacle = obstacle
-        self._explain(obstacle, is_warning=True, verbose=True)
+        self._has_given_up = True
+        self._explain(obstacle, is_warning=True)
 
-    def _explain(self, obstacle: str, is_warning: bool, verbose: bool) -> None:
+    def _explain(self, obstacle: str, is_warning: bool) -> None:
         """Say once why the update is not compiled."""
-        if obstacle in self._said or not (is_warning or verbose):
+        if obstacle in self._said or not (is_warning or self._verbose):
             return
         self._said.add(obstacle)
         message = f"The update runs uncompiled, because {obstacle}."

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch as th
@@ -28,34 +27,41 @@ FILLS = (aten.bernoulli_, aten.exponential_, aten.normal_, aten.uniform_)
 EMPTY = (aten.empty, aten.empty_like, aten.new_empty)
 
 
-@dataclass
-class Trace:
+class StatelessGraph(NamedTuple):
     """
-    One phase of the update, as a graph without state. It changes its inputs in place.
+    A graph that holds no tensor and draws no noise. It changes its inputs in place.
 
-    :param graph: From the ``inputs`` to the stacked metrics, the Bellman errors if there are any, and the gradients
+    :param module: From the inputs to the stacked metrics, the Bellman errors if there are any, and the gradients
     :param examples: Empty tensors with the layout of its inputs. Unlike the real ones, they never share memory.
     :param positions: Which of the tensors of the snapshot, the batches and the numbers, in that order, it takes
     :param extras: Each gives one further input: a constant, or noise
-    :param metric_names: The names of the metrics
-    :param has_errors: Whether it returns Bellman errors
-    :param stepped: The positions of the weights whose gradients it returns
     """
 
-    graph: fx.GraphModule
+    module: fx.GraphModule
     examples: list[th.Tensor]
     positions: list[int]
     extras: list[Callable[[], th.Tensor]]
+
+    def inputs(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> list[th.Tensor]:
+        """The inputs for one update. The noise is drawn here, in the order in which plain PyTorch would draw it."""
+        tensors = [*snapshot.tensors, *data, _numbers(snapshot, scalars)]
+        return [*map(tensors.__getitem__, self.positions), *[extra() for extra in self.extras]]
+
+
+class OutputLayout(NamedTuple):
+    """
+    What a graph's outputs mean.
+
+    :param metric_names: The names of the metrics
+    :param has_errors: Whether Bellman errors follow
+    :param stepped: The positions, in the snapshot, of the weights whose gradients follow
+    """
+
     metric_names: list[str]
     has_errors: bool
     stepped: list[int]
 
-    def inputs(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> list[th.Tensor]:
-        """The graph's inputs for one update. The noise is drawn here, in the order in which plain PyTorch would draw it."""
-        tensors = [*snapshot.tensors, *data, _numbers(snapshot, scalars)]
-        return [*map(tensors.__getitem__, self.positions), *[extra() for extra in self.extras]]
-
-    def finish(self, snapshot: Snapshot, outputs: list[th.Tensor]) -> Update:
+    def read(self, snapshot: Snapshot, outputs: list[th.Tensor]) -> Update:
         """Leave each gradient in its weight's ``grad``, as plain PyTorch does, and return the rest."""
         for position, gradient in zip(self.stepped, outputs[1 + self.has_errors :], strict=True):
             snapshot.tensors[position].grad = gradient
@@ -88,13 +94,15 @@ def without_effect(snapshot: Snapshot) -> Iterator[None]:
             moment.zero_()
 
 
-def trace_update(learner: Learner, snapshot: Snapshot, batches: Batches, scalars: Scalars, phase: Phase) -> Trace:
+def trace_update(
+    learner: Learner, snapshot: Snapshot, batches: Batches, scalars: Scalars, phase: Phase
+) -> tuple[StatelessGraph, OutputLayout]:
     """Record one update, which has no effect. The optimizers must have their state already."""
     # The tracer tells inputs apart by their identity, so no tensor may stand in two places.
     batches = tree_map_only(th.Tensor, partial(th.clone, memory_format=th.contiguous_format), batches)
     data: list[th.Tensor] = []
     flatten(batches, data)
-    found: dict[str, Any] = {}
+    layouts: list[OutputLayout] = []
 
     def update(*inputs: th.Tensor) -> tuple[th.Tensor, ...]:
         # The networks and the batches hold the very tensors that are passed, so only the numbers need handing on.
@@ -107,13 +115,13 @@ def trace_update(learner: Learner, snapshot: Snapshot, batches: Batches, scalars
             for position, (tensor, old) in enumerate(zip(snapshot.tensors, old_gradients, strict=True))
             if tensor.grad is not None and tensor.grad is not old
         }
-        found.update(metric_names=list(metrics), has_errors=errors is not None, stepped=list(gradients))
+        layouts.append(OutputLayout(list(metrics), errors is not None, list(gradients)))
         return th.stack(list(metrics.values())), *([] if errors is None else [errors]), *gradients.values()
 
     # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
     with without_effect(snapshot), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _UncheckedOneHot():
         traced = make_fx(update, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data, _numbers(snapshot, scalars))
-    return Trace(*_without_state(traced), **found)
+    return _without_state(traced), layouts[0]
 
 
 class _UncheckedOneHot(TorchFunctionMode):
@@ -136,7 +144,7 @@ def _numbers(snapshot: Snapshot, scalars: Scalars) -> th.Tensor:
     return th.from_numpy(np.array([*scalars, *[group["lr"] for group in _groups(snapshot)]], np.float32))
 
 
-def _without_state(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[th.Tensor], list[int], list[Callable[[], th.Tensor]]]:
+def _without_state(traced: fx.GraphModule) -> StatelessGraph:
     """
     Make constants and noise inputs of the graph, and drop the inputs that it does not use.
 
@@ -158,7 +166,7 @@ def _without_state(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[th.Tens
         elif node.op != "placeholder" and getattr(node.target, "namespace", None) != "profiler":
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta = {}
-    return fx.GraphModule({}, graph), [_empty_like(node) for node in kept], positions, list(extras.values())
+    return StatelessGraph(fx.GraphModule({}, graph), [_empty_like(node) for node in kept], positions, list(extras.values()))
 
 
 def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] | None:
@@ -173,7 +181,7 @@ def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] 
         # The same numbers, without an allocation in each update.
         return _empty_like(node).normal_
     args, kwargs = fx.map_arg((node.args, node.kwargs), _empty_like)
-    return partial(node.target, *args, **kwargs)  # type: ignore[arg-type]
+    return partial(cast(Callable[..., th.Tensor], node.target), *args, **kwargs)
 
 
 def _operator(node: fx.Node) -> Any:

@@ -67,3 +67,9 @@ class Loss(NamedTuple):
     optimizer: th.optim.Optimizer
     value: th.Tensor
     metrics: Metrics = {}  # noqa: RUF012 (never written to)
+
+
+def add_missing(metrics: Metrics, others: Metrics) -> None:
+    """Add those of the others whose names ``metrics`` does not have yet."""
+    for name, value in others.items():
+        metrics.setdefault(name, value)

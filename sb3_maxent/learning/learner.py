@@ -8,7 +8,7 @@ import torch as th
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, States
 from sb3_maxent.learning.auxiliary import Auxiliary, Reward
-from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars, add_missing
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
@@ -92,8 +92,7 @@ class Learner:
                 metrics |= critic_metrics
             if "actor" in phase:
                 # Where both report a figure, the one that describes the critics' target is kept.
-                actor_metrics = self.update_actor(batch_of("actor").observations, ent_coef, scalars)
-                metrics |= actor_metrics | metrics
+                add_missing(metrics, self.update_actor(batch_of("actor").observations, ent_coef, scalars))
             if "targets" in phase:
                 self.policy.target_updater.step(scalars.tau)
             for auxiliary in (auxiliary for auxiliary in auxiliaries if not auxiliary.comes_first):

@@ -336,3 +336,26 @@ def test_a_hook_can_be_assigned_and_removed_between_calls_to_learn():
     del model._soft_value
     model.learn(2, reset_num_timesteps=False)
     assert calls == [(TINY["batch_size"], 1)] * 2
+
+
+class WithoutEntropy:
+    def _actor_loss(self, obs, ent_coef, stats):
+        return super()._actor_loss(obs, ent_coef, {})
+
+
+def test_only_a_learned_temperature_needs_the_entropy():
+    assert "train/entropy" not in logged(build("sac", WithoutEntropy, ent_coef=0.1).learn(N_STEPS))
+    assert weights(build("value_sac", WithoutEntropy).learn(N_STEPS)) == weights(build("value_sac").learn(N_STEPS))
+    with pytest.raises(ValueError, match="A learned temperature needs the policy's entropy"):
+        build("sac", WithoutEntropy).learn(N_STEPS)
+
+
+def test_a_method_that_training_does_not_call_is_named():
+    with pytest.warns(UserWarning, match="defines _update_critic, which training does not call"):
+        build("sac", type("Mixin", (), {"_update_critic": lambda self: None}))
+
+
+def test_diayn_with_sacs_update_takes_no_temperature_and_names_unused_arguments():
+    assert build("diayn", ent_coef=0).learn(N_STEPS).logger.name_to_value["train/ent_coef"] == 0
+    with pytest.warns(UserWarning, match="have no effect: value_estimator"):
+        build("diayn", value_estimator="uniform")

@@ -38,6 +38,26 @@ def test_sac_has_sb3s_arguments_defaults_attributes_and_log_keys():
     assert theirs.logger.name_to_value.keys() <= ours.logger.name_to_value.keys()
 
 
+def test_the_temperatures_attributes_can_be_read_and_set_before_the_model_is_built():
+    model = tiny(SAC, _init_setup_model=False, ent_coef="auto_0.5")
+    assert model.ent_coef_optimizer is None
+    model.log_ent_coef = None
+    model._setup_model()
+    assert model.log_ent_coef.exp().item() == pytest.approx(0.5)
+
+
+def test_a_boltzmann_actor_follows_every_change_of_the_temperature():
+    model, obs = tiny(SQL, "CartPole-v1"), np.ones(4, np.float32)
+    gap = np.diff(model.q_values(obs, [0, 1]))
+    model.log_ent_coef.data.fill_(-1)
+    assert np.diff(model.log_prob(obs, [0, 1])) == pytest.approx(gap * np.e, rel=1e-3)
+    borrower = tiny(SQL, "CartPole-v1")
+    borrower.set_parameters(model.get_parameters())
+    assert borrower.log_ent_coef.item() == pytest.approx(-1)
+    model.ent_coef_optimizer, model.ent_coef_tensor = None, th.tensor(0.1)
+    assert np.diff(model.log_prob(obs, [0, 1])) == pytest.approx(gap / 0.1, rel=1e-3)
+
+
 def test_one_update_equals_sb3s():
     """With noise that is always 0.5, the same batch and plain gradient descent, the two take the same step."""
     kwargs = {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "learning_rate": 0.01, "ent_coef": "auto_0.3", "tau": 0.3}

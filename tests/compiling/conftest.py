@@ -1,17 +1,18 @@
 import pytest
 
-from sb3_maxent.compiling import switch
+from sb3_maxent.compiling import inductor, switch
 
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """Run traced graphs operator by operator, which needs no compiler and takes seconds. Give the list of their codes."""
-    codes = []
+    """Run traced graphs operator by operator, which needs no compiler and takes seconds. Give their keys in the cache."""
+    keys = []
 
-    def load_graph(graph, _examples, _verbose):
-        codes.append(graph.code)
+    def load_graph(graph, examples, _verbose):
+        keys.append(inductor._cache_key(graph, examples))
         return lambda inputs: list(graph(*[tensor.detach() for tensor in inputs]))
 
-    monkeypatch.setattr(switch, "compiler_version", lambda: "none")
+    for module in (inductor, switch):
+        monkeypatch.setattr(module, "compiler_version", lambda: "none")
     monkeypatch.setattr(switch, "load_library", load_graph)
-    return codes
+    return keys

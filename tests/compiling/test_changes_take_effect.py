@@ -35,6 +35,11 @@ def replace_layer(model):
     model.critic.qf0[0] = nn.Linear(4, 8)
 
 
+def transpose_weight(model):
+    """The tensor and its address stay the same."""
+    model.critic_target.qf0[2].weight.data = model.critic_target.qf0[2].weight.data.t()
+
+
 def swap_optimizer(kind, **kwargs):
     return lambda model: setattr(model.actor, "optimizer", kind(model.actor.parameters(), **kwargs))
 
@@ -78,6 +83,7 @@ INPUTS = {
     "temperature in place": lambda model: model.log_ent_coef.data.fill_(-2),
     "set_parameters": borrow_parameters,
     "weights' data": replace_data,
+    "optimizer reset": lambda model: model.critic.optimizer.state.clear(),
 }
 # These need another graph.
 STRUCTURE = {
@@ -88,6 +94,7 @@ STRUCTURE = {
     "fixed temperature": fix_temperature,
     "replaced activation": replace_activation,
     "replaced layer": replace_layer,
+    "transposed weight": transpose_weight,
     "added layer": lambda model: model.actor.latent_pi.append(nn.Tanh()),
     "frozen layer": lambda model: model.critic.qf0[0].requires_grad_(False),
     "frozen actor": lambda model: model.actor.requires_grad_(False),
@@ -109,6 +116,7 @@ OWN_CODE = {"replaced method": lambda model: setattr(model.critic, "mean", lambd
 
 def check_takes_effect(change, compile, algorithm=SAC, **kwargs):
     """Return the compiled model, having held it to an uncompiled one that got the same change."""
+    kwargs.setdefault("policy_kwargs", dict(net_arch=[8, 8] if change is transpose_weight else [8]))
     compiled, plain, unchanged = (started(mode, algorithm, **kwargs) for mode in (compile, False, False))
     assert compiled.is_compiled
     change(compiled)
@@ -237,6 +245,48 @@ def test_compile_true_compiles_own_code():
     compiled, plain = (started(mode, policy_kwargs=dict(net_arch=[8], actor_class=Narrow)) for mode in (True, False))
     assert compiled.is_compiled
     assert_alike(compiled, plain)
+
+
+class ScaledKernel:
+    def __init__(self):
+        self.lr = 1e-3  # the name of an optimizer's input, but a setting here
+
+    def __call__(self, fixed, updated):
+        return adaptive_rbf_kernel(fixed, updated, min_bandwidth=self.lr)
+
+
+def test_compile_true_follows_the_attributes_of_own_objects():
+    compiled, plain = (started(mode, SQL, kernel=ScaledKernel()) for mode in (True, False))
+    compiled.kernel.lr = plain.kernel.lr = 100.0
+    assert_alike(go_on(compiled), go_on(plain))
+    assert compiled.is_compiled and compiled.logger.name_to_value["train/bandwidth"] == 100
+
+
+def test_a_temperature_that_was_frozen_can_learn_again():
+    compiled, plain = started("auto"), started(False)
+    for is_learned in (False, True):
+        for model in (compiled, plain):
+            model.log_ent_coef.requires_grad_(is_learned)
+            go_on(model)
+    assert compiled.is_compiled
+    assert_alike(compiled, plain)
+
+
+def test_a_learner_that_is_kept_between_rounds_is_checked_too():
+    model = started("auto")
+    learner = model._make_learner()
+    model._make_learner = lambda: learner
+    before = go_on(model).actor.requires_grad_(False).parameters_to_vector()
+    assert (go_on(model).actor.parameters_to_vector() == before).all()
+
+
+def test_autocast_runs_uncompiled():
+    model = started("auto")
+    model.policy.set_training_mode(True)
+    snapshot = switch.Snapshot(model._learner(), is_forced=False)
+    with th.autocast("cpu"):
+        assert not snapshot.is_current(model._learner(), is_forced=False)
+        assert "autocast" in switch.Snapshot(model._learner(), is_forced=False).obstacle
 
 
 def test_compile_true_notices_own_code_that_keeps_state():

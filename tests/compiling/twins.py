@@ -31,7 +31,11 @@ def logged(model):
 
 def assert_alike(compiled, plain):
     """An update moves a weight by about the rate, 1e-3, so a wrong step of any kind is far beyond these bounds."""
-    th.testing.assert_close(state(compiled), state(plain), rtol=1e-3, atol=2e-5)
+    ours, theirs = state(compiled), state(plain)
+    for name in theirs:
+        # Adam's steps magnify rounding in proportion to the rate, and RAS's discriminator has ten times the others'.
+        atol = 2e-5 * plain._added_networks.get(name, 1)
+        th.testing.assert_close({name: ours[name]}, {name: theirs[name]}, rtol=1e-3, atol=atol)
     assert logged(compiled) == pytest.approx(logged(plain), rel=1e-3, abs=1e-4)
 
 

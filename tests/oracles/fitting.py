@@ -29,7 +29,7 @@ def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e
     obs = th.ones(batch_size, 1)
     for step in range(steps):
         model._current_progress_remaining = min(1, 3 * (1 - step / steps))
-        model._update_learning_rate(list(model._optimizers()))
+        model._update_learning_rate(model._optimizers())
         take_step(model, "actor", Batch(obs))
     return model
 

@@ -82,10 +82,13 @@ def _fit(model: MaxEntAlgorithm, learner: Learner, draw: Callable[[], Batches], 
     scalars = Scalars(reward_scale=1.0, tau=model.tau / model.target_update_interval, target_entropy=0.0)
     switch, schedule = CompileSwitch(), LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
     model.policy.set_training_mode(True)
+    switch.start_round(learner, model.compile, verbose=model.verbose >= 1)
     for step in range(n_updates):
-        for optimizer, factor in model._optimizers().items():
-            update_learning_rate(optimizer, factor * schedule(1 - step / n_updates))
-        update = switch.update(learner, draw(), scalars, phase, model.compile, step, verbose=model.verbose >= 1)
+        rate = schedule(1 - step / n_updates)
+        for optimizer in model._optimizers():
+            update_learning_rate(optimizer, rate)
+        model._apply_rate_factors(rate)
+        update = switch.update(draw(), scalars, phase, step)
         mean_metrics([update.metrics], step)  # Nothing is logged, but a divergence stops here.
     model.policy.set_training_mode(False)
     if model.use_sde:
