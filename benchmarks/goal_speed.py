@@ -20,7 +20,9 @@ SIZES = (50_000, 500_000)
 def filled_model(n_stored: int, width: int, **arguments: str) -> VDS:
     """A model with the default settings on a maze, whose buffer is filled with copies of its first episodes."""
     sizes = dict(buffer_size=n_stored, learning_starts=N_COLLECTED, policy_kwargs=dict(net_arch=[width, width]))
-    model = VDS("MultiInputPolicy", "MaxEnt/MazeA-v0", seed=0, device="cpu", **sizes, **arguments).learn(N_COLLECTED)
+    model = VDS("MultiInputPolicy", "MaxEnt/MazeA-v0", seed=0, device="cpu", compile=False, **sizes, **arguments).learn(
+        N_COLLECTED
+    )
     buffer, rows = model.replay_buffer, np.arange(n_stored)
     per_step = [buffer.actions, buffer.rewards, buffer.dones, buffer.timeouts, buffer.ep_length]
     for array in [*buffer.observations.values(), *buffer.next_observations.values(), *per_step]:

@@ -9,7 +9,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -27,24 +27,23 @@ from torch import nn
 from sb3_maxent import policies
 from sb3_maxent.acting import explorer
 from sb3_maxent.acting.state_sample import offer_state
-from sb3_maxent.algorithms import arguments, hooks, inspection
+from sb3_maxent.algorithms import arguments, building, hooks, inspection
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
-from sb3_maxent.buffers import can_sample, check_fits_in_memory, make_replay_buffer
+from sb3_maxent.buffers import can_sample, check_fits_in_memory
 from sb3_maxent.buffers.sources import Source, as_batch, replay_sources
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
 from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
-from sb3_maxent.export import DeployedPolicy, GreedyPolicy, write_onnx
+from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
-from sb3_maxent.learning.batch import Batch, Metrics, Scalars
+from sb3_maxent.learning.batch import Batch, Scalars
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.metrics import mean_metrics
-from sb3_maxent.learning.temperature import Temperature, parse_ent_coef, parse_target_entropy
+from sb3_maxent.learning.temperature import Temperature, parse_ent_coef
 from sb3_maxent.learning.values import SoftValue, Value
-from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor
+from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.critics import Critic
-from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.networks.optimizers import make_optimizer, trained_weights
 from sb3_maxent.networks.threads import suitable_threads
 from sb3_maxent.observations import Observation, check_from_env, is_finite, standard_arrays
@@ -124,6 +123,11 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     actor: Actor
     critic: Critic
     critic_target: Critic
+    batch_norm_stats: list[th.Tensor]
+    batch_norm_stats_target: list[th.Tensor]
+    _temperature: Temperature
+    # The name of each network that was added to the policy's, and the factor on its learning rate.
+    _added_networks: dict[str, float]
     log_ent_coef = _temperature_attribute("log_ent_coef")
     ent_coef_tensor = _temperature_attribute("ent_coef_tensor")
     ent_coef_optimizer = _temperature_attribute("ent_coef_optimizer")
@@ -276,24 +280,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         return as_batch(samples, self.critic.codec, self.gamma)
 
     # Hooks into the update. Overriding one takes effect, and keeps the update uncompiled.
-
-    def _actor_loss(self, obs: PyTorchObs, ent_coef: th.Tensor, stats: Metrics) -> th.Tensor:
-        """The scalar that the actor minimizes. A learned temperature needs the mean entropy in ``stats["entropy"]``."""
-        return hooks.actor_loss_of_part(self, obs, ent_coef, stats)
-
-    def _actor_q(self, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        """The Q that the actor climbs, (B, N, A) -> (B, N)."""
-        return self._make_learner().actor_q(critic_features, actions)
-
-    def _value_sample(self, obs: PyTorchObs) -> ActionSample:
-        """The actions at which the target critics are asked."""
-        return cast(SoftValue, self._make_value()).sample(obs)
-
-    def _soft_value(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor, stats: Metrics) -> th.Tensor:
-        """V, from the Q-values (B, N) of a sample's actions -> (B,)."""
-        values, metrics = cast(SoftValue, self._make_value()).combine(sample, q_values, ent_coef)
-        stats.update(metrics)
-        return values
+    _actor_loss = hooks.actor_loss
+    _actor_q = hooks.actor_q
+    _value_sample = hooks.value_sample
+    _soft_value = hooks.soft_value
 
     # Set-up
 
@@ -304,12 +294,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self._setup_lr_schedule()
         self._inspection_rng = np.random.default_rng()
         self.set_random_seed(self.seed)
-        self._setup_policy()
+        building.build_policy(self)
         self._check_actor()
         explorer.check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
-        self._setup_temperature()
+        building.build_temperature(self)
         self._setup_replay()
         self._setup_normalizer()
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
@@ -317,15 +307,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _check_arguments(self) -> None:
         arguments.check_shared_arguments(self)
 
-    def _setup_policy(self) -> None:
-        self.policy_class = as_maxent_policy(self.policy_class)
-        self.policy = self.policy_class(*self._policy_spaces(), self.lr_schedule, **self._policy_arguments())
-        self.policy.to(self.device)
-        # As in SB3, the model has its own names for the networks: actor, critic, critic_target, ...
-        vars(self).update(self.policy.named_children())
-        self.batch_norm_stats, self.batch_norm_stats_target = self.policy.target_updater.statistics()
-        # The name of each network that was added to the policy's, and the factor on its learning rate.
-        self._added_networks: dict[str, float] = {}
+    _setup_replay = building.build_replay
+    _setup_normalizer = building.mend_normalizer
 
     def _policy_arguments(self) -> dict[str, Any]:
         if "with_value_net" in self.policy_kwargs:
@@ -360,36 +343,6 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         network.optimizer = make_optimizer(kind, weights, lr=rate_factor * self.lr_schedule(1), **options)
         setattr(self, name, network)
         self._added_networks[name] = rate_factor
-
-    def _setup_temperature(self) -> None:
-        self._temperature = Temperature(self.ent_coef, self.device, self.lr_schedule(1))
-        vars(self).update(vars(self._temperature))
-        self.target_entropy = parse_target_entropy(self.target_entropy, self.policy.codec)
-        if isinstance(self.actor, BoltzmannActor):
-            self.actor.temperature = self._temperature
-
-    def _setup_replay(self) -> None:
-        """A model without an env can only predict, so it gets no buffer until it has one."""
-        if self.replay_buffer is None and self.env is not None:
-            self.replay_buffer = make_replay_buffer(
-                self.buffer_size,
-                self.observation_space,
-                self._stored_action_space(),
-                device=self.device,
-                env=self.env,
-                n_envs=self.n_envs,
-                buffer_class=self.replay_buffer_class,
-                buffer_kwargs=self.replay_buffer_kwargs,
-                compact=self.optimize_memory_usage,
-                prioritized=self.prioritized_replay,
-                n_steps=self.n_steps,
-                gamma=self.gamma,
-            )
-
-    def _setup_normalizer(self) -> None:
-        """A VecNormalize that was unpickled without an env lacks two attributes, and could not be saved again."""
-        if self._normalizer is not None and self._normalizer.venv is None:
-            vars(self._normalizer).update(class_attributes={}, returns=np.zeros(self.n_envs))
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -496,7 +449,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         return self._compile_switch.is_compiled
 
     def _learner(self) -> Learner:
-        return hooks.with_hooks(self._make_learner(), self, MaxEntAlgorithm)
+        return hooks.with_hooks(self._make_learner(), self)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         usual = [*(network.optimizer for network in self.policy.trained), self.ent_coef_optimizer]
@@ -569,8 +522,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """The discount for one step of the environment."""
         return self.gamma
 
-    # Predicting and inspecting. Each inspection method takes one raw observation or a batch, applies the normalization that
-    # training used, and leaves training's random generators as they were.
+    # Predicting and inspecting
 
     def predict(
         self,
@@ -585,57 +537,11 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         with inspection.separate_randomness(self):
             return super().predict(observation, state, episode_start, deterministic)
 
-    def q_values(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
-        """
-        The lowest of the critics' soft Q-values, in units of the environment's reward.
-
-        :param obs: One observation, or a batch of B
-        :param actions: One action or N for each observation
-        :return: One value for each action
-        """
-        return inspection.q_values(self, obs, actions)
-
-    def soft_value(self, obs: Observation, n_samples: int = 64) -> np.ndarray:
-        """
-        The expected discounted sum of rewards and entropy bonuses, in units of the environment's reward.
-        As in training, entropy is that of actions scaled to [-1, 1].
-
-        :param obs: One observation, or a batch
-        :param n_samples: Number of continuous actions in each state's estimate
-        """
-        return inspection.soft_value(self, obs, n_samples)
-
-    def sample_actions(self, obs: Observation, n: int) -> np.ndarray:
-        """
-        Independent draws from the policy.
-
-        :param obs: One observation, or a batch of B
-        :param n: Number of actions for each
-        :return: (n, ...) or (B, n, ...)
-        """
-        return inspection.sample_actions(self, obs, n)
-
-    def log_prob(self, obs: Observation, actions: np.ndarray) -> np.ndarray:
-        """
-        The policy's log density per unit of the environment's actions, or its log probability if they are discrete.
-
-        :param obs: One observation, or a batch of B
-        :param actions: One action or N for each observation
-        """
-        return inspection.log_prob(self, obs, actions)
-
-    def export_onnx(self, path: str | Path) -> Path:
-        """
-        Write ``predict(deterministic=True)`` as an ONNX graph, from a batch of raw observations to the environment's actions.
-
-        An existing file is replaced only by a graph that ONNX Runtime has run correctly. This needs the ``onnx`` extra.
-
-        :param path: The file to write; ``.onnx`` is added if it ends otherwise
-        :return: The file
-        """
-        moments = observation_moments(self._active_normalizer)
-        env_spaces = self.observation_space, self.action_space
-        return write_onnx(DeployedPolicy(self._greedy_network(), *env_spaces, moments, self._channels_last), self.device, path)
+    q_values = inspection.q_values
+    soft_value = inspection.soft_value
+    sample_actions = inspection.sample_actions
+    log_prob = inspection.log_prob
+    export_onnx = inspection.export_onnx
 
     def _greedy_network(self) -> nn.Module:
         """

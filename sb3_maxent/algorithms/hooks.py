@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
@@ -20,21 +20,58 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_maxent.learning.actor_losses import ActorResult, NoLoss
 from sb3_maxent.learning.batch import Loss, Metrics, add_missing
 from sb3_maxent.learning.learner import Learner
+from sb3_maxent.learning.values import SoftValue
 from sb3_maxent.networks.actors import ActionSample
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
-HOOKS = ("_actor_loss", "_actor_q", "_value_sample", "_soft_value")
 # Private methods of the first release's update, which nothing calls any more.
 RETIRED = ("_update", "_update_critic", "_update_actor", "_update_temperature", "_critic_outputs_and_target")
 # Carries the losses of further networks out of a hook's call to ``super()._actor_loss``, which returns only the actor's.
 _side_losses: ContextVar[tuple[Loss, ...]] = ContextVar("side_losses", default=())
 
 
+# What each hook does unless it is overridden: it asks the Learner's part.
+
+
+def actor_loss(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Tensor, stats: Metrics) -> Any:
+    """The scalar that the actor minimizes. A learned temperature needs the mean entropy in ``stats["entropy"]``."""
+    learner = model._make_learner()
+    states = learner.encode(obs)
+    result = learner.actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
+    add_missing(stats, result.metrics)
+    if result.entropy is not None:
+        stats["entropy"] = result.entropy.detach()
+    _side_losses.set(result.side_losses)
+    return result.loss
+
+
+def actor_q(model: MaxEntAlgorithm, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """The Q that the actor climbs, (B, N, A) -> (B, N)."""
+    return model._make_learner().actor_q(critic_features, actions)
+
+
+def value_sample(model: MaxEntAlgorithm, obs: PyTorchObs) -> ActionSample:
+    """The actions at which the target critics are asked."""
+    return cast(SoftValue, model._make_value()).sample(obs)
+
+
+def soft_value(
+    model: MaxEntAlgorithm, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor, stats: Metrics
+) -> th.Tensor:
+    """V, from the Q-values (B, N) of a sample's actions -> (B,)."""
+    values, metrics = cast(SoftValue, model._make_value()).combine(sample, q_values, ent_coef)
+    stats.update(metrics)
+    return values
+
+
+HOOKS = {"_actor_loss": actor_loss, "_actor_q": actor_q, "_value_sample": value_sample, "_soft_value": soft_value}
+
+
 @dataclass
 class HookedLearner(Learner):
-    """A Learner that asks the model's hooks. Those that are not overridden lead back to its parts."""
+    """A Learner that asks the model's hooks."""
 
     is_traceable = False
     model: MaxEntAlgorithm = field(kw_only=True)
@@ -59,27 +96,15 @@ class HookedLearner(Learner):
             _side_losses.reset(token)
 
 
-def with_hooks(learner: Learner, model: MaxEntAlgorithm, base: type) -> Learner:
-    """The Learner itself, unless the model's class or the model has replaced a hook of ``base``."""
-    if all(getattr(getattr(model, name), "__func__", None) is getattr(base, name) for name in HOOKS):
+def with_hooks(learner: Learner, model: MaxEntAlgorithm) -> Learner:
+    """The Learner itself, unless the model's class or the model has replaced a hook."""
+    if all(getattr(getattr(model, name), "__func__", None) is default for name, default in HOOKS.items()):
         return learner
     if type(learner) is not Learner:
         raise ValueError(
             f"A {type(learner).__name__} cannot be combined with the hooks {', '.join(HOOKS)}. Move them into it."
         )
     return HookedLearner(**vars(learner), model=model)
-
-
-def actor_loss_of_part(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Tensor, stats: Metrics) -> Any:
-    """What ``_actor_loss`` does unless it is overridden: ask the Learner's part, with the Q of the hook ``_actor_q``."""
-    learner = model._make_learner()
-    states = learner.encode(obs)
-    result = learner.actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
-    add_missing(stats, result.metrics)
-    if result.entropy is not None:
-        stats["entropy"] = result.entropy.detach()
-    _side_losses.set(result.side_losses)
-    return result.loss
 
 
 def warn_of_retired_methods(model: MaxEntAlgorithm) -> None:

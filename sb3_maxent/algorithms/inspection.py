@@ -1,13 +1,15 @@
 """
-Ask a model for its Q-values, soft values, samples and densities, in NumPy and in the environment's units.
+Ask a model for its Q-values, soft values, samples, densities or ONNX graph, in the environment's units.
 
-The model's methods of the same names call these, and describe their arguments.
+The public functions are methods of every model. Each takes raw observations, applies the normalization that training used,
+and leaves training's random generators as they were.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +18,8 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.checks import check_count
+from sb3_maxent.export import DeployedPolicy, write_onnx
+from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.observations import Observation, n_rows
 from sb3_maxent.spaces import make_codec
 
@@ -24,6 +28,13 @@ if TYPE_CHECKING:
 
 
 def q_values(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> np.ndarray:
+    """
+    The lowest of the critics' soft Q-values, in units of the environment's reward.
+
+    :param obs: One observation, or a batch of B
+    :param actions: One action or N for each observation
+    :return: One value for each action
+    """
     with _inspecting(model, obs) as (obs_tensor, batch_shape):
         coded, shape = _coded(model, actions, batch_shape)
         latents, _ = model._latents_for_actions(obs_tensor, coded)
@@ -31,13 +42,27 @@ def q_values(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> n
     return values.cpu().numpy().reshape(shape) * model._reward_unit()
 
 
-def soft_value(model: MaxEntAlgorithm, obs: Observation, n_samples: int) -> np.ndarray:
+def soft_value(model: MaxEntAlgorithm, obs: Observation, n_samples: int = 64) -> np.ndarray:
+    """
+    The expected discounted sum of rewards and entropy bonuses, in units of the environment's reward.
+    As in training, entropy is that of actions scaled to [-1, 1].
+
+    :param obs: One observation, or a batch
+    :param n_samples: Number of continuous actions in each state's estimate
+    """
     with _inspecting(model, obs) as (obs_tensor, batch_shape):
         values = model._learner().soft_value(obs_tensor, check_count("n_samples", n_samples, low=2))
     return values.cpu().numpy().reshape(batch_shape) * model._reward_unit()
 
 
 def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarray:
+    """
+    Independent draws from the policy.
+
+    :param obs: One observation, or a batch of B
+    :param n: Number of actions for each
+    :return: (n, ...) or (B, n, ...)
+    """
     codec, n = make_codec(model.action_space), check_count("n", n)
     with _inspecting(model, obs) as (obs_tensor, batch_shape):
         latents = model.actor.draw(model.actor.features(obs_tensor), n).actions
@@ -46,6 +71,12 @@ def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarr
 
 
 def log_prob(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> np.ndarray:
+    """
+    The policy's log density per unit of the environment's actions, or its log probability if they are discrete.
+
+    :param obs: One observation, or a batch of B
+    :param actions: One action or N for each observation
+    """
     with _inspecting(model, obs) as (obs_tensor, batch_shape):
         coded, shape = _coded(model, actions, batch_shape)
         latents, log_det = model._latents_for_actions(obs_tensor, coded)
@@ -56,6 +87,20 @@ def log_prob(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> n
         is_inside = ((space.low <= actions) & (actions <= space.high)).reshape(*shape, -1).all(-1)
         return np.where(is_inside, log_probs, -np.inf)[()]
     return log_probs
+
+
+def export_onnx(model: MaxEntAlgorithm, path: str | Path) -> Path:
+    """
+    Write ``predict(deterministic=True)`` as an ONNX graph, from a batch of raw observations to the environment's actions.
+
+    An existing file is replaced only by a graph that ONNX Runtime has run correctly. This needs the ``onnx`` extra.
+
+    :param path: The file to write; ``.onnx`` is added if it ends otherwise
+    :return: The file
+    """
+    moments = observation_moments(model._active_normalizer)
+    env_spaces = model.observation_space, model.action_space
+    return write_onnx(DeployedPolicy(model._greedy_network(), *env_spaces, moments, model._channels_last), model.device, path)
 
 
 @contextmanager
