@@ -8,7 +8,6 @@ be compiled.
 from __future__ import annotations
 
 import warnings
-from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +17,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.learning.actor_losses import ActorResult, NoLoss
-from sb3_maxent.learning.batch import Loss, Metrics, add_missing
+from sb3_maxent.learning.batch import Metrics, add_missing
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.values import SoftValue
 from sb3_maxent.networks.actors import ActionSample
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 
 # Private methods of the first release's update, which nothing calls any more.
 RETIRED = ("_update", "_update_critic", "_update_actor", "_update_temperature", "_critic_outputs_and_target")
-# Carries the losses of further networks out of a hook's call to ``super()._actor_loss``, which returns only the actor's.
-_side_losses: ContextVar[tuple[Loss, ...]] = ContextVar("side_losses", default=())
 
 
 # What each hook does unless it is overridden: it asks the Learner's part.
@@ -39,11 +36,10 @@ def actor_loss(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Tensor, sta
     """The scalar that the actor minimizes. A learned temperature needs the mean entropy in ``stats["entropy"]``."""
     learner = model._make_learner()
     states = learner.encode(obs)
-    result = learner.actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
+    result = learner.ask_actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
     add_missing(stats, result.metrics)
     if result.entropy is not None:
         stats["entropy"] = result.entropy.detach()
-    _side_losses.set(result.side_losses)
     return result.loss
 
 
@@ -88,12 +84,9 @@ class HookedLearner(Learner):
     def actor_result(self, obs: PyTorchObs, ent_coef: th.Tensor) -> ActorResult:
         if isinstance(self.actor_loss, NoLoss):
             return super().actor_result(obs, ent_coef)
-        stats, token = {**self._value_stats, "ent_coef": ent_coef}, _side_losses.set(())
-        try:
-            loss = self.model._actor_loss(obs, ent_coef, stats)
-            return ActorResult(loss, stats.get("entropy"), stats, _side_losses.get())
-        finally:
-            _side_losses.reset(token)
+        stats = {**self._value_stats, "ent_coef": ent_coef}
+        loss = self.model._actor_loss(obs, ent_coef, stats)
+        return ActorResult(loss, stats.get("entropy"), stats)
 
 
 def with_hooks(learner: Learner, model: MaxEntAlgorithm) -> Learner:

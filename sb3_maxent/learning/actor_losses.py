@@ -34,13 +34,23 @@ class ActorResult(NamedTuple):
     :param loss: The scalar that the actor minimizes, or None if it has no weights
     :param entropy: The policy's mean entropy, which a learned temperature needs
     :param metrics: What else to log
-    :param side_losses: The losses of other networks that learn from the same actions
     """
 
     loss: th.Tensor | None
     entropy: th.Tensor | None
     metrics: Metrics = {}  # noqa: RUF012 (never written to)
-    side_losses: tuple[Loss, ...] = ()
+
+
+class Prelude(NamedTuple):
+    """
+    What a part returns in place of its result if another network must first learn from the same actions.
+
+    :param loss: That network's loss
+    :param then: Gives the result, once the Learner has taken that step
+    """
+
+    loss: Loss
+    then: Callable[[], ActorResult]
 
 
 @dataclass
@@ -55,7 +65,7 @@ class ActorLoss:
     actor: Actor
     n_states: int | None = field(default=None, kw_only=True)
 
-    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult:
+    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult | Prelude:
         raise NotImplementedError("An algorithm must return its actor's loss from _make_actor_loss: see docs/architecture.md.")
 
 
@@ -93,7 +103,7 @@ class ValueNetLoss(ActorLoss):
     has_normal_prior: bool
     reparameterize: bool
 
-    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult:
+    def __call__(self, states: States, ent_coef: th.Tensor) -> Prelude:
         sample = self.actor.sample(states.features) if self.reparameterize else self._scored_draw(states.features)
         assert sample.log_prob is not None
         log_prior = standard_normal_log_prob(sample.actions) if self.has_normal_prior else 0.0
@@ -103,7 +113,7 @@ class ValueNetLoss(ActorLoss):
         advantage = soft_q.detach() - value
         value_loss = Loss("value", self.value_net.optimizer, 0.5 * advantage.square().mean())
         objective = soft_q if self.reparameterize else sample.expect(sample.log_prob) * advantage.detach()
-        return ActorResult(-objective.mean(), sample.entropy().mean(), side_losses=(value_loss,))
+        return Prelude(value_loss, lambda: ActorResult(-objective.mean(), sample.entropy().mean()))
 
     def _scored_draw(self, features: th.Tensor) -> ActionSample:
         """One action that carries no gradient, with a log density that does."""

@@ -118,7 +118,6 @@ class Learner:
         """Move the actor towards exp(Q / α), and α towards the entropy's target."""
         result = self.actor_result(subsample(obs, self.actor_loss.n_states), ent_coef)
         losses = [] if result.loss is None else [Loss("actor", self.actor_loss.actor.optimizer, result.loss)]
-        losses += result.side_losses
         metrics = dict(result.metrics) if result.entropy is None else {"entropy": result.entropy, **result.metrics}
         if self.temperature.is_learned:
             if result.entropy is None:
@@ -139,7 +138,16 @@ class Learner:
         return {f"{loss.name}_loss": loss.value, **loss.metrics}
 
     def actor_result(self, obs: PyTorchObs, ent_coef: th.Tensor) -> ActorResult:
-        return self.actor_loss(self.encode(obs), ent_coef)
+        return self.ask_actor_loss(self.encode(obs), ent_coef)
+
+    def ask_actor_loss(self, states: States, ent_coef: th.Tensor) -> ActorResult:
+        """The part's result, after the step of another network if it asks for one."""
+        answer = self.actor_loss(states, ent_coef)
+        if isinstance(answer, ActorResult):
+            return answer
+        metrics = self.step(answer.loss)
+        result = answer.then()
+        return result._replace(metrics=metrics | result.metrics)
 
     def encode(self, obs: PyTorchObs) -> States:
         """Run the encoders once, however many actions the actor's loss then tries."""

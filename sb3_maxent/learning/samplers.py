@@ -1,6 +1,7 @@
 """Learner parts that train a sampler, which needs no density, towards exp(Q / α)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch as th
 
@@ -8,7 +9,7 @@ from sb3_maxent.functional.densities import standard_normal_log_prob
 from sb3_maxent.functional.entropy import standardize
 from sb3_maxent.functional.importance import effective_sample_size
 from sb3_maxent.functional.stein import Kernel, pre_squash_score, stein_direction
-from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, States
+from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.batch import Loss, Metrics
 from sb3_maxent.networks.actors import ContinuousActor
 from sb3_maxent.networks.actors.base import squash
@@ -66,21 +67,24 @@ class AdversarialLoss(SamplerLoss):
     """
     RAS (Li et al., 2019): SAC's actor loss, with a discriminator's estimate in place of the density.
 
-    :param discriminator: It learns from the same particles
+    :param discriminator: It learns from the particles first, and then judges them
     """
 
     discriminator: Discriminator
 
-    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult:
-        particles, features = self.particles(states.features, self.n_particles), states.features.detach()
-        sample = squash(particles, self.discriminator.log_prob(features, particles))
+    def __call__(self, states: States, ent_coef: th.Tensor) -> Prelude:
+        particles = self.particles(states.features, self.n_particles)
+        loss = self.discriminator.loss(states.features.detach(), particles.detach())
+        return Prelude(
+            Loss("discriminator", self.discriminator.optimizer, loss), partial(self._judge, particles, states, ent_coef)
+        )
+
+    def _judge(self, particles: th.Tensor, states: States, ent_coef: th.Tensor) -> ActorResult:
+        sample = squash(particles, self.discriminator.log_prob(states.features.detach(), particles))
         q_values = states.q(sample.actions)
         loss = -(q_values.mean() + ent_coef * sample.entropy().mean())
-
         particles = particles.detach()
-        discriminator_loss = Loss("discriminator", self.discriminator.optimizer, self.discriminator.loss(features, particles))
-        metrics = particle_metrics(particles, q_values.detach(), ent_coef)
-        return ActorResult(loss, particle_entropy(particles), metrics, (discriminator_loss,))
+        return ActorResult(loss, particle_entropy(particles), particle_metrics(particles, q_values.detach(), ent_coef))
 
 
 def particle_entropy(particles: th.Tensor) -> th.Tensor:

@@ -12,7 +12,7 @@ from sb3_maxent.compiling import switch
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
 from sb3_maxent.networks.actors import GaussianActor
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
-from tests.compiling.twins import assert_alike, go_on, started, state
+from tests.compiling.twins import assert_alike, go_on, slow_unless, started, state
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
 
@@ -133,7 +133,7 @@ def test_numbers_change_without_a_new_graph(name, graphs):
     assert len(graphs) == 1
 
 
-@pytest.mark.parametrize("name", STRUCTURE)
+@pytest.mark.parametrize("name", slow_unless(STRUCTURE, ["policy_delay", "replaced layer", "frozen layer", "another Adam"]))
 def test_a_changed_structure_is_compiled_anew(name, graphs):
     assert check_takes_effect(STRUCTURE[name], "auto").is_compiled
     assert len(set(graphs)) == 2

@@ -16,7 +16,7 @@ from sb3_maxent.compiling import switch
 from sb3_maxent.networks.actors import ImplicitActor
 from tests.checkpoint.runs import OFF_POLICY_NAMES, TINY, lower_level, short_pendulum, tiny_model
 from tests.checkpoint.scenarios import zoo_name
-from tests.compiling.twins import FALLING, assert_alike, needs_compiler, state
+from tests.compiling.twins import FALLING, assert_alike, needs_compiler, slow_unless, state
 from tests.tasks import SpacesEnv, box
 
 N_UPDATES = 50
@@ -105,10 +105,6 @@ def trained(name, compile, n_updates):
         model.train(model.gradient_steps, TINY["batch_size"])
     assert model.is_compiled == compile
     return model, th.get_rng_state()
-
-
-def slow_unless(names, quick):
-    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
 def check_twins(name, n_updates):

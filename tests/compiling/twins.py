@@ -14,6 +14,10 @@ needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++"
 FALLING = LinearSchedule(3e-3, 0.0, 1.0)
 
 
+def slow_unless(names, quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 def state(model):
     """Every tensor that training changes, and the gradients that it leaves."""
     parameters = model.get_parameters()
