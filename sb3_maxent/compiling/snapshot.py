@@ -167,7 +167,7 @@ class Snapshot:
         if not self.is_forced and not is_known:
             return f"{name} is your own code, which may keep Python state (pass compile=True if it keeps none)"
         if not self.is_forced and isinstance(value, nn.Conv2d):
-            return "convolutions take most of its time, and compiling does not speed them up"
+            return "convolutions take most of its time, so compiling gains little (pass compile=True to have it)"
         return None
 
     def _refuse_hooks(self, registries: Iterable[Any], obstacle: str) -> None:
