@@ -15,7 +15,7 @@ ACTORS = {
     "Gaussian": (SAC, "MlpPolicy"),
     "Mixture": (SAC, "GMMPolicy"),
     "Flow": (SAC, "LatentSpacePolicy"),
-    "SQL's sampler": (SQL, "MlpPolicy"),
+    "SQL": (SQL, "MlpPolicy"),
 }
 CENTERS = th.tensor([[-0.5, 0.5], [0.5, 0.5], [-0.5, -0.5], [0.5, -0.5]])
 WEIGHTS = th.tensor([0.1, 0.2, 0.3, 0.4])

@@ -1,7 +1,9 @@
 """One policy class that joins an actor and critics, and the names under which it is offered."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from functools import partial
+from operator import itemgetter
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch as th
@@ -21,10 +23,12 @@ from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCriti
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
-from sb3_maxent.observations import Observation
+from sb3_maxent.observations import Observation, map_parts, n_rows
 
 ModelT = TypeVar("ModelT", bound=Model)
 
+# Bounds the memory that drawing many resampled actions takes.
+POOLS_AT_ONCE = 512
 CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection")
 
 
@@ -175,6 +179,18 @@ class MaxEntPolicy(ActingModel):
             claimed.update(parameters)
             network.optimizer = make_optimizer(self.optimizer_class, parameters, lr=learning_rate, **self.optimizer_kwargs)
 
+    def other_actor(self, actor_class: type[actors.Actor]) -> actors.Actor:
+        """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
+        actor = self._make(actor_class, self.actor.net_arch, self.actor.features_extractor).to(self.device)
+        claimed, rate = set(self.critic.parameters()), self.actor.optimizer.param_groups[0]["lr"]
+        parameters = [parameter for parameter in actor.parameters() if parameter not in claimed]
+        actor.optimizer = make_optimizer(self.optimizer_class, parameters, lr=rate, **self.optimizer_kwargs)
+        return actor
+
+    def use_actor(self, actor: actors.Actor) -> None:
+        self.trained[self.trained.index(self.actor)] = actor
+        self.actor, self._arguments["actor_class"] = actor, type(actor)
+
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)
 
@@ -193,9 +209,36 @@ class MaxEntPolicy(ActingModel):
             critic_features = self.critic.features(obs)
         return critic_features if self.share_features_extractor else self.actor.features(obs), critic_features
 
+    @property
+    def is_resampled(self) -> bool:
+        """Whether the critic takes part in choosing random actions."""
+        return isinstance(self.actor, actors.ParticleActor)
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        """The shape of the standard normal noise that determines one continuous action."""
+        actor = cast(actors.ContinuousActor, self.actor)
+        return (actor.pool_size, actor.noise_dim) if isinstance(actor, actors.ParticleActor) else (actor.noise_dim,)
+
+    def explore(self, obs: PyTorchObs, noise: th.Tensor | None = None) -> th.Tensor:
+        """The coded action (B, A) to try in the environment, for fresh noise or the given one, (B, *noise_shape)."""
+        actor, features = self.actor, self.actor.features(obs)
+        if isinstance(actor, actors.ParticleActor):
+            noise = th.randn(len(features), *self.noise_shape, device=features.device) if noise is None else noise
+            return actor.resample(features, partial(self.critic.lowest, obs), noise)
+        return actor.explore(features) if noise is None else cast(actors.ContinuousActor, actor).act(features, noise)
+
+    def draw(self, obs: PyTorchObs, n: int) -> th.Tensor:
+        """``n`` independent coded actions for each observation, (B, n, A)."""
+        if not self.is_resampled:
+            return self.actor.draw(self.actor.features(obs), n).actions
+        rows = th.arange(n_rows(obs), device=self.device).repeat_interleave(n)
+        chunks = [self.explore(map_parts(itemgetter(chunk), obs)) for chunk in rows.split(POOLS_AT_ONCE)]
+        return th.cat(chunks).unflatten(0, (-1, n))
+
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if not deterministic:
-            return self.actor(obs)
+            return self.codec.decode(self.draw(obs, 1).squeeze(1)) if self.is_resampled else self.actor(obs)
         candidates = self.actor.candidates(self.actor.features(obs))
         if candidates.shape[1] == 1:
             return self.codec.decode(candidates.squeeze(1))

@@ -92,9 +92,15 @@ def gaussian(mean, std):
     return lambda actions: -((actions - mean) ** 2).sum(-1) / (2 * std**2)
 
 
+def correlated_gaussian(dim, correlation, mean=0.2, std=0.2):
+    """A log density, with the same correlation between every two axes."""
+    covariance = std**2 * ((1 - correlation) * th.eye(dim) + correlation)
+    return th.distributions.MultivariateNormal(th.full((dim,), mean), covariance).log_prob
+
+
 def peaks(centers, weights, std=0.1):
-    """The log density of a Gaussian mixture."""
-    centers, log_weights = th.tensor(centers), th.tensor(weights).log()
+    """The log density of a Gaussian mixture. ``std`` is one number, or one for each peak."""
+    centers, log_weights, std = th.tensor(centers), th.tensor(weights).log(), th.tensor(std).view(-1, 1)
 
     def log_density(actions):
         components = th.distributions.Normal(centers, std).log_prob(actions.unsqueeze(-2)).sum(-1)

@@ -8,31 +8,34 @@ import torch as th
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_maxent.networks.actors import Actor, ContinuousActor
-from sb3_maxent.observations import check_from_env
+from sb3_maxent.networks.actors import Actor
+from sb3_maxent.observations import check_from_env, n_rows
+from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.spaces import BoxCodec
 
 
-def explore(actor: Actor, obs: PyTorchObs, smoothing: float, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+def explore(
+    policy: MaxEntPolicy, obs: PyTorchObs, smoothing: float, noise: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """
     The actions to try, and the noise to pass at the next step.
 
-    :param actor: The actor
+    :param policy: The policy
     :param obs: What it sees of each env
     :param smoothing: The correlation between its noise at successive steps
-    :param noise: Its noise at the last step, (n_envs, noise_dim), if that was smoothed
+    :param noise: Its noise at the last step, (n_envs, *noise_shape), if that was smoothed
     """
     with th.no_grad():
-        features = actor.features(obs)
-        if smoothing > 0 and isinstance(actor, ContinuousActor):
-            noise = next_noise(noise, (len(features), actor.noise_dim), smoothing)
-            actions = actor.act(features, th.as_tensor(noise, device=features.device))
+        if smoothing > 0:
+            advance = held_noise if policy.is_resampled else next_noise
+            noise = advance(noise, (n_rows(obs), *policy.noise_shape), smoothing)
+            actions = policy.explore(obs, th.as_tensor(noise, device=policy.device))
         else:
-            actions = actor.explore(features)
-        return actor.codec.decode(actions).cpu().numpy().reshape(-1, *actor.codec.shape), noise
+            actions = policy.explore(obs)
+        return policy.codec.decode(actions).cpu().numpy().reshape(-1, *policy.codec.shape), noise
 
 
-def next_noise(previous: np.ndarray | None, shape: tuple[int, int], smoothing: float) -> np.ndarray:
+def next_noise(previous: np.ndarray | None, shape: tuple[int, ...], smoothing: float) -> np.ndarray:
     """z ← ρ z + √(1 - ρ²) ε, which stays standard normal and has correlation ρ^k at lag k."""
     noise = np.random.standard_normal(shape).astype(np.float32)
     if previous is None or previous.shape != shape:
@@ -40,11 +43,24 @@ def next_noise(previous: np.ndarray | None, shape: tuple[int, int], smoothing: f
     return smoothing * previous + math.sqrt(1 - smoothing**2) * noise
 
 
+def held_noise(previous: np.ndarray | None, shape: tuple[int, ...], smoothing: float) -> np.ndarray:
+    """
+    Each env keeps its noise with probability ρ, which gives the same correlation ρ^k.
+
+    A resampled policy needs this form: under noise that drifts, its choice within the pool would jump every few steps.
+    """
+    noise = np.random.standard_normal(shape).astype(np.float32)
+    if previous is not None and previous.shape == shape:
+        is_kept = np.random.random(len(noise)) < smoothing
+        noise[is_kept] = previous[is_kept]
+    return noise
+
+
 def restart_noise(noise: np.ndarray | None, dones: np.ndarray) -> None:
     """Draw fresh smoothed noise for each env whose episode has ended."""
     if noise is not None and len(noise) == len(dones):
         for index in dones.nonzero()[0]:
-            noise[index] = np.random.standard_normal(noise.shape[1])
+            noise[index] = np.random.standard_normal(noise.shape[1:])
 
 
 def add_action_noise(actions: np.ndarray, action_noise: ActionNoise) -> np.ndarray:

@@ -486,7 +486,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             stored = codec.from_env(np.array([self.action_space.sample() for _ in range(n_envs)]))
         else:
             obs = self._acting_observations()
-            stored, self._smoothed_noise = explorer.explore(self.actor, obs, self.action_smoothing, self._smoothed_noise)
+            stored, self._smoothed_noise = explorer.explore(self.policy, obs, self.action_smoothing, self._smoothed_noise)
             if not is_finite(stored):
                 check_from_env("observation", self._last_obs, self.num_timesteps)
                 raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)

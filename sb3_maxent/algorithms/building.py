@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch as th
 
 from sb3_maxent.buffers import make_replay_buffer
 from sb3_maxent.learning.temperature import Temperature, parse_target_entropy
-from sb3_maxent.networks.actors import BoltzmannActor
+from sb3_maxent.networks.actors import Actor, TemperedActor
 from sb3_maxent.saving.zips import as_maxent_policy
 
 if TYPE_CHECKING:
@@ -27,12 +30,32 @@ def build_policy(model: MaxEntAlgorithm) -> None:
 
 
 def build_temperature(model: MaxEntAlgorithm) -> None:
-    """The one owner of α, which the model's attributes and a Boltzmann actor then read."""
+    """The one owner of α, which the model's attributes and SQL's actors then read."""
     model._temperature = Temperature(model.ent_coef, model.device, model.lr_schedule(1))
     vars(model).update(vars(model._temperature))
     model.target_entropy = parse_target_entropy(model.target_entropy, model.policy.codec)
-    if isinstance(model.actor, BoltzmannActor):
+    _share_temperature(model)
+
+
+def _share_temperature(model: MaxEntAlgorithm) -> None:
+    if isinstance(model.actor, TemperedActor):
         model.actor.temperature = model._temperature
+
+
+@contextmanager
+def switching_actor(model: MaxEntAlgorithm, actor_class: type[Actor]) -> Iterator[None]:
+    """Give the model an untrained actor of this kind, and leave all else as it is. An error inside undoes the switch."""
+    previous = model.actor
+    with th.random.fork_rng(devices=[]):
+        model.policy.use_actor(model.policy.other_actor(actor_class))
+    model.actor = model.policy.actor
+    _share_temperature(model)
+    try:
+        yield
+    except BaseException:
+        model.policy.use_actor(previous)
+        model.actor = previous
+        raise
 
 
 def build_replay(model: MaxEntAlgorithm) -> None:

@@ -127,7 +127,9 @@ class DIAYN(SQL):
 
     def _changed_sql_arguments(self) -> list[str]:
         defaults = SQL.__init__.__kwdefaults__ or {}
-        return [name for name, default in defaults.items() if getattr(self, name) != default]
+        changed = [name for name, default in defaults.items() if getattr(self, name) != default]
+        # "sampler" is what "auto" comes to here, and what files of the first release hold.
+        return [name for name in changed if (name, getattr(self, name)) != ("value_estimator", "sampler")]
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

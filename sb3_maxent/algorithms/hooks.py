@@ -10,7 +10,6 @@ from __future__ import annotations
 import warnings
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import torch as th
@@ -36,7 +35,7 @@ def actor_loss(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Tensor, sta
     """The scalar that the actor minimizes. A learned temperature needs the mean entropy in ``stats["entropy"]``."""
     learner = model._make_learner()
     states = learner.encode(obs)
-    result = learner.ask_actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
+    result = learner.ask_actor_loss(states._replace(actor_q=model._actor_q), ent_coef)
     add_missing(stats, result.metrics)
     if result.entropy is not None:
         stats["entropy"] = result.entropy.detach()
@@ -63,6 +62,7 @@ def soft_value(
 
 
 HOOKS = {"_actor_loss": actor_loss, "_actor_q": actor_q, "_value_sample": value_sample, "_soft_value": soft_value}
+ACTOR_HOOKS = ("_actor_loss", "_actor_q")
 
 
 @dataclass
@@ -89,10 +89,21 @@ class HookedLearner(Learner):
         return ActorResult(loss, stats.get("entropy"), stats)
 
 
+def overrides(model: MaxEntAlgorithm, *names: str) -> bool:
+    """Whether the model's class or the model has replaced any of these hooks."""
+    return any(getattr(getattr(model, name), "__func__", None) is not HOOKS[name] for name in names)
+
+
 def with_hooks(learner: Learner, model: MaxEntAlgorithm) -> Learner:
-    """The Learner itself, unless the model's class or the model has replaced a hook."""
-    if all(getattr(getattr(model, name), "__func__", None) is default for name, default in HOOKS.items()):
+    """The Learner itself, unless a hook is overridden."""
+    if not overrides(model, *HOOKS):
         return learner
+    if model.policy.is_resampled and overrides(model, *ACTOR_HOOKS):
+        warnings.warn(
+            f"{' and '.join(ACTOR_HOOKS)} only train the sampler of a ParticleActor, whose policy follows the critic. To make "
+            "them shape the policy, pass policy_kwargs=dict(actor_class=ImplicitActor).",
+            stacklevel=2,
+        )
     if type(learner) is not Learner:
         raise ValueError(
             f"A {type(learner).__name__} cannot be combined with the hooks {', '.join(HOOKS)}. Move them into it."

@@ -65,7 +65,7 @@ def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarr
     """
     codec, n = make_codec(model.action_space), check_count("n", n)
     with _inspecting(model, obs) as (obs_tensor, batch_shape):
-        latents = model.actor.draw(model.actor.features(obs_tensor), n).actions
+        latents = model.policy.draw(obs_tensor, n)
         stored = codec.decode(model._actions_for_latents(obs_tensor, latents))
     return codec.to_env(stored.cpu().numpy().reshape(*batch_shape, n, *codec.shape))
 

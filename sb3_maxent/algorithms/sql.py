@@ -6,27 +6,38 @@ Soft Q-learning (Haarnoja et al., 2017, algorithm 1). At each update, on a batch
     Q̄  ← τ Q + (1 - τ) Q̄
 
 The Learner takes these steps, and can learn α as SAC does. This class chooses how V is estimated and the sampler trained.
-With discrete actions neither is approximate: V is a sum, and π is the softmax of Q / α.
+By default the sampler only proposes actions, and the policy chooses among them by their importance weights.
+With discrete actions nothing is approximate: V is a sum, and π is the softmax of Q / α.
 """
 
 from typing import Any
 
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_maxent.algorithms import building, hooks
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
+from sb3_maxent.checks import check_choice, check_count, check_flag, check_number, named_arguments
 from sb3_maxent.functional.stein import KERNELS, Kernel
 from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
+from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss
 from sb3_maxent.learning.temperature import parse_ent_coef
-from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, SamplerValue, Value
-from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor
+from sb3_maxent.learning.transport import TransportLoss
+from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, ResampledValue, SamplerValue, Value
+from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor, ParticleActor
 from sb3_maxent.networks.discriminator import Discriminator
+from sb3_maxent.saving.zips import read_parameters
 
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
+# The two samplers, and entries of a policy's state dict that tell each from all other actors.
+SAMPLER_WEIGHTS: dict[type[Actor], set[str]] = {
+    ParticleActor: {"actor.homes"},
+    ImplicitActor: {"actor.noise_bank", "actor.network.0.weight"},
+}
 DISCRIMINATOR_ARCH = [64, 64]
 # A discriminator that lags behind the sampler lets it form clumps, so it learns this much faster, and without momentum.
 DISCRIMINATOR_SPEEDUP = 10
@@ -40,10 +51,10 @@ class SQL(MaxEntAlgorithm):
 
     :param policy: The policy's name or class
     :param env: The environment, or its Gymnasium id
-    :param value_estimator: How V(s') is found for continuous actions. ``"sampler"``: Q of one sampled action plus the
-        sampler's entropy. ``"uniform"``: the paper's importance sampling. ``"fitted"``: that, with a proposal fitted to the
-        sampler.
-    :param n_value_samples: Samples per state in that estimate; 4, 16 and 8 by default
+    :param value_estimator: How V(s') is found for continuous actions. ``"auto"``: the value of the resampled policy. The
+        others choose the implicit sampler. ``"sampler"``: Q of one sampled action plus the sampler's entropy.
+        ``"uniform"``: the paper's importance sampling. ``"fitted"``: that, with a proposal fitted to the sampler.
+    :param n_value_samples: Samples per state in that estimate, at least 2. With None they are 1, 4, 16 and 8.
     :param n_particles: SVGD particles per state
     :param update_ratio: Share of the particles that is updated. The others are held fixed, and give the direction.
     :param sampler_batch_size: States in the sampler's update, or None for the whole batch
@@ -51,16 +62,19 @@ class SQL(MaxEntAlgorithm):
         :func:`~sb3_maxent.functional.stein.adaptive_rbf_kernel`
     :param sampler_update: ``"svgd"``, or ``"ras"`` for the adversarial update, which ignores ``update_ratio`` and ``kernel``
     :param double_q: For discrete actions, whether the online critic gives the next policy and the target only values it
+    :param n_pools: States of the default sampler's update in which it looks for the modes that it lacks
     """
 
     discriminator: Discriminator
+    # The sampler whose weights the model has taken over, if its arguments alone would give it the other one.
+    _loaded_actor: type[Actor] | None = None
 
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
         *args: Any,
-        value_estimator: str = "sampler",
+        value_estimator: str = "auto",
         n_value_samples: int | None = None,
         n_particles: int = 16,
         update_ratio: float = 0.5,
@@ -68,6 +82,7 @@ class SQL(MaxEntAlgorithm):
         kernel: str | Kernel = "multiscale_rbf",
         sampler_update: str = "svgd",
         double_q: bool = False,
+        n_pools: int = 8,
         **kwargs: Any,
     ) -> None:
         self.value_estimator = value_estimator
@@ -78,15 +93,18 @@ class SQL(MaxEntAlgorithm):
         self.kernel = kernel
         self.sampler_update = sampler_update
         self.double_q = double_q
+        self.n_pools = n_pools
         super().__init__(policy, env, *args, **kwargs)
 
     def _make_value(self) -> Value:
         actor, target, n_targets = self.actor, self.critic_target, self.n_target_critics
         if isinstance(actor, BoltzmannActor):
             return BoltzmannValue(actor, target, n_targets, chooser=self.critic if self.double_q else target)
+        if self.value_estimator == "auto" and isinstance(actor, ParticleActor):
+            return ResampledValue(actor, target, n_targets, self.n_value_samples or 1)
+        if self.value_estimator in ("auto", "sampler"):
+            return SamplerValue(actor, target, n_targets, self.n_value_samples or VALUE_SAMPLES["sampler"])
         n_samples = self.n_value_samples or VALUE_SAMPLES[self.value_estimator]
-        if self.value_estimator == "sampler":
-            return SamplerValue(actor, target, n_targets, n_samples)
         return ImportanceValue(actor, target, n_targets, n_samples, is_fitted=self.value_estimator == "fitted")
 
     def _make_actor_loss(self) -> ActorLoss:
@@ -95,7 +113,19 @@ class SQL(MaxEntAlgorithm):
         if self.sampler_update == "ras":
             return AdversarialLoss(self.actor, self.n_particles, self.discriminator, n_states=self.sampler_batch_size)
         kernel = self.kernel if callable(self.kernel) else KERNELS[self.kernel]
-        return SVGDLoss(self.actor, self.n_particles, self.update_ratio, kernel, n_states=self.sampler_batch_size)
+        svgd = self.n_particles, self.update_ratio, kernel
+        if isinstance(self.actor, ParticleActor):
+            return TransportLoss(self.actor, *svgd, self.critic, self.n_pools, n_states=self.sampler_batch_size)
+        return SVGDLoss(self.actor, *svgd, n_states=self.sampler_batch_size)
+
+    def _make_learner(self) -> Learner:
+        learner = super()._make_learner()
+        if isinstance(self.actor, ParticleActor) and not isinstance(learner.actor_loss, TransportLoss):
+            raise ValueError(
+                f"A ParticleActor needs a TransportLoss, not a {type(learner.actor_loss).__name__}. Subclass that, or pass "
+                "policy_kwargs=dict(actor_class=ImplicitActor)."
+            )
+        return learner
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -104,23 +134,46 @@ class SQL(MaxEntAlgorithm):
             self._add_network("discriminator", discriminator, rate_factor=DISCRIMINATOR_SPEEDUP, betas=(0.0, 0.999))
 
     def _default_actor(self) -> type[Actor]:
-        return ImplicitActor if isinstance(self.action_space, spaces.Box) else BoltzmannActor
+        if not isinstance(self.action_space, spaces.Box):
+            return BoltzmannActor
+        # All of these take the sampler for the policy itself, which only the implicit one is.
+        is_plain = self.value_estimator != "auto" or self.sampler_update == "ras" or hooks.overrides(self, *hooks.ACTOR_HOOKS)
+        return self._actor_of_arguments() or self._loaded_actor or (ImplicitActor if is_plain else ParticleActor)
+
+    def _actor_of_arguments(self) -> type[Actor] | None:
+        """The sampler that ``policy_kwargs`` has arguments for, if any."""
+        return next((actor for actor in SAMPLER_WEIGHTS if self.policy_kwargs.keys() & named_arguments(actor.build)), None)
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        """As in SB3. A file need not name its sampler, so a model that asks for none takes the one that the weights are of."""
+        params = read_parameters(load_path_or_dict, device)
+        saved = next((actor for actor, names in SAMPLER_WEIGHTS.items() if params.get("policy", {}).keys() >= names), None)
+        is_named = "actor_class" in self.policy_kwargs or self._actor_of_arguments()
+        if saved is None or is_named or {saved, type(self.actor)} != SAMPLER_WEIGHTS.keys():
+            super().set_parameters(params, exact_match, device)
+            return
+        with building.switching_actor(self, saved):
+            super().set_parameters(params, exact_match, device)
+        self._loaded_actor = saved
 
     def _check_actor(self) -> None:
         if not (isinstance(self.actor, BoltzmannActor) or getattr(self.actor, "is_reparameterized", False)):
             raise ValueError(
                 f"SQL moves samples, which cannot train the probabilities of {type(self.actor).__name__}. Use SAC."
             )
+        if self.sampler_update == "ras" and isinstance(self.actor, ParticleActor):
+            raise ValueError("sampler_update='ras' cannot train a ParticleActor. Leave out one of the two.")
         if parse_ent_coef(self.ent_coef)[0] == 0:
             raise ValueError("SQL's policy is exp(Q / ent_coef), so ent_coef must be above 0. Use 'auto' or a small number.")
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        self.value_estimator = check_choice("value_estimator", self.value_estimator, VALUE_SAMPLES)
+        self.value_estimator = check_choice("value_estimator", self.value_estimator, ("auto", *VALUE_SAMPLES))
         if self.n_value_samples is not None:
             self.n_value_samples = check_count("n_value_samples", self.n_value_samples, low=2)
         if self.sampler_batch_size is not None:
             self.sampler_batch_size = check_count("sampler_batch_size", self.sampler_batch_size)
+        self.n_pools = check_count("n_pools", self.n_pools)
         self.n_particles = check_count("n_particles", self.n_particles, low=3)
         n_updated = int(self.n_particles * check_number("update_ratio", self.update_ratio, 0, 1, ends="()"))
         if not 1 <= n_updated <= self.n_particles - 2:
@@ -135,7 +188,7 @@ class SQL(MaxEntAlgorithm):
             raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
         if check_flag("double_q", self.double_q) and isinstance(self.action_space, spaces.Box):
             raise ValueError("double_q needs discrete actions. Leave it out for a Box action space.")
-        if self.value_estimator != "sampler" and self.policy_kwargs.get("n_atoms") is not None:
+        if self.value_estimator in ("uniform", "fitted") and self.policy_kwargs.get("n_atoms") is not None:
             raise ValueError(
-                "Importance sampling gives a value, but n_atoms needs a distribution. Use value_estimator='sampler'."
+                "Importance sampling gives a value, but n_atoms needs a distribution. Use value_estimator='auto'."
             )

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import torch as th
 
+from sb3_maxent.observations import map_parts, n_rows
+
 PyTorchObs = th.Tensor | dict[str, th.Tensor]
 # Scalars to log under train/, kept as tensors so that computing them never waits for a GPU.
 Metrics = dict[str, th.Tensor]
@@ -73,3 +75,10 @@ def add_missing(metrics: Metrics, others: Metrics) -> None:
     """Add those of the others whose names ``metrics`` does not have yet."""
     for name, value in others.items():
         metrics.setdefault(name, value)
+
+
+def subsample(obs: Any, n: int | None) -> Any:
+    """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
+    if n is None or n >= n_rows(obs):
+        return obs
+    return map_parts(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)

@@ -1,20 +1,18 @@
 """The one update that all algorithms share: critics, actor, temperature, targets."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch as th
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, States
 from sb3_maxent.learning.auxiliary import Auxiliary, Reward
-from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars, add_missing
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars, add_missing, subsample
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
 from sb3_maxent.networks.optimizers import minimize
 from sb3_maxent.networks.precision import dense_path
-from sb3_maxent.observations import map_parts, n_rows
 from sb3_maxent.policies import MaxEntPolicy
 
 # The names of the steps that one update takes: "critic", "actor", "targets", and those of auxiliary steps.
@@ -152,7 +150,7 @@ class Learner:
     def encode(self, obs: PyTorchObs) -> States:
         """Run the encoders once, however many actions the actor's loss then tries."""
         features, critic_features = self.policy.features_for_actor_loss(obs)
-        return States(obs, features, critic_features, partial(self.actor_q, critic_features))
+        return States(obs, features, critic_features, self.actor_q)
 
     def actor_q(self, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """The Q that the actor climbs, (B, N, A) -> (B, N)."""
@@ -162,10 +160,3 @@ class Learner:
     def soft_value(self, obs: PyTorchObs, n_samples: int) -> th.Tensor:
         """V under the online networks, (B,)."""
         return self.value.estimate(self.critic, obs, n_samples, self.temperature())
-
-
-def subsample(obs: PyTorchObs, n: int | None) -> PyTorchObs:
-    """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
-    if n is None or n >= n_rows(obs):
-        return obs
-    return map_parts(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)

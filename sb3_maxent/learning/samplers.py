@@ -49,17 +49,19 @@ class SVGDLoss(SamplerLoss):
         updated = self.particles(states.features, n_updated)
         with th.no_grad():
             fixed = self.particles(states.features, self.n_particles - n_updated)
-        actions = fixed.tanh().requires_grad_()
-        q_values = states.q(actions)
-        (q_gradient,) = th.autograd.grad(q_values.sum(), actions)
+        q_values, scores = q_and_scores(fixed, states, ent_coef)
+        loss, metrics = self.stein_loss(updated, fixed, scores)
+        particles = th.cat([fixed, updated.detach()], dim=1)
+        metrics = particle_metrics(particles, q_values, ent_coef) | metrics
+        # The factor ent_coef keeps the step's size steady while the temperature falls.
+        return ActorResult(ent_coef * loss, particle_entropy(particles), metrics)
 
+    def stein_loss(self, updated: th.Tensor, fixed: th.Tensor, scores: th.Tensor) -> tuple[th.Tensor, Metrics]:
+        """The loss that moves ``updated`` (B, I, A), given ``fixed`` and their scores (B, J, A), and what to log."""
         with th.no_grad():
             kernel = self.kernel(fixed, updated)
-            # The factor ent_coef keeps the step's size steady while the temperature falls.
-            direction = ent_coef * stein_direction(pre_squash_score(actions, q_gradient, ent_coef), kernel)
-        particles = th.cat([fixed, updated.detach()], dim=1)
-        metrics = particle_metrics(particles, q_values.detach(), ent_coef) | {"bandwidth": kernel.bandwidth.mean()}
-        return ActorResult(-(direction * updated).sum(-1).mean(), particle_entropy(particles), metrics)
+            direction = stein_direction(scores, kernel)
+        return -(direction * updated).sum(-1).mean(), {"bandwidth": kernel.bandwidth.mean()}
 
 
 @dataclass
@@ -85,6 +87,14 @@ class AdversarialLoss(SamplerLoss):
         loss = -(q_values.mean() + ent_coef * sample.entropy().mean())
         particles = particles.detach()
         return ActorResult(loss, particle_entropy(particles), particle_metrics(particles, q_values.detach(), ent_coef))
+
+
+def q_and_scores(particles: th.Tensor, states: States, ent_coef: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """Q (B, J) and ∇log π (B, J, A) at fixed particles before the tanh."""
+    actions = particles.tanh().requires_grad_()
+    q_values = states.q(actions)
+    (q_gradient,) = th.autograd.grad(q_values.sum(), actions)
+    return q_values.detach(), pre_squash_score(actions.detach(), q_gradient, ent_coef)
 
 
 def particle_entropy(particles: th.Tensor) -> th.Tensor:

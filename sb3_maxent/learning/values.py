@@ -1,14 +1,17 @@
 """Learner parts that give the soft value V(s') of the next state, on which the critics' targets rest."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch as th
 
 from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
 from sb3_maxent.learning.batch import Batch, Metrics, PyTorchObs
-from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor
+from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor, ParticleActor
+from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import n_rows
@@ -94,6 +97,32 @@ class SamplerValue(SoftValue):
         # All actions serve the entropy, and the first serves Q. A lone action's entropy is minus its log_prob.
         entropy = sample.entropy()
         return ActionSample(sample.actions[:, :1], log_prob=-entropy.unsqueeze(1))
+
+
+@dataclass
+class ResampledValue(SoftValue):
+    """
+    The value of the resampled policy, V = α log ∫ exp(Q / α) da.
+
+    A pool for every state would cost 20 passes of the critics. But V = E[Q] + α H + α KL under the sampler, and the actor has
+    learned that KL from a few pools. So one action per state is enough.
+
+    :param n_samples: Actions per state at which Q and the sampler's density are taken
+    """
+
+    actor: ParticleActor
+    n_samples: int
+
+    def sample(self, obs: PyTorchObs) -> ActionSample:
+        features = self.actor.features(obs)
+        particles, kl = self.actor.particles_and_kl(features)
+        pre_squash = particles.draw(self.actor.noise(features, self.n_samples))
+        return squash(pre_squash, particles.log_prob(pre_squash) - kl.unsqueeze(1))
+
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        particles, q = self.actor.particles(self.actor.features(obs)), partial(critic.lowest_of, critic.features(obs))
+        pools = (self.actor.pool(particles) for _ in range(math.ceil(n_samples / self.actor.pool_size)))
+        return ent_coef * th.stack([pool.weigh(q, ent_coef).log_partition() for pool in pools]).mean(0)
 
 
 @dataclass

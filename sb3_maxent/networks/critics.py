@@ -100,7 +100,11 @@ class Critic(Model):
 
     def lowest(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         """The lowest of the Q-functions, for B observations and coded actions (B, N, A) -> (B, N)."""
-        return self.values(self.features(obs), actions).amin(0)
+        return self.lowest_of(self.features(obs), actions)
+
+    def lowest_of(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """The same for observations that are already encoded, (B, F)."""
+        return self.values(features, actions).amin(0)
 
     def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """As in SB3: observations and actions as replay holds them give one (B, 1) tensor per Q-function."""

@@ -58,11 +58,14 @@ def unmasked_errors() -> Iterator[None]:
         raise
 
 
+def read_parameters(source: Any, device: th.device | str) -> dict[str, Any]:
+    """The state dicts in a zip or a dictionary, by name."""
+    return dict(source if isinstance(source, dict) else load_from_zip_file(source, device=device, load_data=False)[1])
+
+
 def fitting_parameters(model: BaseAlgorithm, source: Any, exact_match: bool, device: th.device | str) -> dict[str, Any]:
     """The parameters in a zip or a dictionary, ready for SB3's ``set_parameters``, or an error that says why they misfit."""
-    if not isinstance(source, dict):
-        _, source, _ = load_from_zip_file(source, device=device, load_data=False)
-    params: dict[str, Any] = dict(source)
+    params = read_parameters(source, device)
     if exact_match and "policy" in params and "critic.optimizer" in params:
         _check_same_kind(model, params)
     for name in ("actor.optimizer", "critic.optimizer"):

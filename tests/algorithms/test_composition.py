@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.algorithms.composition.parents import States, draw_states, draw_transitions, open_parents
 from sb3_maxent.checkpoint.plain_data import fingerprint
-from sb3_maxent.networks.actors import ImplicitActor, MixtureActor
+from sb3_maxent.networks.actors import MixtureActor, ParticleActor
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
@@ -165,7 +165,7 @@ def test_a_zip_without_states_asks_for_them(parents):
 
 
 def test_another_algorithm_or_actor_can_be_chosen(parents):
-    assert type(compose(parents, gradient_steps=1, algorithm=SQL).actor) is ImplicitActor
+    assert type(compose(parents, gradient_steps=1, algorithm=SQL).actor) is ParticleActor
     model = compose(parents, gradient_steps=1, policy_kwargs=dict(actor_class=MixtureActor, n_components=2))
     assert model.actor.n_components == 2
 

@@ -149,7 +149,7 @@ def test_loading_what_does_not_fit(tmp_path):
 
 def test_inspection_names_what_it_cannot_do():
     model, obs = SQL("MlpPolicy", "Pendulum-v1", **TINY), np.zeros((4, 3), np.float32)
-    with pytest.raises(ValueError, match="ImplicitActor has no density"):
+    with pytest.raises(ValueError, match="ParticleActor has no density"):
         model.log_prob(obs, np.zeros((4, 1)))
     with pytest.raises(ValueError, match=r"actions must have shape \(4, 1\)"):
         model.q_values(obs, np.zeros((5, 1)))

@@ -46,11 +46,12 @@ def parents_with(hook):
     return [name for name in PARENTS if hook not in UNUSED_HOOKS.get(name, ())]
 
 
-def build(name, mixin=None, env=None, width=8, **kwargs):
+def build(name, mixin=None, env=None, width=8, actor_class=None, **kwargs):
     """A tiny model of a parent, or of its subclass with the methods of ``mixin``."""
     parent, action_space, arguments = PARENTS[name]
     algorithm = parent if mixin is None else type("Subclass", (mixin, parent), {})
     policy_kwargs = {"net_arch": [width], **arguments.get("policy_kwargs", {})}
+    policy_kwargs |= {"actor_class": actor_class} if actor_class else {}
     return tiny_model(
         env or SpacesEnv(box(2), action_space), algorithm, **{**arguments, **kwargs, "policy_kwargs": policy_kwargs}
     )
@@ -199,11 +200,12 @@ def passing_through(hooks, calls):
 
 @pytest.mark.parametrize("name", PARENTS)
 def test_overrides_that_only_call_super_change_nothing(name):
-    parent = build(name).learn(N_STEPS)
+    """Nothing but SQL's default actor, which is the implicit one where a hook shapes the actor's loss."""
     update_hooks = VALUE_HOOKS + ACTOR_HOOKS
     for hooks in [SETUP_HOOKS + update_hooks, *([hook] for hook in update_hooks)]:
         calls = []
         model = build(name, passing_through(hooks, calls)).learn(N_STEPS)
+        parent = build(name, actor_class=type(model.actor)).learn(N_STEPS)
         assert weights(model) == weights(parent), hooks
         assert logged(model) == logged(parent), hooks
         for hook in set(hooks).difference(UNUSED_HOOKS.get(name, ())):
@@ -313,11 +315,11 @@ def test_a_hook_assigned_on_an_instance_acts_like_an_override(name):
         "_actor_q": (PeakedQ, lambda q_values, _, actions: 0 * q_values + gaussian(0.5, 0.1)(actions)),
         "_actor_loss": (ZeroLoss, lambda loss, *_: 0 * loss),
     }
-    plain = weights(build(name).learn(N_STEPS))
     for hook, (mixin, change) in replacements.items():
         if name in parents_with(hook):
-            expected = weights(build(name, mixin).learn(N_STEPS))
-            model = build(name)
+            subclassed = build(name, mixin).learn(N_STEPS)
+            expected, actor_class = weights(subclassed), type(subclassed.actor)
+            plain, model = weights(build(name, actor_class=actor_class).learn(N_STEPS)), build(name, actor_class=actor_class)
             original = getattr(model, hook)
             setattr(model, hook, lambda *args, original=original, change=change: change(original(*args), *args))
             assert weights(model.learn(N_STEPS)) == expected != plain, hook

@@ -152,7 +152,7 @@ def test_sql_logs_its_sampler_and_uses_the_given_kernel():
     logged = tiny(SQL, kernel=kernel, n_particles=10, update_ratio=0.3, sampler_batch_size=5).learn(11).logger.name_to_value
     assert shapes == [((5, 7, 1), (5, 3, 1))]
     assert all(logged[f"train/{name}"] > 0 for name in ("entropy", "bandwidth", "particle_spread"))
-    assert 1 <= logged["train/effective_sample_size"] <= 7
+    assert 1 <= logged["train/effective_sample_size"] <= 20 and "train/sampler_kl" in logged
 
 
 @both

@@ -103,11 +103,15 @@ def test_frequent_checkpoints_leave_a_bounded_number_of_files(tmp_path, monkeypa
     assert n_written < 6 * 60  # rewriting all rows each time would take 30 * 60
 
 
-@pytest.mark.parametrize("algorithm", [SAC, SQL])
-def test_2000_half_cheetah_transitions_and_the_default_networks_take_under_8_mb(algorithm, tmp_path):
-    model = algorithm("MlpPolicy", gym.make("HalfCheetah-v5"), buffer_size=1_000_000, learning_starts=1997, device="cpu")
+@pytest.mark.parametrize(
+    ("algorithm", "kwargs", "most_bytes"), [(SAC, {}, 8e6), (SQL, {"value_estimator": "sampler"}, 8e6), (SQL, {}, 9e6)]
+)
+def test_2000_half_cheetah_transitions_and_the_default_networks_take_little_room(algorithm, kwargs, most_bytes, tmp_path):
+    """The output layer of SQL's particles, with Adam's moments, adds 0.6 MB to each of the two checkpoints."""
+    settings = {"buffer_size": 1_000_000, "learning_starts": 1997, "device": "cpu", **kwargs}
+    model = algorithm("MlpPolicy", gym.make("HalfCheetah-v5"), **settings)
     model.learn(1999).save_checkpoint(tmp_path)
     model.learn(1, reset_num_timesteps=False).save_checkpoint(tmp_path)
     assert model.replay_buffer.size() == 2000
     assert model.critic.optimizer.state
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 8e6
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < most_bytes

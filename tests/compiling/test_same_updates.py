@@ -84,6 +84,7 @@ CASES = {
 TRACED_CASES = {
     **CASES,
     **{f"zoo-{name}": partial(zoo_name, name) for name in OFF_POLICY_NAMES},
+    "sql-implicit": lambda: (short_pendulum(), dict(algorithm=SQL, **networks(actor_class=ImplicitActor))),
     "diayn-sampler": lambda: (short_pendulum(), dict(algorithm=DIAYN, **networks(actor_class=ImplicitActor))),
     "hierarchy": lambda: (short_pendulum(), dict(algorithm=HierarchicalSAC, lower_level=lower_level())),
     "sparse-targets": lambda: (short_pendulum(), dict(target_update_interval=3, tau=0.5, gradient_steps=2)),

@@ -22,10 +22,21 @@ def take_step(model, step, batch):
 
 def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):
     """Update only the actor and the temperature, against a Q in closed form."""
-    settings = {"ent_coef": 1.0, "policy_kwargs": {"net_arch": [64, 64], **dict(policy_kwargs)}, **kwargs}
-    model = algorithm(policy, Bandit(q_function, box(dim)), falling(rate), buffer_size=1, seed=0, device="cpu", **settings)
+    settings = {"ent_coef": 1.0, "seed": 0, "policy_kwargs": {"net_arch": [64, 64], **dict(policy_kwargs)}, **kwargs}
+    model = algorithm(policy, Bandit(q_function, box(dim)), falling(rate), buffer_size=1, device="cpu", **settings)
     model.set_logger(Logger(None, []))
-    model.critic.values = lambda features, actions: q_function(actions).unsqueeze(0)
+    return refit_actor(model, q_function, steps, batch_size)
+
+
+def use_q(model, q_function):
+    """Put a Q in closed form in place of the critics and their targets."""
+    for critic in (model.critic, getattr(model, "critic_target", model.critic)):
+        critic.outputs = lambda features, actions: q_function(actions)[None, ..., None]
+    return model
+
+
+def refit_actor(model, q_function, steps, batch_size=32):
+    use_q(model, q_function)
     obs = th.ones(batch_size, 1)
     for step in range(steps):
         model._current_progress_remaining = min(1, 3 * (1 - step / steps))

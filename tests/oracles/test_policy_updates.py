@@ -7,7 +7,7 @@ import pytest
 import torch as th
 
 from sb3_maxent import SAC, SQL, ValueSAC
-from sb3_maxent.networks.actors import ActionSample, GaussianActor
+from sb3_maxent.networks.actors import ActionSample, GaussianActor, ImplicitActor
 from tests.oracles.fitting import draws, fit_actor, mean_soft_value
 from tests.tasks import Bandit, flat, gaussian, peaks, shares
 
@@ -34,6 +34,7 @@ def test_linear_q_puts_mass_at_the_bound(algorithm):
     ("algorithm", "kwargs"),
     [
         (SQL, {}),
+        (SQL, {"policy_kwargs": {"actor_class": ImplicitActor}}),
         (SQL, {"policy_kwargs": {"actor_class": GaussianActor}}),
         (SQL, {"sampler_update": "ras", "rate": 1e-3, "steps": 800, "batch_size": 16}),
         (SAC, {}),
@@ -41,7 +42,7 @@ def test_linear_q_puts_mass_at_the_bound(algorithm):
         (SAC, {"policy": "GMMPolicy"}),
         (SAC, {"policy": "LatentSpacePolicy", "batch_size": 128}),
     ],
-    ids=["sql", "sql-gaussian", "sql-ras", "sac", "sac-sde", "sac-gmm", "sac-lsp"],
+    ids=["sql", "sql-implicit", "sql-gaussian", "sql-ras", "sac", "sac-sde", "sac-gmm", "sac-lsp"],
 )
 @pytest.mark.parametrize("dim", [1, 6, pytest.param(17, marks=pytest.mark.slow)])
 def test_gaussian_q(algorithm, kwargs, dim):
@@ -52,8 +53,9 @@ def test_gaussian_q(algorithm, kwargs, dim):
     assert mean_soft_value(model, Bandit.OBS) / dim == pytest.approx(-0.69073, abs=0.05)
 
 
-def test_svgd_keeps_both_peaks_and_the_deterministic_action_is_on_the_higher():
-    model = fit_actor(SQL, peaks(TWO_PEAKS, [0.3, 0.7]), 1)
+@pytest.mark.parametrize("actor", [{}, {"actor_class": ImplicitActor}], ids=["default", "implicit"])
+def test_svgd_keeps_both_peaks_and_the_deterministic_action_is_on_the_higher(actor):
+    model = fit_actor(SQL, peaks(TWO_PEAKS, [0.3, 0.7]), 1, policy_kwargs=actor)
     found = shares(draws(model), TWO_PEAKS)
     assert found.min() > 0.1 and found.sum() > 0.93
     actions = [model.predict(Bandit.OBS, deterministic=True)[0].item() for _ in range(2)]

@@ -7,7 +7,6 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
-from scipy import stats
 
 from sb3_maxent import SAC, SQL, ValueSAC
 from tests.oracles.fitting import draws, learn, mean_soft_value
@@ -19,20 +18,6 @@ TWO_STATE_SWITCH_PROBABILITIES = [0.812781, 0.822272]
 
 def cases(**named):
     return pytest.mark.parametrize(("algorithm", "kwargs"), named.values(), ids=named)
-
-
-def shortfall(model, observations, optimal_log_prob):
-    """
-    How far the soft value of the model's policy lies below the optimum: ent_coef · KL(π ‖ π*) at every step.
-
-    The "sampler" estimator gives that value. SVGD leaves up to 1% of its samples astray, which is a KL up to 0.1 nats.
-    """
-    if getattr(model, "value_estimator", None) != "sampler":
-        return 0.0
-    actions = model.sample_actions(observations, 20_000)[..., 0].astype(float)
-    divergence = np.mean(-stats.differential_entropy(actions, axis=1) - optimal_log_prob(actions).mean(1))
-    assert divergence < 0.15
-    return model.ent_coef * divergence / (1 - model.gamma)
 
 
 @cases(
@@ -74,14 +59,12 @@ def test_two_states_with_discrete_actions(algorithm, kwargs):
 
 
 @pytest.mark.slow
-@cases(uniform=(SQL, {"value_estimator": "uniform", "n_value_samples": 64}), sampler=(SQL, {}))
+@cases(uniform=(SQL, {"value_estimator": "uniform", "n_value_samples": 64}), default=(SQL, {}))
 def test_two_states_with_continuous_actions(algorithm, kwargs):
     """No network can follow Q's step at zero exactly, so the bounds are wider."""
     model = learn(algorithm, TimeLimit(TwoStates(box(1)), 10), 3000, gamma=0.9, ent_coef=1.0, **kwargs)
     values = [mean_soft_value(model, obs) for obs in TwoStates.OBSERVATIONS]
-    switch = np.array(TWO_STATE_SWITCH_PROBABILITIES)[:, None]
-    lost = shortfall(model, TwoStates.OBSERVATIONS, lambda a: np.log(np.where((a >= 0) == [[1], [0]], switch, 1 - switch)))
-    assert np.add(values, lost) == pytest.approx(TWO_STATE_VALUES, rel=0.03)
+    assert values == pytest.approx(TWO_STATE_VALUES, rel=0.03)
     positive = (model.sample_actions(TwoStates.OBSERVATIONS, 10_000) >= 0).mean((1, 2))
     assert [positive[0], 1 - positive[1]] == pytest.approx(TWO_STATE_SWITCH_PROBABILITIES, abs=0.07)
 
@@ -105,9 +88,16 @@ def test_looping_state_with_several_discrete_components(algorithm, space):
 
 
 @pytest.mark.slow
-@cases(sql=(SQL, {"policy_kwargs": {"n_critics": 1}}), sac=(SAC, {}))
-def test_soft_lqr(algorithm, kwargs):
-    """SQL has one critic here: its two would disagree enough that taking the lower costs 5% of V."""
+@pytest.mark.parametrize(
+    ("algorithm", "kwargs", "shortfall"),
+    [(SQL, {}, 0.5), (SQL, {"policy_kwargs": {"n_critics": 1}}, 0.25), (SAC, {}, 0.25)],
+    ids=["sql", "sql-one-critic", "sac"],
+)
+def test_soft_lqr(algorithm, kwargs, shortfall):
+    """
+    An error in each backup adds up 1 / (1 - γ) = 10 times, and V may be off by 0.025 for each. SQL's two critics fit this Q to
+    about 0.04, and the lower of them falls short by that much. So its default may be too low by 0.05 for each.
+    """
     env = TimeLimit(ScalarLQR(), 3)
     model = learn(algorithm, env, 5000, gamma=0.9, ent_coef=0.5, net_arch=(64, 64), rate=3e-3, learning_starts=0, **kwargs)
     states = np.array([[-1.0], [0.0], [1.0]], np.float32)
@@ -115,9 +105,8 @@ def test_soft_lqr(algorithm, kwargs):
     assert actions.mean(1) == pytest.approx(-0.588403 * states[:, 0], abs=0.05)
     assert actions.var(1) == pytest.approx(0.102899, rel=0.2)
     value_at_zero = -1.090322 - 0.5 * math.log(ScalarLQR.BOUND) / (1 - 0.9)
-    values = [mean_soft_value(model, state) for state in states]
-    lost = shortfall(model, states, stats.norm(-0.588403 * states, math.sqrt(0.102899)).logpdf)
-    assert np.add(values, lost) == pytest.approx(value_at_zero - 1.588403 * states[:, 0] ** 2, rel=0.04)
+    errors = [mean_soft_value(model, state) for state in states] - (value_at_zero - 1.588403 * states[:, 0] ** 2)
+    assert -shortfall < errors.min() and errors.max() < 0.25
 
 
 @pytest.mark.slow

@@ -95,6 +95,8 @@ def test_the_curves_belong_to_the_raw_states_of_a_normalized_model():
 @pytest.mark.parametrize(("algorithm", "mean"), [(SAC, 0.0), (SQL, 0.0), (SAC, 20.0)], ids=["density", "none", "saturated"])
 def test_the_entropy_of_a_narrow_gaussian(algorithm, mean):
     model = algorithm("MlpPolicy", Counter(action_space=spaces.Box(np.float32([0, 1]), np.float32([50, 1]))), **SMALL)
+    if algorithm is SQL:
+        model = SQL("MlpPolicy", model.get_env(), value_estimator="sampler", **SMALL)
     head = [model.actor.mu, model.actor.log_std] if algorithm is SAC else [model.actor.network[-1]]
     for layer, bias in zip(head, th.tensor([mean, -3.0]).chunk(len(head)), strict=True):
         layer.weight.detach().zero_()

@@ -16,7 +16,7 @@ from sb3_maxent.algorithms.composition.parents import Parent, States, draw_state
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.checks import check_count, check_flag, check_number
-from sb3_maxent.networks.actors import BoltzmannActor
+from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.networks.normalization import Moments, observation_moments
 from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays
@@ -125,7 +125,8 @@ def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: b
     arguments = first.policy._get_constructor_parameters()
     kwargs = {name: arguments[name] for name in INHERITED_POLICY_KWARGS}
     if keeps_actor and "actor_class" not in given and not isinstance(first.actor, BoltzmannActor):
-        kwargs |= {"actor_class": type(first.actor), **first.actor._settings}
+        # SQL's default actor is left unnamed, so that the given arguments can choose another, as they do in a new model.
+        kwargs |= first.actor._settings | ({} if type(first.actor) is ParticleActor else {"actor_class": type(first.actor)})
     if "features_extractor_class" not in given:
         kwargs["features_extractor_class"] = first.policy.features_extractor_class
         kwargs["features_extractor_kwargs"] = first.policy.features_extractor_kwargs

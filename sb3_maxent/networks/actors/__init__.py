@@ -6,6 +6,8 @@ from sb3_maxent.networks.actors.flow import FlowActor
 from sb3_maxent.networks.actors.gaussian import GaussianActor, StateDependentNoiseActor
 from sb3_maxent.networks.actors.implicit import ImplicitActor
 from sb3_maxent.networks.actors.mixture import MixtureActor
+from sb3_maxent.networks.actors.particles import ParticleActor
+from sb3_maxent.networks.actors.tempered import TemperedActor
 
 __all__ = [
     "ActionSample",
@@ -18,5 +20,7 @@ __all__ = [
     "GaussianActor",
     "ImplicitActor",
     "MixtureActor",
+    "ParticleActor",
     "StateDependentNoiseActor",
+    "TemperedActor",
 ]

@@ -1,18 +1,15 @@
 """Actors for discrete actions, whose expectations are exact sums."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.networks.actors.base import ActionSample, Actor
+from sb3_maxent.networks.actors.tempered import TemperedActor
 from sb3_maxent.networks.critics import DiscreteCritic
 from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.spaces import DiscreteCodec
-
-if TYPE_CHECKING:
-    from sb3_maxent.learning.temperature import Temperature
 
 
 class DiscreteActor(Actor):
@@ -66,17 +63,11 @@ class CategoricalActor(DiscreteActor):
         return self.network(features)
 
 
-class BoltzmannActor(DiscreteActor):
+class BoltzmannActor(DiscreteActor, TemperedActor):
     """Exact soft Q-learning's policy, softmax(Q / ent_coef). It has no weights of its own."""
-
-    #: The owner of α in the model that this actor belongs to. An actor that was loaded alone has none.
-    temperature: "Temperature | None" = None
-    #: α as it is saved with the weights, so that such an actor predicts the same
-    ent_coef: th.Tensor
 
     def build(self, critic: DiscreteCritic) -> None:  # type: ignore[override]
         self.critic = critic
-        self.register_buffer("ent_coef", th.ones(()))
 
     def logits(self, features: th.Tensor) -> th.Tensor:
         return self._logits_of(self.critic.table(features))
@@ -86,16 +77,5 @@ class BoltzmannActor(DiscreteActor):
         return self.enumerate(self._logits_of(critic.table(critic.features(obs))))
 
     def _logits_of(self, table: th.Tensor) -> th.Tensor:
-        ent_coef = self.ent_coef if self.temperature is None else self.temperature().to(table.device)
         # A minimum of sums does not split by component, but their mean does.
-        return (table.amin(0) if self.codec.is_joint else table.mean(0)) / ent_coef
-
-    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        if self.temperature is not None:
-            self.ent_coef.copy_(self.temperature())
-        super()._save_to_state_dict(*args, **kwargs)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-        if self.temperature is not None and f"{prefix}ent_coef" in state_dict:
-            self.temperature.continue_from(self.ent_coef)
+        return (table.amin(0) if self.codec.is_joint else table.mean(0)) / self.current_ent_coef()

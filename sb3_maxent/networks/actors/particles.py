@@ -1,0 +1,170 @@
+"""Soft Q-learning's default sampler: Gaussian particles, among whose draws the policy chooses by their Q-values."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch as th
+from torch import nn
+
+from sb3_maxent.checks import check_count
+from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det, unsquash
+from sb3_maxent.functional.resampling import Weighing, gumbel, pool_log_prob
+from sb3_maxent.functional.transport import even_homes
+from sb3_maxent.networks.actors.base import ContinuousActor, bounded_log_std, pick
+from sb3_maxent.networks.actors.tempered import TemperedActor
+from sb3_maxent.networks.mlp import make_mlp
+
+# From actions (B, N, A) to their values (B, N).
+QFunction = Callable[[th.Tensor], th.Tensor]
+# At this width the first draws of all particles together about fill the box.
+INITIAL_LOG_STD = -0.5
+# The KL's layer counts in this many nats, which lets it learn fast enough to keep up with the particles.
+KL_UNIT = 10
+# Weighing a pool takes time and memory in proportion to the number of Gaussians times that of actions.
+MOST_COMPONENTS = 256
+
+
+class Pool(NamedTuple):
+    """
+    One draw from each of K Gaussians, followed by U uniform actions.
+
+    :param actions: (B, K + U, A)
+    :param pre_squash: The same before the tanh
+    :param log_prob: Their log density under the pool as a whole, (B, K + U)
+    :param sampler_log_prob: Their log density under the Gaussians alone, (B, K + U)
+    """
+
+    actions: th.Tensor
+    pre_squash: th.Tensor
+    log_prob: th.Tensor
+    sampler_log_prob: th.Tensor
+
+    def weigh(self, q: QFunction, ent_coef: th.Tensor) -> Weighing:
+        energies = q(self.actions) / ent_coef
+        return Weighing(energies, energies - self.log_prob)
+
+
+class Particles(NamedTuple):
+    """
+    K equally likely diagonal Gaussians per state, before the tanh.
+
+    :param means: (B, K, A)
+    :param log_stds: (B, K, A)
+    """
+
+    means: th.Tensor
+    log_stds: th.Tensor
+
+    def choose(self, noise: th.Tensor) -> "Particles":
+        """The Gaussians (B, N, A) that the last entries of standard normal noise (B, N, A + 1) choose."""
+        _, n_components, dim = self.means.shape
+        index = (n_components * th.special.ndtr(noise[..., -1:])).long().clamp(max=n_components - 1).expand(-1, -1, dim)
+        return Particles(self.means.gather(1, index), self.log_stds.gather(1, index))
+
+    def one_each(self, noise: th.Tensor) -> th.Tensor:
+        """One u from each Gaussian, for standard normal noise (B, K, A)."""
+        return th.addcmul(self.means, self.log_stds.exp(), noise)
+
+    def draw(self, noise: th.Tensor) -> th.Tensor:
+        """Independent draws, (B, N, A + 1) -> (B, N, A)."""
+        return self.choose(noise).one_each(noise[..., :-1])
+
+    def log_prob(self, pre_squash: th.Tensor) -> th.Tensor:
+        """(B, N, A) -> (B, N)."""
+        return self.log_probs(pre_squash).logsumexp(2) - math.log(self.means.shape[1])
+
+    def log_probs(self, pre_squash: th.Tensor) -> th.Tensor:
+        """Under each Gaussian, (B, N, A) -> (B, N, K)."""
+        return normal_log_prob(pre_squash.unsqueeze(2), self.means.unsqueeze(1), self.log_stds.unsqueeze(1))
+
+
+class ParticleActor(ContinuousActor, TemperedActor):
+    """
+    u = μ_k(s) + σ_k(s) ε, for one of K particles. They are separate outputs, so none has to lie between two modes.
+
+    By itself this is only the sampler. The policy takes its actions from ``resample``, which needs a critic.
+    """
+
+    # The sampler has a density, which its draws carry. The resampled policy has none.
+    has_density = False
+    #: A fixed action for each particle, (K, A). It starts there, and is the first to be sent to modes nearby.
+    homes: th.Tensor
+
+    def build(self, n_components: int = 16, n_uniform: int = 4) -> None:
+        """
+        :param n_components: Number of Gaussians, and so the most modes that a state can have
+        :param n_uniform: Uniform actions in each pool, which find the modes that the Gaussians lack
+        """
+        self.n_components = check_count("n_components", n_components, high=MOST_COMPONENTS)
+        self.pool_size = self.n_components + check_count("n_uniform", n_uniform, high=MOST_COMPONENTS)
+        self.trunk = make_mlp(self.features_dim, None, self.net_arch, self.activation_fn)
+        width = self.net_arch[-1] if self.net_arch else self.features_dim
+        # A shared Gaussian, which every draw trains, and each particle's difference from it.
+        self.head = nn.Linear(width, (1 + self.n_components) * 2 * self.codec.dim)
+        self.register_buffer("homes", even_homes(self.n_components, self.codec.dim))
+        shared, differences = self._split(self.head.bias.detach())
+        shared[:, 1], differences[:, 0] = INITIAL_LOG_STD, self.homes.atanh()
+        self.kl_head = nn.Linear(width, 1)
+        for weight in self.kl_head.parameters():
+            nn.init.zeros_(weight)
+
+    @property
+    def noise_dim(self) -> int:
+        return self.codec.dim + 1
+
+    def _split(self, outputs: th.Tensor) -> tuple[th.Tensor, ...]:
+        return outputs.unflatten(-1, (-1, 2, self.codec.dim)).split([1, self.n_components], dim=-3)
+
+    def _particles_from(self, hidden: th.Tensor) -> Particles:
+        means, log_stds = th.add(*self._split(self.head(hidden))).unbind(2)
+        return Particles(means, bounded_log_std(log_stds))
+
+    def particles(self, features: th.Tensor) -> Particles:
+        return self._particles_from(self.trunk(features))
+
+    def particles_and_kl(self, features: th.Tensor) -> tuple[Particles, th.Tensor]:
+        """The particles, and the learned estimate of their KL divergence from exp(Q / α), (B,)."""
+        hidden = self.trunk(features)
+        return self._particles_from(hidden), KL_UNIT * self.kl_head(hidden.detach()).squeeze(1)
+
+    def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        particles = self.particles(features)
+        pre_squash = particles.draw(noise)
+        return pre_squash, particles.log_prob(pre_squash)
+
+    def pool(self, particles: Particles, noise: th.Tensor | None = None) -> Pool:
+        """Each state's pool, for fresh standard normal noise or the given one, (B, K + U, A)."""
+        if noise is None:
+            noise = th.randn(particles.means.shape[0], self.pool_size, self.codec.dim, device=particles.means.device)
+        own_noise, other_noise = noise.tensor_split([self.n_components], dim=1)
+        uniform = th.erf(other_noise * math.sqrt(0.5))
+        return self.as_pool(particles, th.cat([particles.one_each(own_noise), unsquash(uniform)], dim=1))
+
+    def as_pool(self, particles: Particles, pre_squash: th.Tensor) -> Pool:
+        """Any u (B, N, A), with the densities that they would have in a pool."""
+        sampler_log_prob = particles.log_prob(pre_squash) - tanh_log_det(pre_squash)
+        log_prob = pool_log_prob(sampler_log_prob, self.n_components / self.pool_size, self.codec.dim)
+        return Pool(pre_squash.tanh(), pre_squash, log_prob, sampler_log_prob)
+
+    def resample(self, features: th.Tensor, q: QFunction, noise: th.Tensor) -> th.Tensor:
+        """
+        The policy's action: one of a pool, with a probability in proportion to its weight.
+
+        :param features: (B, F)
+        :param q: The critic in these states
+        :param noise: Standard normal, (B, K + U, A + 1). The last entry serves the choice within the pool.
+        :return: (B, A)
+        """
+        pool = self.pool(self.particles(features), noise[..., :-1])
+        return pick(pool.actions, pool.weigh(q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
+
+    def candidates(self, features: th.Tensor) -> th.Tensor:
+        """The particles' means, and the mean of those, which is the best where they surround a single mode."""
+        means = self.particles(features).means
+        return th.cat([means, means.mean(1, keepdim=True)], dim=1).tanh()
+
+    def mode(self, features: th.Tensor) -> th.Tensor:
+        """Without a critic to ask, the mean at which the sampler is densest."""
+        particles = self.particles(features)
+        return pick(particles.means, particles.log_prob(particles.means)).tanh()
