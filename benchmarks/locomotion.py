@@ -18,9 +18,9 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 # A run whose learning rate is constant also serves the shorter rows.
 ROWS = {
     ("HalfCheetah-v5", 100_000): ["sac_maxent", "sac", "sql", "sql_paper", "sac_value", "sac_gmm", "sac_lsp", "xqc"],
-    ("HalfCheetah-v5", 300_000): ["sac_maxent", "sql"],
+    ("HalfCheetah-v5", 300_000): ["sac_maxent", "sql_implicit"],
     ("Hopper-v5", 100_000): ["sac_maxent", "sql", "sac_gmm", "sac_lsp"],
-    ("Humanoid-v5", 100_000): ["sac_maxent", "sql", "xqc"],
+    ("Humanoid-v5", 100_000): ["sac_maxent", "sql_implicit", "xqc"],
 }
 
 

@@ -61,7 +61,7 @@ def test_correlated_gaussian(dim, correlation, seed):
 
 
 @each_seed
-@pytest.mark.parametrize("name", slow_unless(["2d-4", "6d-2"], ["6d-2"]))
+@pytest.mark.parametrize("name", slow_unless(["2d-4", "6d-8"], ["6d-8"]))
 def test_peaks_that_appear_after_the_sampler_has_narrowed(name, seed):
     """SVGD alone never finds them, and with six axes neither do uniform actions that have not climbed."""
     centers, weights, widths, radius = PEAKS[name]
