@@ -157,7 +157,7 @@ def print_table() -> None:
 def draw_routes() -> None:
     """Rollouts of seed 0, after its favourite route was closed."""
     drawn, titles = json.loads(PATHS.read_text()), {"sql": "SQL", "sb3_sac": "SB3's SAC"}
-    figure = Figure(figsize=(8, 4.2), dpi=100, layout="constrained")
+    figure = Figure(figsize=(8, 4.5), dpi=100, layout="constrained")
     for ax, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         width, depth = TwoRoutes.HALF_WIDTH, TwoRoutes.HALF_DEPTH
         ax.add_patch(Rectangle((-width, -depth), 2 * width, 2 * depth, color="0.4"))
