@@ -119,8 +119,8 @@ def describe_shares(shares: np.ndarray, due: np.ndarray) -> str:
     return f"{np.abs(shares - due).max():.2f}" + (f" ({n_losing} lost)" if n_losing else "")
 
 
-def span(values: np.ndarray, digits: int = 2) -> str:
-    return f"{values.min():.{digits}f} to {values.max():.{digits}f}"
+def span(values: np.ndarray) -> str:
+    return f"{values.min():.2f} to {values.max():.2f}"
 
 
 # Axes, peaks and updates

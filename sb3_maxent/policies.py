@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -23,7 +22,7 @@ from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCriti
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
-from sb3_maxent.observations import Observation, map_parts, n_rows
+from sb3_maxent.observations import Observation
 
 ModelT = TypeVar("ModelT", bound=Model)
 
@@ -224,16 +223,19 @@ class MaxEntPolicy(ActingModel):
         """The coded action (B, A) to try in the environment, for fresh noise or the given one, (B, *noise_shape)."""
         actor, features = self.actor, self.actor.features(obs)
         if isinstance(actor, actors.ParticleActor):
-            noise = th.randn(len(features), *self.noise_shape, device=features.device) if noise is None else noise
             return actor.resample(features, partial(self.critic.lowest, obs), noise)
         return actor.explore(features) if noise is None else cast(actors.ContinuousActor, actor).act(features, noise)
 
     def draw(self, obs: PyTorchObs, n: int) -> th.Tensor:
         """``n`` independent coded actions for each observation, (B, n, A)."""
-        if not self.is_resampled:
-            return self.actor.draw(self.actor.features(obs), n).actions
-        rows = th.arange(n_rows(obs), device=self.device).repeat_interleave(n)
-        chunks = [self.explore(map_parts(itemgetter(chunk), obs)) for chunk in rows.split(POOLS_AT_ONCE)]
+        actor, features = self.actor, self.actor.features(obs)
+        if not isinstance(actor, actors.ParticleActor):
+            return actor.draw(features, n).actions
+        critic_features = self.critic.features(obs)
+        chunks = [
+            actor.resample(features[rows], partial(self.critic.lowest_of, critic_features[rows]))
+            for rows in th.arange(len(features), device=features.device).repeat_interleave(n).split(POOLS_AT_ONCE)
+        ]
         return th.cat(chunks).unflatten(0, (-1, n))
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:

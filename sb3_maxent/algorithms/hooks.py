@@ -10,6 +10,7 @@ from __future__ import annotations
 import warnings
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import torch as th
@@ -35,7 +36,7 @@ def actor_loss(model: MaxEntAlgorithm, obs: PyTorchObs, ent_coef: th.Tensor, sta
     """The scalar that the actor minimizes. A learned temperature needs the mean entropy in ``stats["entropy"]``."""
     learner = model._make_learner()
     states = learner.encode(obs)
-    result = learner.ask_actor_loss(states._replace(actor_q=model._actor_q), ent_coef)
+    result = learner.ask_actor_loss(states._replace(q=partial(model._actor_q, states.critic_features)), ent_coef)
     add_missing(stats, result.metrics)
     if result.entropy is not None:
         stats["entropy"] = result.entropy.detach()

@@ -5,6 +5,7 @@ import math
 import torch as th
 
 from sb3_maxent.functional.densities import LOG_2, normal_log_prob, tanh_log_det, unsquash
+from sb3_maxent.functional.resampling import Weighing, pool_log_prob
 
 UNIFORM_SHARE = 0.25
 STD_INFLATION = 1.5
@@ -13,12 +14,12 @@ SMALLEST_STD = 1e-3
 
 def importance_soft_value(q_values: th.Tensor, proposal_log_prob: th.Tensor, ent_coef: th.Tensor | float) -> th.Tensor:
     """Equation 10 of Haarnoja et al. (2017), (B, N) -> (B,)."""
-    return ent_coef * (th.logsumexp(q_values / ent_coef - proposal_log_prob, dim=1) - math.log(q_values.shape[1]))
+    return ent_coef * Weighing.of(q_values, proposal_log_prob, ent_coef).log_partition()
 
 
 def effective_sample_size(q_values: th.Tensor, proposal_log_prob: th.Tensor, ent_coef: th.Tensor | float) -> th.Tensor:
     """How many of the N samples carry the importance weight, (B, N) -> (B,)."""
-    return th.softmax(q_values / ent_coef - proposal_log_prob, dim=1).square().sum(1).reciprocal()
+    return Weighing.of(q_values, proposal_log_prob, ent_coef).effective_sample_size()
 
 
 def uniform_proposal(shape: tuple[int, int, int], device: th.device) -> tuple[th.Tensor, th.Tensor]:
@@ -43,6 +44,5 @@ def fitted_proposal(pre_squash: th.Tensor, n: int) -> tuple[th.Tensor, th.Tensor
     gaussian = mean + std * th.randn(batch_size, n - n_uniform, dim, device=pre_squash.device)
     draws = th.cat([unsquash(uniform), gaussian], dim=1)
 
-    gaussian_part = normal_log_prob(draws, mean, std.log()) - tanh_log_det(draws) + math.log(1 - n_uniform / n)
-    uniform_part = th.full_like(gaussian_part, math.log(n_uniform / n) - dim * LOG_2)
-    return draws.tanh(), th.logaddexp(gaussian_part, uniform_part)
+    gaussian_log_prob = normal_log_prob(draws, mean, std.log()) - tanh_log_det(draws)
+    return draws.tanh(), pool_log_prob(gaussian_log_prob, 1 - n_uniform / n, dim)

@@ -27,6 +27,12 @@ class Weighing(NamedTuple):
     energies: th.Tensor
     log_weights: th.Tensor
 
+    @classmethod
+    def of(cls, q_values: th.Tensor, log_prob: th.Tensor, ent_coef: th.Tensor | float) -> "Weighing":
+        """From the actions' Q-values and log q, both (B, N)."""
+        energies = q_values / ent_coef
+        return cls(energies, energies - log_prob)
+
     def shares(self) -> th.Tensor:
         """The probability with which the policy takes each action, (B, N)."""
         return self.log_weights.softmax(1)

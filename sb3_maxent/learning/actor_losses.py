@@ -20,17 +20,13 @@ class States(NamedTuple):
     :param observations: Their observations
     :param features: The actor's encoding of them, (B, F)
     :param critic_features: The critic's, which carries no gradient
-    :param actor_q: The Q that the actor climbs, from the critic's features and actions (B, N, A) to values (B, N)
+    :param q: The Q that the actor climbs in these states, from actions (B, N, A) to values (B, N)
     """
 
     observations: PyTorchObs
     features: th.Tensor
     critic_features: th.Tensor
-    actor_q: Callable[[th.Tensor, th.Tensor], th.Tensor]
-
-    def q(self, actions: th.Tensor) -> th.Tensor:
-        """The Q that the actor climbs in these states, (B, N, A) -> (B, N)."""
-        return self.actor_q(self.critic_features, actions)
+    q: Callable[[th.Tensor], th.Tensor]
 
 
 class ActorResult(NamedTuple):

@@ -1,6 +1,7 @@
 """The one update that all algorithms share: critics, actor, temperature, targets."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch as th
@@ -150,7 +151,7 @@ class Learner:
     def encode(self, obs: PyTorchObs) -> States:
         """Run the encoders once, however many actions the actor's loss then tries."""
         features, critic_features = self.policy.features_for_actor_loss(obs)
-        return States(obs, features, critic_features, self.actor_q)
+        return States(obs, features, critic_features, partial(self.actor_q, critic_features))
 
     def actor_q(self, critic_features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """The Q that the actor climbs, (B, N, A) -> (B, N)."""

@@ -41,8 +41,7 @@ class Pool(NamedTuple):
     sampler_log_prob: th.Tensor
 
     def weigh(self, q: QFunction, ent_coef: th.Tensor) -> Weighing:
-        energies = q(self.actions) / ent_coef
-        return Weighing(energies, energies - self.log_prob)
+        return Weighing.of(q(self.actions), self.log_prob, ent_coef)
 
 
 class Particles(NamedTuple):
@@ -147,15 +146,17 @@ class ParticleActor(ContinuousActor, TemperedActor):
         log_prob = pool_log_prob(sampler_log_prob, self.n_components / self.pool_size, self.codec.dim)
         return Pool(pre_squash.tanh(), pre_squash, log_prob, sampler_log_prob)
 
-    def resample(self, features: th.Tensor, q: QFunction, noise: th.Tensor) -> th.Tensor:
+    def resample(self, features: th.Tensor, q: QFunction, noise: th.Tensor | None = None) -> th.Tensor:
         """
         The policy's action: one of a pool, with a probability in proportion to its weight.
 
         :param features: (B, F)
         :param q: The critic in these states
-        :param noise: Standard normal, (B, K + U, A + 1). The last entry serves the choice within the pool.
+        :param noise: Standard normal, (B, K + U, A + 1), or None to draw it. The last entry serves the choice.
         :return: (B, A)
         """
+        if noise is None:
+            noise = self.noise(features, self.pool_size)
         pool = self.pool(self.particles(features), noise[..., :-1])
         return pick(pool.actions, pool.weigh(q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
 
