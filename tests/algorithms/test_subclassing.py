@@ -205,7 +205,8 @@ def test_overrides_that_only_call_super_change_nothing(name):
     for hooks in [SETUP_HOOKS + update_hooks, *([hook] for hook in update_hooks)]:
         calls = []
         model = build(name, passing_through(hooks, calls)).learn(N_STEPS)
-        parent = build(name, actor_class=type(model.actor)).learn(N_STEPS)
+        is_implicit = name == "sql" and not set(hooks).isdisjoint(ACTOR_HOOKS)
+        parent = build(name, actor_class=ImplicitActor if is_implicit else None).learn(N_STEPS)
         assert weights(model) == weights(parent), hooks
         assert logged(model) == logged(parent), hooks
         for hook in set(hooks).difference(UNUSED_HOOKS.get(name, ())):

@@ -142,17 +142,20 @@ def test_her_waits_for_its_first_episode(algorithm, continuous, tmp_path):
     assert env.action_space.contains(algorithm.load(tmp_path / "her").predict(env.reset()[0])[0])
 
 
-def test_sql_logs_its_sampler_and_uses_the_given_kernel():
+@pytest.mark.parametrize(("value_estimator", "n_weighed"), [("sampler", 7), ("auto", 20)])
+def test_sql_logs_its_sampler_and_uses_the_given_kernel(value_estimator, n_weighed):
     shapes = []
 
     def kernel(fixed, updated):
         shapes.append((fixed.shape, updated.shape))
         return adaptive_rbf_kernel(fixed, updated)
 
-    logged = tiny(SQL, kernel=kernel, n_particles=10, update_ratio=0.3, sampler_batch_size=5).learn(11).logger.name_to_value
+    model = tiny(SQL, kernel=kernel, n_particles=10, update_ratio=0.3, sampler_batch_size=5, value_estimator=value_estimator)
+    logged = model.learn(11).logger.name_to_value
     assert shapes == [((5, 7, 1), (5, 3, 1))]
     assert all(logged[f"train/{name}"] > 0 for name in ("entropy", "bandwidth", "particle_spread"))
-    assert 1 <= logged["train/effective_sample_size"] <= 20 and "train/sampler_kl" in logged
+    assert 1 <= logged["train/effective_sample_size"] <= n_weighed
+    assert ("train/sampler_kl" in logged) == (value_estimator == "auto")
 
 
 @both
