@@ -37,7 +37,7 @@ CONTESTANTS: dict[str, tuple[Any, str, dict[str, Any], dict[str, Any]]] = {
     "sac_lsp": (SAC, "LatentSpacePolicy", {}, {}),
     "sb3_sac": (stable_baselines3.SAC, "MlpPolicy", {}, {}),
 }
-# Deep, narrow critics learn sharp peaks several times sooner than shallow ones of the same cost.
+# Critics of 3x64 missed the narrow peaks in six dimensions.
 NET_ARCH = {"pi": [64, 64], "qf": [64] * 5}
 N_ACTIONS, N_ROLLOUTS, N_DRAWN = 10_000, 1000, 40
 # A peak with less than this part of its due share counts as lost.
