@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from rl_zoo3 import exp_manager
 from rl_zoo3.utils import get_class_by_name
@@ -13,10 +13,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.vds import VDS
-from sb3_maxent.checks import constructor_parameters
+from sb3_maxent.checks import check_count, constructor_parameters
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.zoo.algos import Algorithm
+from sb3_maxent.zoo.typography import plain, plain_python
+from sb3_maxent.zoo.values import clean_value, leaf_types, settle_dotted_thousands
 
 # The keys that the Zoo consumes, and their types.
 ZOO_KEYS: dict[str, Any] = {
@@ -30,19 +32,20 @@ ZOO_KEYS: dict[str, Any] = {
 ZOO_KEYS_BY_ARGUMENT: dict[str, dict[str, Any]] = {
     "action_noise": {"noise_type": str | None, "noise_std": float},
     "learning_rate": {"learning_rate": float | str},  # text becomes a schedule
+    "critic_learning_rate": {"critic_learning_rate": float | str | None},
 }
+LOWEST_COUNTS = {"n_timesteps": 0, "n_envs": 1, "frame_stack": 1}
 # The arguments that the Zoo passes itself, and the options that set them.
 ZOO_OPTIONS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
-BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NOISE_TYPES = ("normal", "ornstein-uhlenbeck")
 REPLAY_BUFFERS = ("HerReplayBuffer",)  # the only one whose bare name the Zoo can evaluate
 PYTHON_VALUED = ("net_arch", "_fn", "_class")  # the endings of nested keys whose text, like nn.Tanh, is Python
-DIGIT_GROUPS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
+PYTHON_GROUPS = ("policy_kwargs", "replay_buffer_kwargs", "normalize", "monitor_kwargs")  # their text is Python too
 
 
 def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[str, Any]:
     """
-    Merge hyperparameters into what a carefully typed file would hold. Ranges are left to the constructor.
+    Merge hyperparameters into what a carefully typed file would hold. The constructor checks its own ranges.
 
     :param algorithm: The class that will receive them
     :param sources: Hyperparameters in the Zoo's format; later ones override earlier ones
@@ -56,12 +59,23 @@ def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[st
     for key in (*ZOO_KEYS, *ZOO_KEYS_BY_ARGUMENT["action_noise"], "policy", "replay_buffer_class"):
         if hyperparams.get(key) is None:
             hyperparams.pop(key, None)
-    for key, example in {"policy": "MlpPolicy", "n_timesteps": "1e5"}.items():
+    check_zoo_keys(hyperparams)
+    clean_names(hyperparams, algorithm)
+    clean_schedules(hyperparams)
+    clean_groups(hyperparams, algorithm)
+    return settle_dotted_thousands(hyperparams, "hyperparams")
+
+
+def check_zoo_keys(hyperparams: dict[str, Any]) -> None:
+    """Check what the Zoo consumes, and no constructor sees."""
+    required = {"policy": "MlpPolicy", "n_timesteps": "1e5"}
+    if hyperparams.keys() & {"noise_type", "noise_std"}:
+        required |= {"noise_type": "normal", "noise_std": "0.1"}
+    for key, example in required.items():
         if key not in hyperparams:
             raise ValueError(f"The hyperparameters lack {key!r}. Add a line such as `{key}: {example}`.")
-    clean_names(hyperparams, algorithm)
-    clean_groups(hyperparams, algorithm)
-    return hyperparams
+    for key, low in LOWEST_COUNTS.items():
+        check_count(key, hyperparams.get(key, low), low)
 
 
 def known_keys(algorithm: Algorithm) -> dict[str, Parameter]:
@@ -87,21 +101,30 @@ def clean_names(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
         value = hyperparams.get(key)
         if isinstance(value, str) and not {".", "("} & set(value):  # not an import path or an expression
             hyperparams[key] = known_name(value, names, key)
-    if isinstance(rate := hyperparams.get("learning_rate"), str):
-        # The Zoo would take any prefix for a linear schedule.
-        if not re.fullmatch(r"lin(ear)?_[\d.]+(e-?\d+)?", rate.lower()):
-            raise ValueError(f"learning_rate is {rate!r}. Write a number such as 3e-4, or lin_3e-4 for a linear decay.")
-        hyperparams["learning_rate"] = rate.lower()
+
+
+def clean_schedules(hyperparams: dict[str, Any]) -> None:
+    """Check, and correct in place, each rate that is text. The Zoo would take any prefix for a linear schedule."""
+    for key in ("learning_rate", "critic_learning_rate"):
+        if isinstance(rate := hyperparams.get(key), str):
+            hyperparams[key] = plain(rate).lower()
+            if not re.fullmatch(r"lin(ear)?_(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", hyperparams[key]):
+                raise ValueError(f"{key} is {rate!r}. Write a number such as 3e-4, or lin_3e-4 for a linear decay.")
 
 
 def clean_groups(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
     """Clean, in place, the dictionaries of arguments that go to the policy, the replay buffer and ``VecNormalize``."""
+    hyperparams |= {key: plain_python(text) for key in PYTHON_GROUPS if isinstance(text := hyperparams.get(key), str)}
     policy = policy_class(hyperparams["policy"], algorithm)
     buffer = evaluate("replay_buffer_class", hyperparams.get("replay_buffer_class"))
     if buffer is None and issubclass(algorithm, VDS):
         buffer = HerReplayBuffer
     for key, receiver in {"policy_kwargs": policy, "replay_buffer_kwargs": buffer, "normalize": VecNormalize}.items():
         group = evaluate(key, hyperparams.get(key))
+        if key == "normalize" and hyperparams.get(key) == {}:
+            hyperparams[key] = True  # the Zoo would normalize in training, but not in enjoy
+        if group and not isinstance(group, dict) and (key != "normalize" or isinstance(hyperparams[key], (str, list))):
+            raise ValueError(f"{key} is {hyperparams[key]!r}. Write a dictionary, as `dict(key=value)` or as indented keys.")
         if isinstance(group, dict) and isinstance(receiver, type):
             has_actor = receiver is policy and issubclass(algorithm, MaxEntAlgorithm)
             known = (actor_parameters(Actor) if has_actor else {}) | constructor_parameters(receiver)
@@ -130,7 +153,7 @@ def evaluate(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return eval(value, dict(vars(exp_manager)))
+        return eval(plain_python(value), dict(vars(exp_manager)))
     except (SyntaxError, NameError, AttributeError, TypeError) as error:
         raise ValueError(
             f"{key} is {value!r}, which Python cannot evaluate ({error}). Check its spelling and brackets."
@@ -153,7 +176,7 @@ def known_name(name: object, known: Iterable[str], what: str) -> str:
 
 
 def letters(name: object) -> str:
-    return re.sub(r"[-_\s]", "", str(name)).lower()
+    return re.sub(r"[-_\s]", "", plain(str(name))).lower()
 
 
 def with_known_keys(mapping: dict[str, Any], known: Iterable[str], what: str) -> dict[str, Any]:
@@ -164,51 +187,3 @@ def with_known_keys(mapping: dict[str, Any], known: Iterable[str], what: str) ->
             raise ValueError(f"The {what} {name!r} is given twice, once as {key!r}. Remove one.")
         renamed[name] = value
     return renamed
-
-
-def leaf_types(annotation: Any) -> set[Any]:
-    """Flatten an annotation: ``int | list[float]`` gives ``{int, float}``, and a ``Literal`` gives its values."""
-    arguments = annotation if isinstance(annotation, list) else get_args(annotation)
-    return {leaf for argument in arguments for leaf in leaf_types(argument)} if arguments else {annotation}
-
-
-def clean_value(value: Any, parameter: Parameter) -> Any:
-    """Give a value, and everything nested in it, the type that the parameter's annotation asks for."""
-    types = leaf_types(parameter.annotation)
-    if Any in types:
-        return value
-    if type(value) in (list, tuple):
-        return type(value)(clean_value(item, parameter) for item in value)
-    if isinstance(value, dict) and parameter.name == "net_arch":
-        return {str(key).lower(): clean_value(item, parameter) for key, item in value.items()}
-    if isinstance(value, str):
-        value = parse_text(value.strip(), parameter)
-    if isinstance(value, float) and int in types and float not in types:
-        if not value.is_integer():
-            raise ValueError(f"{parameter.name} is a count, so it cannot be {value}. Write a whole number.")
-        return int(value)
-    if type(value) is int and float in types and int not in types:
-        return float(value)
-    return value
-
-
-def parse_text(text: str, parameter: Parameter) -> Any:
-    """Read text as the number, truth value or named value that it stands for."""
-    types, word = leaf_types(parameter.annotation), text.lower()
-    if word in ("none", "null"):
-        return None
-    if bool in types and word in BOOLEANS:
-        return BOOLEANS[word]
-    if int in types and DIGIT_GROUPS.fullmatch(text):
-        return int(re.sub(r"\D", "", text))
-    if types & {int, float}:
-        try:
-            return int(text) if text.isdecimal() else float(text)
-        except ValueError:
-            pass
-    if types <= {int, float, bool, type(None)}:
-        expected = "true or false" if bool in types else "a number, such as 256, 0.99 or 3e-4"
-        raise ValueError(f"{parameter.name} is {text!r}. Write {expected}.")
-    # Named values, such as "auto" or "episode", are all lower case. Paths and Python text keep their case.
-    is_named = isinstance(parameter.default, str) or word in types or parameter.name == "train_freq"
-    return word if is_named else text

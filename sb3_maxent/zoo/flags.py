@@ -2,13 +2,19 @@
 
 import argparse
 import re
+import warnings
 from collections.abc import Callable
-from typing import Any
+from inspect import Parameter
+from typing import Any, get_args, get_origin
 
 from rl_zoo3.utils import StoreDict
 
 from sb3_maxent.zoo.algos import ZOO_ALGOS
-from sb3_maxent.zoo.cleaning import letters, path_keys
+from sb3_maxent.zoo.cleaning import known_keys, letters, path_keys
+from sb3_maxent.zoo.values import DOTTED_THOUSAND
+
+# Python would read 100,000 as the pair (100, 0), 10^6 as 12, and 50.000 as 50.
+NOT_PYTHON_NUMBER = re.compile(rf"[-+]?[\d.]+(,[\d.]+)+|[\d.*x ]+\^[-+\d]+|{DOTTED_THOUSAND.pattern}")
 
 
 def store_hyperparams(
@@ -18,15 +24,33 @@ def store_hyperparams(
     # --algo may come later on the command line, so the namespace need not hold it yet.
     algo_parser = argparse.ArgumentParser(add_help=False)
     algo_parser.add_argument("--algo", nargs="?", default=getattr(namespace, "algo", None))
-    if action.dest == "hyperparams" and (algo := algo_parser.parse_known_args()[0].algo) in ZOO_ALGOS:
-        values = quote_paths(values, path_keys(ZOO_ALGOS[algo]))
-        for index, pair in enumerate(values):
-            try:
-                original(action, parser, argparse.Namespace(), [pair])
-            except (NameError, SyntaxError, AttributeError):
-                key, _, text = pair.partition(":")
-                values[index] = f"{key}:{text!r}"
-    original(action, parser, namespace, values, option)
+    if action.dest != "hyperparams" or (algo := algo_parser.parse_known_args()[0].algo) not in ZOO_ALGOS:
+        return original(action, parser, namespace, values, option)
+
+    def python_or_text(text: str) -> Any:
+        try:
+            original(action, parser, parsed := argparse.Namespace(), [f"value:{text}"])
+        except (NameError, SyntaxError, AttributeError):
+            return text
+        return parsed.hyperparams["value"]
+
+    numeric = {letters(key) for key, parameter in known_keys(ZOO_ALGOS[algo]).items() if takes_one_number(parameter)}
+    # The Zoo would forget an earlier --hyperparams.
+    stored = dict(getattr(namespace, "hyperparams", None) or {})
+    for pair in quote_paths(values, path_keys(ZOO_ALGOS[algo])):
+        key, _, text = pair.partition(":")
+        if key in stored:
+            warnings.warn(f"--hyperparams gives {key} twice. The last value, {text}, is used.", stacklevel=1)
+        is_text = letters(key) in numeric and NOT_PYTHON_NUMBER.fullmatch(text.strip())
+        stored[key] = text if is_text else python_or_text(text)
+    namespace.hyperparams = stored
+
+
+def takes_one_number(parameter: Parameter) -> bool:
+    """Whether the annotation admits a lone number, as ``int | None`` does and ``list[int]`` does not."""
+    annotation = parameter.annotation
+    members = () if get_origin(annotation) in (list, tuple) else get_args(annotation)
+    return any(member in (int, float) for member in (annotation, *members))
 
 
 def quote_paths(words: list[str], keys: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial, wraps
 from inspect import signature
+from pathlib import Path
 from pprint import pprint
 from typing import Any
 
@@ -17,7 +18,9 @@ from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters
 from sb3_maxent.zoo.config_files import read_entry
+from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
 from sb3_maxent.zoo.flags import store_hyperparams
+from sb3_maxent.zoo.refusals import removing_unused
 from sb3_maxent.zoo.search_spaces import SearchSpace, to_hyperparams
 
 # The hyperparameters that the running trial starts from. The Zoo hides them from samplers, and may run trials in threads.
@@ -32,6 +35,10 @@ def register() -> None:
         HYPERPARAMS_CONVERTER[name] = to_hyperparams
     wrap(ExperimentManager, "__init__", init_manager)
     wrap(ExperimentManager, "read_hyperparameters", read_hyperparameters)
+    wrap(ExperimentManager, "setup_experiment", setup_experiment)
+    wrap(ExperimentManager, "_preprocess_hyperparams", preprocess_hyperparams)
+    wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
+    wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_hyperparams)
     wrap(ExperimentManager, "create_callbacks", create_callbacks)
@@ -50,11 +57,27 @@ def init_manager(original: Callable[..., None], manager: ExperimentManager, *arg
         manager.config = str(hyperparams_file(manager.algo))
 
 
+def setup_experiment(original: Callable[..., Any], manager: ExperimentManager) -> Any:
+    """Fit our default entry to the environment, and leave no folder behind if the run is refused."""
+    if manager.algo not in ZOO_ALGOS:
+        return original(manager)
+    note_default_entry(manager)
+    with removing_unused(Path(manager.save_path)):
+        return original(manager)
+
+
+def preprocess_hyperparams(original: Callable[..., Any], manager: ExperimentManager, hyperparams: dict[str, Any]) -> Any:
+    """Make a schedule of ``critic_learning_rate: lin_3e-4``, as the Zoo does of ``learning_rate``."""
+    if manager.algo in ZOO_ALGOS and isinstance(rate := hyperparams.get("critic_learning_rate"), str):
+        hyperparams["critic_learning_rate"] = manager._preprocess_schedules({"learning_rate": rate})["learning_rate"]
+    return original(manager, hyperparams)
+
+
 def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManager) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return clean hyperparameters, and a copy to save. ``--hyperparams`` beats a trial, which beats the file."""
     if manager.algo not in ZOO_ALGOS:
         return original(manager)
-    name, entry = read_entry(manager.config, [manager.env_name.gym_id, *(["atari"] if manager._is_atari else []), "default"])
+    name, entry = read_entry(manager.config, entry_names(manager))
     overrides = manager.custom_hyperparams or {}
     length = {"n_timesteps": manager.n_timesteps} if manager.n_timesteps > 0 else {}
     hyperparams = clean_hyperparams(ZOO_ALGOS[manager.algo], length, entry, overrides)

@@ -6,10 +6,12 @@ import sys
 import pytest
 import torch as th
 import yaml
+from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.train import train
 
-import sb3_maxent.zoo  # noqa: F401
+from sb3_maxent import SAC
+from sb3_maxent.zoo import ZOO_ALGOS
 
 CLEAN = """\
 # Réglages
@@ -101,6 +103,22 @@ def read(folder, content, **kwargs):
     return repr(manager_for(folder, content, **kwargs).read_hyperparameters()[1])
 
 
+@pytest.fixture
+def read_flags(zoo, monkeypatch):
+    """Return the hyperparameters that a command line gives, without training."""
+
+    def stop(manager):
+        raise InterruptedError(manager.read_hyperparameters()[0])
+
+    def read_flags(algo, flags):
+        with pytest.raises(InterruptedError) as stopped:
+            zoo(train, f"--algo {algo} --env Pendulum-v1 --hyperparams {flags}")
+        return stopped.value.args[0]
+
+    monkeypatch.setattr(ExperimentManager, "setup_experiment", stop)
+    return read_flags
+
+
 def test_a_clean_file_is_read_as_the_zoo_reads_it(tmp_path):
     assert read(tmp_path, CLEAN) == read(tmp_path, CLEAN, algo="sac")
 
@@ -139,6 +157,23 @@ def test_a_mistake_is_named_before_a_folder_is_made(tmp_path, clean, typed, mess
 def test_a_schedule_is_left_to_the_zoo(tmp_path):
     model, _ = manager_for(tmp_path, CLEAN.replace("0.0003", "LIN_3E-4"), eval_freq=-1).setup_experiment()
     assert model.lr_schedule(0.5) == 1.5e-4
+
+
+def test_the_critics_rate_takes_the_same_forms(tmp_path, monkeypatch):
+    class Recorder(SAC):
+        def __init__(self, *args, critic_learning_rate=None, **kwargs):
+            self.given_rate = critic_learning_rate
+            super().__init__(*args, **kwargs)
+
+    def given_rate(typed):
+        content = f"default: {{policy: MlpPolicy, n_timesteps: 1, buffer_size: 9, critic_learning_rate: {typed}}}"
+        return manager_for(tmp_path, content, algo="sac_maxent", eval_freq=-1).setup_experiment()[0].given_rate
+
+    for table in (ALGOS, ZOO_ALGOS):
+        monkeypatch.setitem(table, "sac_maxent", Recorder)
+    assert (given_rate("LIN_3e-4")(0.5), given_rate("'3e-4'"), given_rate("None")) == (1.5e-4, 3e-4, None)
+    with pytest.raises(ValueError, match="critic_learning_rate is 'cos_3e-4'"):
+        given_rate("cos_3e-4")
 
 
 @pytest.mark.parametrize("config", ["sql.yaml", "./missing/sql.yml", "no_such_module"])
@@ -202,15 +237,37 @@ def test_command_line_overrides(tmp_path, monkeypatch):
         (r"""lower_level:"'C:\new\a.zip'" """, r"C:\new\a.zip"),
     ],
 )
-def test_a_path_is_taken_as_typed(zoo, monkeypatch, typed, path):
-    def stop(manager):
-        raise InterruptedError(manager.read_hyperparameters()[0])
-
-    monkeypatch.setattr(ExperimentManager, "setup_experiment", stop)
-    with pytest.raises(InterruptedError) as stopped:
-        zoo(train, f"--algo sac_hierarchy --env Pendulum-v1 --hyperparams {typed} latent_hold:1+1")
-    (hyperparams,) = stopped.value.args
+def test_a_path_is_taken_as_typed(read_flags, typed, path):
+    hyperparams = read_flags("sac_hierarchy", f"{typed} latent_hold:1+1")
     assert (hyperparams["lower_level"], hyperparams["latent_hold"]) == (path, 2)
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("buffer_size:100,000 n_timesteps:1,000,000", dict(buffer_size=100_000, n_timesteps=1_000_000)),
+        ("batch_size:1,500 train_freq:1,000", dict(batch_size=1500, train_freq=1000)),
+        ("classifier_entries:2,100", dict(classifier_entries=(2, 100))),
+        (
+            "buffer_size:10**4 reward_scale:10.000 target_entropy:\u22122",
+            dict(buffer_size=10_000, reward_scale=10, target_entropy=-2),
+        ),
+        ("tau:0.5 --hyperparams gamma:0.5", dict(tau=0.5, gamma=0.5)),
+    ],
+)
+def test_typed_flags(read_flags, typed, expected):
+    assert expected.items() <= read_flags("diayn", typed).items()
+
+
+@pytest.mark.parametrize("typed", ["buffer_size:10^6", "buffer_size:5*10^4", "buffer_size:50.000", "tau:0,5"])
+def test_a_flag_that_python_would_misread_is_refused(read_flags, typed):
+    with pytest.raises(ValueError, match=f"{typed.partition(':')[0]} is .* Write"):
+        read_flags("sql", typed)
+
+
+def test_a_flag_given_twice_is_warned_of(read_flags):
+    with pytest.warns(UserWarning, match="tau twice"):
+        assert read_flags("sql", "tau:0.1 tau:0.2")["tau"] == 0.2
 
 
 def test_the_zoos_own_names_are_not_cleaned(tmp_path, monkeypatch):

@@ -1,0 +1,99 @@
+"""Give one typed value the type of the parameter that receives it, or refuse it if it can be read in two ways."""
+
+import re
+import warnings
+from inspect import Parameter
+from pathlib import Path
+from typing import Any, get_args
+
+from sb3_maxent.zoo.typography import plain
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+DIGIT_GROUPS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
+DOTTED_THOUSAND = re.compile(r"[1-9]\d{0,2}\.000")
+
+
+class DottedThousand(float):
+    """A number typed like ``50.000``, which is fifty in English and fifty thousand in German."""
+
+    def __repr__(self) -> str:
+        return f"{self:.3f}"
+
+    def readings(self) -> str:
+        return f"{self!r}, which may mean {self:.0f} or {1000 * self:.0f}"
+
+
+def leaf_types(annotation: Any) -> set[Any]:
+    """Flatten an annotation: ``int | list[float]`` gives ``{int, float}``, and a ``Literal`` gives its values."""
+    arguments = annotation if isinstance(annotation, list) else get_args(annotation)
+    return {leaf for argument in arguments for leaf in leaf_types(argument)} if arguments else {annotation}
+
+
+def clean_value(value: Any, parameter: Parameter) -> Any:
+    """Give a value, and everything nested in it, the type that the parameter's annotation asks for."""
+    types = leaf_types(parameter.annotation)
+    if Any in types:
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(clean_value(item, parameter) for item in value)
+    if isinstance(value, dict) and parameter.name == "net_arch":
+        return {str(key).lower(): clean_value(item, parameter) for key, item in value.items()}
+    if isinstance(value, str):
+        value = parse_text(value.strip(), parameter)
+    if isinstance(value, bool) and types & {int, float} and bool not in types:
+        raise ValueError(f"{parameter.name} is {str(value).lower()}. Write a number, such as 256, 0.99 or 3e-4.")
+    if isinstance(value, float) and int in types and float not in types:
+        return as_count(value, parameter.name)
+    if (type(value) is int and float in types and int not in types) or (type(value) is DottedThousand and float in types):
+        return float(value)
+    return value
+
+
+def as_count(value: float, name: str) -> int:
+    if isinstance(value, DottedThousand):
+        raise ValueError(f"{name} is {value.readings()}. Write one of these.")
+    if not value.is_integer():
+        raise ValueError(f"{name} is a count, so it cannot be {value}. Write a whole number.")
+    return int(value)
+
+
+def parse_text(text: str, parameter: Parameter) -> Any:
+    """Read text as the number, truth value or named value that it stands for."""
+    types, word = leaf_types(parameter.annotation), plain(text).lower()
+    if word in ("none", "null"):
+        return None
+    if bool in types and word in BOOLEANS:
+        return BOOLEANS[word]
+    if types & {int, float} and (number := parse_number(word, int in types)) is not None:
+        return number
+    if types <= {int, float, bool, type(None)}:
+        expected = "true or false" if bool in types else "a number, such as 256, 0.99 or 3e-4"
+        raise ValueError(f"{parameter.name} is {text!r}. Write {expected}.")
+    if Path in types and re.search(r"[\x00-\x1f]", text):
+        raise ValueError(f"{parameter.name} is {text!r}, with a control character. Put a path with \\ in single quotes.")
+    # Named values, such as "auto" or "episode", are all lower case. Paths and Python text keep their case.
+    is_named = isinstance(parameter.default, str) or word in types or parameter.name == "train_freq"
+    return word if is_named else text
+
+
+def parse_number(text: str, may_have_groups: bool) -> float | None:
+    if may_have_groups and DIGIT_GROUPS.fullmatch(text):
+        return int(re.sub(r"\D", "", text))
+    if DOTTED_THOUSAND.fullmatch(text):
+        return DottedThousand(text)
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return None
+
+
+def settle_dotted_thousands(value: Any, name: str) -> Any:
+    """Where no annotation says whether ``50.000`` is a count, as in ``env_kwargs``, read it as YAML does and say so."""
+    if type(value) is dict:
+        return {key: settle_dotted_thousands(item, str(key)) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(settle_dotted_thousands(item, name) for item in value)
+    if isinstance(value, DottedThousand):
+        warnings.warn(f"{name} is {value.readings()}. It is read as {float(value)}.", stacklevel=1)
+        return float(value)
+    return value
