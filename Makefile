@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ROBOTICS_VENV := $(VENV)/robotics
+OLDEST_VENV := $(VENV)/oldest
+TORCH := torch==2.13.0
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 # An editable install copies the start-up hook, so a change to it needs a new install.
 INSTALL_INPUTS := pyproject.toml constraints.txt sb3_maxent/zoo/hook.py sb3_maxent/zoo/hook.pth
@@ -9,7 +11,7 @@ PRINT_SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-robotics docs lint format
+.PHONY: demo test test-slow test-robotics test-oldest docs lint format
 
 demo: $(VENV)/.package
 	$(BIN)/python -m rl_zoo3.train --algo sql --env MaxEnt/MultiGoal-v0 --seed 0 --num-threads 1 --progress --log-interval -2 -f logs/demo
@@ -23,6 +25,9 @@ test-slow: $(VENV)/.dev
 
 test-robotics: $(ROBOTICS_VENV)/.installed
 	$(ONE_THREAD) $(ROBOTICS_VENV)/bin/python -m pytest tests/goals/test_robotics.py
+
+test-oldest: $(OLDEST_VENV)/.installed
+	$(ONE_THREAD) $(OLDEST_VENV)/bin/python -m pytest -n 2 --dist worksteal -m "not slow"
 
 docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs docs/_build
@@ -40,7 +45,7 @@ format: $(VENV)/.dev
 # PyTorch goes first and alone, so that a build installed beforehand (CPU, CUDA, ROCm) is kept.
 $(VENV)/.package: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) torch==2.13.0
+	$(INSTALL) $(TORCH)
 	$(INSTALL) --editable .
 	touch $@
 
@@ -54,4 +59,13 @@ $(ROBOTICS_VENV)/.installed: $(VENV)/.dev constraints-robotics.txt
 	echo "import site; site.addsitedir('$$($(BIN)/python $(PRINT_SITE))')" > "$$($(ROBOTICS_VENV)/bin/python $(PRINT_SITE))/main.pth"
 	$(ROBOTICS_VENV)/bin/python -m pip install --disable-pip-version-check --no-build-isolation --no-warn-conflicts \
 		--constraint constraints-robotics.txt --editable ".[robotics]"
+	touch $@
+
+# Every lower bound of pyproject.toml becomes an exact version, so one that cannot be installed fails too. PyTorch is left out
+# because each of its builds is gigabytes.
+$(OLDEST_VENV)/.installed: $(INSTALL_INPUTS)
+	$(PYTHON) -m venv --clear $(OLDEST_VENV)
+	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/^"//; s/\[.*\]//; s/>=/==/; /^torch=/d' > $(OLDEST_VENV)/floors.txt
+	$(OLDEST_VENV)/bin/python -m pip install --disable-pip-version-check --constraint $(OLDEST_VENV)/floors.txt \
+		$(TORCH) --editable ".[test]"
 	touch $@

@@ -88,6 +88,8 @@ class DeployedPolicy(nn.Module):
         super().__init__()
         parts: Any = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {None: observation_space}
         self.network, self.codec = network, make_codec(action_space)
+        # Not in forward: PyTorch 2.8 and 2.9 cannot export a graph that makes a tensor and never uses it.
+        self.action_dtype = th.from_numpy(np.empty(0, self.codec.space.dtype)).dtype
         self.readers = {key: ObservationReader(part, moments.get(key), channels_last) for key, part in parts.items()}
 
     def forward(self, *arrays: th.Tensor) -> th.Tensor:
@@ -97,7 +99,7 @@ class DeployedPolicy(nn.Module):
             constants = (self.codec.center, self.codec.radius, self.codec.space.low, self.codec.space.high)
             center, radius, low, high = (th.tensor(array, dtype=th.float64, device=actions.device) for array in constants)
             actions = (center + radius * actions.double()).clamp(low, high)
-        return actions.to(th.from_numpy(np.empty(0, self.codec.space.dtype)).dtype)
+        return actions.to(self.action_dtype)
 
 
 class GreedyPolicy(nn.Module):
@@ -113,6 +115,10 @@ class GreedyPolicy(nn.Module):
 
 def write_onnx(policy: DeployedPolicy, device: th.device, path: str | Path) -> Path:
     """Write the policy's graph to ``path``, with ``.onnx`` added if it ends otherwise, and return the file."""
+    if device.type == "mps":
+        raise ValueError(
+            'The graph needs float64, which Apple GPUs lack. Save the model, load it with device="cpu" and export that.'
+        )
     path = Path(path).expanduser()
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")

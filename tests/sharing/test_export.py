@@ -9,6 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
+from torch._export.passes import lift_constants_pass
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
 from tests.tasks import SpacesEnv, box
@@ -32,6 +33,18 @@ EVERY_KIND = spaces.Dict(
     }
 )
 XQC = dict(batch_norm=True, weight_projection=True, n_atoms=11)
+
+
+@pytest.fixture(autouse=True)
+def no_unused_constants(monkeypatch):
+    """Later versions of PyTorch drop a tensor that a graph makes and never uses, but 2.8 and 2.9 raise ``StopIteration``."""
+    find_unused = getattr(lift_constants_pass, "_unused_constant", None)
+
+    def refuse_unused(node):
+        assert all(user.users for user in node.users), f"{node} is never used"
+        return find_unused(node)
+
+    monkeypatch.setattr(lift_constants_pass, "_unused_constant", refuse_unused, raising=False)
 
 
 def make(algorithm, policy, observation_space=VECTOR, action_space=LOPSIDED, normalize=None, policy_kwargs=(), **kwargs):
@@ -76,8 +89,10 @@ CASES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+# One case is quick, so that make test-oldest exports too.
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=pytest.mark.slow if index else ()) for index, case in enumerate(CASES)]
+)
 def test_the_graph_of_a_loaded_model_equals_predict(case, tmp_path):
     algorithm, policy, observation_space, action_space, kwargs = CASES[case]
     model = shaken(make(algorithm, policy, observation_space, action_space, **kwargs))
@@ -163,4 +178,11 @@ def test_a_folder_and_a_missing_extra_are_named(tmp_path, monkeypatch):
         model.export_onnx(tmp_path)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(ImportError, match="pip install onnx onnxscript onnxruntime"):
+        model.export_onnx(tmp_path / "policy.onnx")
+
+
+def test_a_model_on_an_apple_gpu_is_told_how_to_export(tmp_path):
+    model = make(SAC, "MlpPolicy")
+    model.device = th.device("mps")
+    with pytest.raises(ValueError, match='device="cpu"'):
         model.export_onnx(tmp_path / "policy.onnx")
