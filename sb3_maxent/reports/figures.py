@@ -88,6 +88,7 @@ def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 
 def _wrap(label: str) -> str:
+    label = label.encode(errors="replace").decode()  # Matplotlib cannot draw a file name that is not UTF-8
     return textwrap.fill(label, 44, max_lines=3, placeholder="…")
 
 

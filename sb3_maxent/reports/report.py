@@ -106,7 +106,7 @@ def _runs_section(runs: list[Run]) -> Section:
     rows = []
     for run in runs:
         notes = [f"left out, {run.problem}"] if run.problem else []
-        notes += [f"cannot read {what}" for what in run.damaged]
+        notes += run.notes
         rows.append([run.name, "–" if run.seed is None else str(run.seed), f"{run.steps:,}", "; ".join(notes)])
     return Section("Runs", "Every run that was found.", ["Folder", "Seed", "Steps", "Notes"], rows)
 

@@ -1,31 +1,29 @@
 """Read what Zoo runs have logged, whether a sweep started them or not. No model is loaded, and nothing in a file is run."""
 
-import io
+import glob
 import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
-from zlib import error as ZlibError
+from zipfile import ZipFile
 
 import numpy as np
-import pandas as pd
-import yaml
 
-from sb3_maxent.runs.folders import RECORD, Record, read_record
+from sb3_maxent.runs.folders import EARLIER, RECORD, Record, read_record
+from sb3_maxent.runs.monitors import LARGEST_COUNT, MONITORS, read_episodes
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 
-MONITORS, EVALUATIONS, ARGUMENTS = "[!.]*monitor.csv", "evaluations.npz", "*/args.yml"
+EVALUATIONS, ARGUMENTS = "evaluations.npz", "*/args.yml"
 MOST_SMOOTHED_EPISODES = 100
-DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, BadZipFile, ZlibError, yaml.YAMLError)
+LARGEST_RETURN = 1e100  # beyond it, a return counts as not finite: means and axes would overflow
 
 
 @dataclass(frozen=True)
 class Curve:
-    """Returns, with the step and the wall time at which each was measured. All are (N,); unknown times are NaN."""
+    """Returns, with the step and the wall time at which each was measured. All are (N,); what is unknown is NaN."""
 
     steps: np.ndarray
     seconds: np.ndarray
@@ -39,9 +37,9 @@ class Run:
 
     :param name: Its path below the log folder
     :param algo: The path of the folder that holds it, such as ``sql`` or ``tuned/sql``
-    :param steps: How far it has got
+    :param steps: How many steps its agent is known to have taken
     :param problem: Why it must not be averaged, if there is a reason
-    :param damaged: The files that could not be read
+    :param notes: Remarks on its files, such as which could not be read
     """
 
     name: str
@@ -53,7 +51,7 @@ class Run:
     evaluations: Curve | None = None
     training: Curve | None = None
     problem: str | None = None
-    damaged: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def read_runs(log_folder: Path) -> list[Run]:
@@ -63,55 +61,103 @@ def read_runs(log_folder: Path) -> list[Run]:
 
 
 def logged_steps(folder: Path) -> int:
-    """Return the number of steps in the episodes that a run has completed."""
-    try:
-        return int(_read_episodes(folder)["l"].sum())
-    except DAMAGE:  # the run is writing these files
-        return 0
+    """Return the number of steps that a run is known to have taken."""
+    return _read_run(folder, folder.parent).steps
 
 
 def _run_folders(log_folder: Path) -> Iterator[Path]:
-    seen = set()
-    for name, subfolders, _ in os.walk(log_folder, followlinks=True):
+    """Yield each run and each folder that cannot be listed. No folder hides those below it, whatever files stray into it."""
+    seen: set[Path] = set()
+    runs: set[Path] = set()
+    unreadable: list[OSError] = []
+    for name, subfolders, _ in os.walk(log_folder, onerror=unreadable.append, followlinks=True):
         folder = Path(name)
         subfolders[:] = sorted(subfolder for subfolder in subfolders if not subfolder.startswith("."))
         if folder.resolve() in seen:
             subfolders.clear()
-        elif any(any(folder.glob(pattern)) for pattern in (RECORD, ARGUMENTS)):
-            subfolders.clear()
+        elif _holds(folder, RECORD, ARGUMENTS):
+            subfolders[:] = [subfolder for subfolder in subfolders if subfolder != EARLIER]
+            runs.add(folder)
             yield folder
-        elif any(any(folder.glob(pattern)) for pattern in (MONITORS, EVALUATIONS)):
-            yield folder  # and go on: SB3's own callbacks often write into the folder that holds the Zoo's runs
+        elif runs.isdisjoint(folder.parents) and _holds(folder, MONITORS, EVALUATIONS):
+            yield folder
         seen.add(folder.resolve())
+    yield from (Path(error.filename) for error in unreadable)
+
+
+def _holds(folder: Path, *patterns: str) -> bool:
+    return any(glob.glob(pattern, root_dir=folder) for pattern in patterns)  # Path.glob raises at a forbidden sub-folder
 
 
 def _read_run(folder: Path, log_folder: Path) -> Run:
     parts = folder.relative_to(log_folder).parts
     algo = "/".join(parts[:-1]) or folder.resolve().parent.name
     run = Run("/".join(parts) or folder.resolve().name, algo, env=re.sub(r"_\d+(_[0-9a-f-]{36})?$", "", folder.name))
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return replace(run, problem="the folder cannot be read")
 
     def attempt(read: Callable[..., Any], what: str, *args: Any) -> Any:
         try:
             return read(folder, *args)
-        except DAMAGE:
-            run.damaged.append(what)
+        except Exception:  # each reader has errors of its own for a damaged file, and none may end the whole report
+            run.notes.append(f"cannot read {what}")
 
-    record = read_record(folder) or attempt(_read_zoo_record, "args.yml or config.yml")
+    record = attempt(_read_sweep_record, RECORD) or attempt(_read_zoo_record, "args.yml or config.yml")
     if record:
         run.env, run.seed, run.settings = record.env, record.seed, record.settings
-    run.training = attempt(_read_training, "the monitor files")
-    run.evaluations = attempt(_read_evaluations, EVALUATIONS, run.training)
+    run.training = attempt(_read_training, "the monitor files", run.notes)
+    evaluations = attempt(_read_evaluations, EVALUATIONS)
     saved_steps, saved_length = attempt(_read_final_model, "the final model", run.env) or (0, None)
-
     length = run.settings.get("n_timesteps", saved_length)
-    run.steps = max([saved_steps, *(int(curve.steps[-1]) for curve in (run.training, run.evaluations) if curve)])
-    if record and record.failure and (length is None or saved_steps < length):  # else `resume` has finished it since
-        run.problem = f"failed: {record.failure}"
-    elif length is None:
-        run.problem = "unfinished, or of unknown length"
-    elif run.steps < length and not (record and record.finished):
-        run.problem = f"unfinished: {run.steps:,} of {length:,} steps"
+
+    if record and record.finished and not saved_steps and run.training and length:
+        run.steps = min(int(run.training.steps[-1]), length)  # the final model was deleted
+    run.steps = max(run.steps, saved_steps, _last_periodic_model(folder), int(evaluations.steps[-1]) if evaluations else 0)
+    _count_agent_steps(run, is_over=length is not None and saved_steps >= length)
+    run.evaluations = evaluations and _timed(evaluations, run.training)
+    run.problem = _problem(run, record, length, saved_steps)
     return run
+
+
+def _problem(run: Run, record: Record | None, length: int | None, saved_steps: int) -> str | None:
+    if record and record.failure and (length is None or saved_steps < length):  # else `resume` has finished it since
+        return f"failed: {record.failure}"
+    if length is None:
+        return "unfinished, or of unknown length"
+    if run.steps < length and not (record and record.finished):
+        return f"unfinished: {'at least ' if _may_skip_frames(run) else ''}{run.steps:,} of {length:,} steps"
+    return None
+
+
+def _may_skip_frames(run: Run) -> bool:
+    """The Zoo's monitor lies inside the run's wrappers. If one of them repeats actions, it counts frames and not steps."""
+    return not run.settings or any(run.settings.get(key) for key in ("env_wrapper", "vec_env_wrapper"))
+
+
+def _count_agent_steps(run: Run, is_over: bool) -> None:
+    """Join the monitor's count with ``run.steps``, which is what the models and evaluations tell."""
+    if run.training is None or (frames := int(run.training.steps[-1])) <= run.steps:
+        return
+    if not _may_skip_frames(run):
+        if not is_over:
+            run.steps = frames
+            return
+        run.notes.append(f"the monitor files hold {frames:,} steps, more than the model took")
+    if run.steps or run.settings:  # else there is nothing but the monitor to go by
+        run.training = replace(run.training, steps=run.training.steps / frames * (run.steps or np.nan))
+    else:
+        run.steps = frames
+
+
+def _last_periodic_model(folder: Path) -> int:
+    matches = (re.fullmatch(r"rl_model_([0-9]{1,15})_steps\.zip", path.name) for path in folder.glob("rl_model_*"))
+    return max((int(match[1]) for match in matches if match), default=0)
+
+
+def _read_sweep_record(folder: Path) -> Record | None:
+    if (record := read_record(folder)) is None and (folder / RECORD).exists():
+        raise ValueError("The record is damaged.")
+    return record
 
 
 def _read_zoo_record(folder: Path) -> Record | None:
@@ -131,36 +177,35 @@ def _read_final_model(folder: Path, env: str) -> tuple[int, int] | None:
     return int(data["num_timesteps"]), int(data["_total_timesteps"])
 
 
-def _read_episodes(folder: Path) -> pd.DataFrame:
-    """Return the return ``r``, length ``l`` and end time ``t`` of the training episodes of all envs, in order."""
-    tables = []
-    for path in sorted(folder.glob(MONITORS)):
-        lines = path.read_text(encoding="utf-8-sig").splitlines()[1:]
-        if lines:
-            table = pd.read_csv(io.StringIO("\n".join(lines)), usecols=["r", "l", "t"], dtype=float)
-            tables.append(table.dropna(subset=["l", "t"]))  # a kill may cut the last row short
-    return pd.concat(tables).sort_values("t", kind="stable") if tables else pd.DataFrame(columns=["r", "l", "t"])
-
-
-def _read_training(folder: Path) -> Curve | None:
-    """Return the moving average over a tenth of the training episodes."""
-    episodes = _read_episodes(folder)
+def _read_training(folder: Path, notes: list[str]) -> Curve | None:
+    """Return the moving average over a tenth of the training episodes, against the steps that the monitor counted."""
+    episodes = read_episodes(folder, notes)
     if episodes.empty:
         return None
     window = int(np.clip(len(episodes) // 10, 1, MOST_SMOOTHED_EPISODES))
     # Unlike pandas' rolling mean, this lets a NaN show.
-    sums = np.convolve(episodes["r"], np.ones(window))[: len(episodes)]
+    sums = np.convolve(_bounded(episodes["r"].to_numpy()), np.ones(window))[: len(episodes)]
     returns = sums / np.minimum(np.arange(1, len(episodes) + 1), window)
     return Curve(episodes["l"].cumsum().to_numpy(), episodes["t"].to_numpy(), returns)
 
 
-def _read_evaluations(folder: Path, training: Curve | None) -> Curve | None:
+def _read_evaluations(folder: Path) -> Curve | None:
     if not (folder / EVALUATIONS).is_file():
         return None
     with (folder / EVALUATIONS).open("rb") as file, np.load(file) as log:
-        steps, returns = log["timesteps"], log["results"].reshape(len(log["timesteps"]), -1).mean(axis=1)
+        steps, results = log["timesteps"].astype(float), log["results"].astype(float)
+    if steps.ndim != 1 or len(results) != len(steps) or not (np.diff([0, *steps, LARGEST_COUNT]) >= 0).all():
+        raise ValueError("The evaluations do not have one step each, in order.")
+    return Curve(steps, np.full(len(steps), np.nan), _bounded(results).reshape(len(steps), -1).mean(axis=1))
+
+
+def _bounded(returns: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(returns) < LARGEST_RETURN, returns, np.nan)
+
+
+def _timed(evaluations: Curve, training: Curve | None) -> Curve:
+    """The Zoo does not time its evaluations. Past the last episode, the run's mean speed stands in."""
     if training is None:
-        return Curve(steps, np.full(len(steps), np.nan), returns)
-    # The Zoo does not time its evaluations. Past the last episode, the run's mean speed stands in.
-    seconds = np.interp(steps, [0, *training.steps], [0, *training.seconds]) * np.maximum(steps / training.steps[-1], 1)
-    return Curve(steps, seconds, returns)
+        return evaluations
+    seconds = np.interp(evaluations.steps, [0, *training.steps], [0, *training.seconds])
+    return replace(evaluations, seconds=seconds * np.maximum(evaluations.steps / training.steps[-1], 1))

@@ -1,7 +1,10 @@
 """The report, on run folders whose numbers are known."""
 
 import json
+import os
 import re
+import shutil
+import sys
 from collections import OrderedDict
 from html.parser import HTMLParser
 from pathlib import Path
@@ -18,7 +21,7 @@ from matplotlib.text import Text
 from sb3_maxent.cli import main
 from sb3_maxent.reports.comparison import across_tasks, bootstrap, group_runs, interquartile_mean
 from sb3_maxent.runs.folders import Record
-from sb3_maxent.runs.results import read_runs
+from sb3_maxent.runs.results import logged_steps, read_runs
 
 
 def write_run(algo, seed, final, env="Task-v0", length=1000, steps=None, evaluated=True, **hyperparams):
@@ -238,3 +241,126 @@ def test_a_wrong_path_gets_one_line(arguments, message):
     with pytest.raises(SystemExit, match=message) as stop:
         report(*arguments.split())
     assert "\n" not in stop.value.code
+
+
+FRAME_SKIP = [{"rl_zoo3.wrappers.FrameSkip": {"skip": 4}}]
+
+
+def edit_monitor(folder, edit, name="0.monitor.csv", encoding="utf-8"):
+    (folder / name).write_bytes(edit((folder / "0.monitor.csv").read_text()).encode(encoding))
+
+
+def test_frames_are_not_taken_for_steps(figures):
+    folders = [write_run("sql", seed, 90, steps=300 if seed else 1000, env_wrapper=FRAME_SKIP) for seed in range(4)]
+    for folder in folders:
+        edit_monitor(folder, lambda text: text.replace(",100,", ",400,"))
+    for folder in folders[2:]:  # killed, with and without a periodic model
+        (folder / "Task-v0.zip").unlink()
+        (folder / "evaluations.npz").unlink()
+    (folders[2] / "rl_model_200_steps.zip").touch()
+
+    finished, *others = read_runs(Path("logs"))
+    assert (finished.steps, finished.problem) == (1000, None)
+    np.testing.assert_allclose([finished.training.steps, finished.evaluations.seconds * 2], [np.arange(100, 1001, 100)] * 2)
+    assert [run.problem for run in others] == [f"unfinished: at least {steps} of 1,000 steps" for steps in (300, 200, 0)]
+    assert logged_steps(folders[1]) == 300
+    assert report().rows["sql"] == ["90.0", "1", "1,000", "8.3", "3 left out"]
+
+
+def test_episodes_keep_their_order_where_a_resume_restarted_the_clock():
+    folder = write_run("sql", 0, 90, evaluated=False)
+    edit_monitor(folder, lambda text: text.replace(",450.0", ",50.0").replace(",500.0", ",100.0"))
+    (run,) = read_runs(Path("logs"))
+    assert (run.training.returns[-1], run.training.seconds[-1]) == (89, 500)
+    assert "clock of 0.monitor.csv goes back" in run.notes[0]
+
+
+def test_rows_that_were_logged_twice_do_not_lengthen_a_run():
+    edit_monitor(write_run("sql", 0, 90), lambda text: text + "89,100,501\n" * 3)
+    (run,) = read_runs(Path("logs"))
+    assert run.steps == run.training.steps[-1] == 1000 and "hold 1,300 steps" in run.notes[0]
+
+
+@pytest.mark.parametrize("own", ["0.monitor.csv", "monitor.csv"])
+def test_a_copy_of_a_monitor_file_is_named_and_left_out(figures, own):
+    folder = write_run("sql", 0, 90, steps=600)
+    edit_monitor(folder, lambda text: text, f"Copy of {own}")
+    (folder / "0.monitor.csv").rename(folder / own)
+    _, steps, notes = report().rows["sql/Task-v0_1"]
+    assert steps == "600" and "unfinished" in notes and f"Copy of {own}" in notes
+
+
+def by_falling_return(text):
+    lines = text.splitlines(keepends=True)
+    return "".join(lines[:2] + lines[:1:-1])
+
+
+@pytest.mark.parametrize(
+    ("edit", "encoding"),
+    [
+        (lambda text: text.replace(",", ";"), "utf-8-sig"),
+        (lambda text: text.replace(",", ";").replace(".", ",") + ";;\n", "cp1252"),
+        (lambda text: text.replace(",", "\t").replace("\n", "\r\n"), "utf-16"),
+        (lambda text: text.replace('#{"t_start": 0}', '"#{""t_start"": 0}",,').replace("r,l,t", '"r","l","t"'), "utf-8"),
+        (lambda text: text.partition("\n")[2].rstrip(), "utf-8"),
+        (by_falling_return, "utf-8"),
+    ],
+    ids=["semicolons", "decimal commas", "tabs", "quotes", "no comment", "sorted"],
+)
+def test_a_monitor_file_that_a_spreadsheet_saved_reads_the_same(edit, encoding):
+    write_run("sql", 0, 10)
+    edit_monitor(write_run("sql", 1, 10), edit, encoding=encoding)
+    original, resaved = read_runs(Path("logs"))
+    assert resaved.notes == []
+    np.testing.assert_equal(vars(resaved.training), vars(original.training))
+
+
+def record_with(**fields):
+    return json.dumps({"env": "Task-v0", "seed": 1, "settings": {}, **fields})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "note"),
+    [
+        *(
+            ("0.monitor.csv", f"#{{}}\nr,l,t\n{row}\n1,1,9\n", "cannot read 0.monitor.csv")
+            for row in ("1,inf,1", "1,-5,1", "1,5,inf", "1,,1", 'x,"1')
+        ),
+        ("0.monitor.csv", "#{}\nr;l;t\n1.5;1,000;2.5\n", "cannot read 0.monitor.csv"),
+        ("evaluations.npz", dict(timesteps=[np.inf], results=[[1]]), "cannot read evaluations.npz"),
+        ("evaluations.npz", dict(timesteps=[1, 2], results=[1, 2, 3, 4]), "cannot read evaluations.npz"),
+        ("evaluations.npz", dict(timesteps=[1000], results=[[1e308]]), "not finite"),
+        ("Task-v0/args.yml", "{env: Task-v0, seed: 1, n_timesteps: .inf}", "cannot read args.yml"),
+        ("sweep.json", record_with(settings=[1]), "cannot read sweep.json"),
+        ("sweep.json", record_with(settings={"n_timesteps": "many"}), "cannot read sweep.json"),
+    ],
+)
+def test_an_odd_file_is_named_and_the_report_goes_on(figures, name, content, note):
+    write_run("sac", 0, 10)
+    path = write_run("sql", 1, 10) / name
+    np.savez(path, **content) if isinstance(content, dict) else path.write_text(content)
+    rows = report().rows
+    assert note in rows["sql/Task-v0_1"][-1] and rows["sac"][1:3] == ["1", "1,000"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_folder_name_that_is_not_utf_8_is_drawn():
+    write_run(os.fsdecode(b"caf\xe9"), 0, 10)
+    assert report().rows["caf?"][0] == "10.0"
+
+
+def test_stray_settings_hide_no_run():
+    folder = write_run("sql", 0, 10)
+    shutil.copytree(folder / "Task-v0", "logs/backup")
+    shutil.copy(folder / "Task-v0/args.yml", folder)
+    assert [run.name for run in read_runs(Path("logs")) if not run.problem] == ["sql/Task-v0_1"]
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="needs permissions that bind")
+def test_a_forbidden_folder_is_named():
+    write_run("sql", 0, 10)
+    (folder := write_run("sql", 1, 10)).chmod(0)
+    try:
+        assert [run.problem for run in read_runs(Path("logs"))] == [None, "the folder cannot be read"]
+    finally:
+        folder.chmod(0o700)

@@ -1,0 +1,85 @@
+"""Read the episodes in a run's monitor files, also after a spreadsheet has saved them again."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+MONITORS = "*monitor.csv"
+COLUMNS = ["r", "l", "t"]
+LARGEST_COUNT = 1e15  # of an episode's steps, or of a run's seconds
+# A resume sets the clock back now and then. If it goes back in more than this share of the rows, they were sorted by hand.
+MOST_CLOCK_RESETS = 0.2
+
+
+def read_episodes(folder: Path, notes: list[str]) -> pd.DataFrame:
+    """
+    Return the return ``r``, length ``l`` and end time ``t`` of the training episodes of all envs, in order.
+
+    :param notes: Receives a remark on each file that is left out, put right or unreadable
+    """
+    tables = {}
+    for path in _own_files(folder, notes):
+        try:
+            tables[path.name] = _read_table(path)
+        except (OSError, ValueError, csv.Error):
+            notes.append(f"cannot read {path.name}")
+            tables = {}  # the other envs alone would miscount the steps
+            break
+    kept = [_with_steady_clock(table, name, notes) for name, table in _without_copies(tables, notes).items()]
+    return pd.concat(kept).sort_values("t", kind="stable") if kept else pd.DataFrame(columns=COLUMNS, dtype=float)
+
+
+def _is_numbered(name: str) -> bool:
+    return re.fullmatch(r"(0|[1-9][0-9]*)\.monitor\.csv", name) is not None
+
+
+def _own_files(folder: Path, notes: list[str]) -> list[Path]:
+    """The Zoo and SB3's ``make_vec_env`` number their files. Beside those, a file with another name is a stray."""
+    paths = sorted(path for path in folder.glob(MONITORS) if path.is_file() and not path.name.startswith("."))
+    own = [path for path in paths if _is_numbered(path.name)] or paths
+    notes += [f"{path.name} is not one of its monitor files, and is ignored" for path in paths if path not in own]
+    return own
+
+
+def _without_copies(tables: dict[str, pd.DataFrame], notes: list[str]) -> dict[str, pd.DataFrame]:
+    """Among files with names of the user's choice, a copy shows by its first episode, which is timed to the microsecond."""
+    originals: dict[str | tuple, str] = {}
+    for name in sorted(tables, key=lambda name: (-len(tables[name]), len(name))):
+        if not tables[name].empty:
+            original = originals.setdefault(name if _is_numbered(name) else tuple(tables[name].iloc[0]), name)
+            if original != name:
+                notes.append(f"{name} repeats {original}, and is ignored")
+    return {name: table for name, table in tables.items() if name in originals.values()}
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    content = path.read_bytes()
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    lines = [line for line in text.splitlines() if line.strip(",;\t \0") and not line.startswith(("#", '"#'))]
+    if not lines:
+        return pd.DataFrame(columns=COLUMNS, dtype=float)
+    delimiter = csv.Sniffer().sniff(lines[0], ",;\t").delimiter
+    cells = pd.read_csv(io.StringIO("\n".join(lines)), sep=delimiter, usecols=COLUMNS, dtype=str, index_col=False)[COLUMNS]
+    if cells["t"].tail(1).isna().any():  # a kill may cut the last row short
+        cells = cells.iloc[:-1]
+    if not any(cells[name].str.contains(".", regex=False).any() for name in COLUMNS):
+        cells = cells.replace(",", ".", regex=True)  # decimal commas, which cannot be groups of digits here
+    table = cells.astype(float)
+    if not (table["l"].between(1, LARGEST_COUNT) & (table["t"].abs() < LARGEST_COUNT)).all():
+        raise ValueError("An episode has no length or no time.")
+    return table
+
+
+def _with_steady_clock(table: pd.DataFrame, name: str, notes: list[str]) -> pd.DataFrame:
+    """Where the clock started again, go on from the time before, so that the episodes stay in the order of their rows."""
+    durations = np.diff(table["t"], prepend=min(table["t"].iloc[0], 0))
+    resets = durations < 0
+    if not resets.any() or resets.sum() > max(MOST_CLOCK_RESETS * len(table), 1):
+        return table
+    notes.append(f"the clock of {name} goes back, so its times are estimated")
+    return table.assign(t=np.where(resets, np.median(durations[~resets]), durations).cumsum())
