@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium as gym
+import torch as th
 from gymnasium import Space
 from gymnasium.wrappers import PassiveEnvChecker
 from stable_baselines3.common.vec_env import (
@@ -14,8 +15,9 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_maxent.checkpoint.layers import NOT_STATE, EnvStateError, capture_layer, has_own_state_methods, restore_layer
+from sb3_maxent.checkpoint.layers import NOT_STATE, EnvStateError, aliases, capture_layer, has_own_state_methods, restore_layer
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
+from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
 from sb3_maxent.envs.workers import call_on_env
 
 
@@ -90,9 +92,10 @@ def _vec_layers(venv: VecEnv) -> list[VecEnv]:
 
 def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
     layers, base = _vec_layers(venv), venv.unwrapped
+    indices = [] if base in layers else range(base.num_envs)
     return {
         "vec_layers": [(type(layer).__name__, capture_layer(layer)) for layer in layers],
-        "envs": [] if base in layers else [call_on_env(base, index, _capture_one) for index in range(base.num_envs)],
+        "envs": [call_on_env(base, index, _capture_one, isinstance(base, SubprocVecEnv)) for index in indices],
         # What the next reset will be given: the seeds wait here until the first one.
         "next_reset": (base._seeds, base._options),
     }
@@ -106,7 +109,7 @@ def _restore_episodes(venv: VecEnv, state: dict[str, Any]) -> None:
     # Much of an environment exists only after its first reset.
     base.reset()
     for index, saved in enumerate(state["envs"]):
-        call_on_env(base, index, _restore_one, saved)
+        call_on_env(base, index, _restore_one, saved, isinstance(base, SubprocVecEnv))
     for layer, (_, layer_state) in zip(layers, state["vec_layers"], strict=True):
         restore_layer(layer, layer_state)
     base._seeds, base._options = state["next_reset"]
@@ -128,10 +131,25 @@ def _describe(env: gym.Env) -> list[str]:
     return description
 
 
-def _capture_one(env: gym.Env) -> dict[str, Any]:
-    return {"description": _describe(env), "layers": [capture_layer(layer) for layer in env_layers(env)]}
+def _capture_one(env: gym.Env, is_in_worker: bool) -> dict[str, Any]:
+    states = [capture_layer(layer) for layer in env_layers(env)]
+    values = {(depth, name): value for depth, state in enumerate(states) for name, value in state.get("values", {}).items()}
+    return {
+        "description": _describe(env),
+        "layers": states,
+        # A wrapper may hold the very array, dictionary or generator that the task uses.
+        "shared": aliases(dict(reversed(values.items()))),
+        # A worker has global generators of its own, and many wrappers draw from ``np.random``.
+        "random": capture_random_state(env.action_space, th.device("cpu")) if is_in_worker else None,
+    }
 
 
-def _restore_one(env: gym.Env, state: dict[str, Any]) -> None:
-    for layer, layer_state in zip(env_layers(env), state["layers"], strict=True):
+def _restore_one(env: gym.Env, state: dict[str, Any], is_in_worker: bool) -> None:
+    layers = env_layers(env)
+    # The task comes first. A wrapper's views of its simulation are then right already, and stay views.
+    for layer, layer_state in reversed(list(zip(layers, state["layers"], strict=True))):
         restore_layer(layer, layer_state)
+    for (depth, name), (first_depth, first_name) in state.get("shared", {}).items():
+        vars(layers[depth])[name] = vars(layers[first_depth])[first_name]
+    if is_in_worker and state.get("random"):
+        restore_random_state(state["random"], env.action_space, th.device("cpu"))

@@ -9,7 +9,7 @@ import time
 from functools import partial
 from inspect import isclass, isroutine
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -18,8 +18,10 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecMonitor
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-from sb3_maxent.checkpoint.physics import capture_physics, has_physics, physics_fits, restore_physics
+from sb3_maxent.checkpoint.physics import capture_physics, has_physics, restore_physics, unrestorable_field
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
+
+Name = TypeVar("Name")
 
 # Attributes to which Gymnasium and SB3 give a meaning: how the layer was made, and where its output goes.
 NOT_STATE = {
@@ -49,9 +51,12 @@ def capture_layer(layer: Any) -> dict[str, Any]:
     attributes = {name: value for name, value in vars(layer).items() if name not in NOT_STATE and not _is_stateless(value)}
     state: dict[str, Any] = {"values": {}, "parts": {}}
     if isinstance(layer, gym.Wrapper):
-        del attributes["env"]
-    if has_physics(layer):
-        del attributes["model"], attributes["data"]
+        # Wrappers often keep the task, or its simulation, under a name of their own. The task stores those.
+        task: Any = layer.unwrapped
+        below = [layer.env, task, *([task.model, task.data] if has_physics(task) else [])]
+        attributes = {name: value for name, value in attributes.items() if not any(value is other for other in below)}
+    if has_physics(layer) and "data" in attributes:
+        attributes = {name: value for name, value in attributes.items() if name not in ("model", "data")}
         state["physics"] = capture_physics(layer)
     if isinstance(layer, Monitor | VecMonitor):
         state["seconds"] = time.time() - attributes.pop("t_start")
@@ -65,7 +70,7 @@ def capture_layer(layer: Any) -> dict[str, Any]:
                 f"{type(layer).__name__}.{name} holds a {type(value).__name__}, which a checkpoint cannot capture "
                 "(give the class the methods `get_checkpoint_state()` and `set_checkpoint_state(state)`)"
             )
-    return {**state, "aliases": _aliases(state["values"])}
+    return {**state, "aliases": aliases(state["values"])}
 
 
 def restore_layer(layer: Any, state: dict[str, Any]) -> None:
@@ -77,8 +82,8 @@ def restore_layer(layer: Any, state: dict[str, Any]) -> None:
         return
 
     if "physics" in state:
-        if not physics_fits(layer, state["physics"]):
-            raise EnvStateError("its simulation differs from the saved one")
+        if field := unrestorable_field(layer, state["physics"]):
+            raise EnvStateError(f"its simulation differs from the saved one in `{field}`")
         restore_physics(layer, state["physics"])
     if "seconds" in state:
         layer.t_start = time.time() - state["seconds"]
@@ -88,13 +93,13 @@ def restore_layer(layer: Any, state: dict[str, Any]) -> None:
             _restore_part(part, part_states[key])
 
 
-def _restore_values(attributes: dict[str, Any], values: dict[str, Any], aliases: dict[str, str]) -> None:
+def _restore_values(attributes: dict[str, Any], values: dict[str, Any], first_names: dict[str, str]) -> None:
     for name, value in values.items():
         # What is already right stays: it may be a view of the simulation, or be shared with another layer.
         current = attributes.setdefault(name, value)
         if not (is_plain(current) and fingerprint(current) == fingerprint(value)):
             attributes[name] = value
-    for name, first_name in aliases.items():
+    for name, first_name in first_names.items():
         attributes[name] = attributes[first_name]
 
 
@@ -103,9 +108,9 @@ def _is_stateless(value: Any) -> bool:
     return is_for_drawing or isroutine(value) or isclass(value) or isinstance(value, partial | np.ufunc | np.dtype | PurePath)
 
 
-def _aliases(values: dict[str, Any]) -> dict[str, str]:
+def aliases(values: dict[Name, Any]) -> dict[Name, Name]:
     """Map each further name of one mutable object to its first, so that they are one object again after restoring."""
-    first_names: dict[int, str] = {}
+    first_names: dict[int, Name] = {}
     mutable = {name: value for name, value in values.items() if not isinstance(value, int | float | str | tuple | None)}
     return {name: first for name, value in mutable.items() if (first := first_names.setdefault(id(value), name)) != name}
 

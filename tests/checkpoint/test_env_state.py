@@ -1,7 +1,11 @@
 """Environments in mid-episode, those whose state cannot be captured, and normalization statistics."""
 
 import itertools
+import random
+import sys
 import warnings
+from contextlib import closing
+from operator import attrgetter
 
 import gymnasium as gym
 import numpy as np
@@ -118,11 +122,70 @@ def test_a_rendered_env_is_captured(monkeypatch):
     assert_same_steps(original, make_vec_env("Pendulum-v1"), 3)
 
 
-def test_a_randomized_mujoco_model_travels():
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *{"dof_damping": 2.0, "opt.gravity": -3.0, "opt.timestep": 0.003, "opt.viscosity": 0.5, "opt.integrator": 0}.items(),
+        *{"qpos0": 0.1, "geom_contype": 0, "jnt_limited": False, "mat_rgba": 0.5, "vis.headlight.ambient": 0.7}.items(),
+    ],
+)
+def test_a_randomized_mujoco_model_travels(name, value):
     original, twin = make_vec_env("Hopper-v5", seed=0), make_vec_env("Hopper-v5")
     original.reset()
-    original.envs[0].unwrapped.model.dof_damping[:] *= 2
-    assert_same_steps(original, twin, 5)
+    owner, _, last = f"unwrapped.model.{name}".rpartition(".")
+    setattr(attrgetter(owner)(original.envs[0]), last, value)
+    assert_same_steps(original, twin, 25)
+    assert np.allclose(getattr(attrgetter(owner)(twin.envs[0]), last), value)
+
+
+@pytest.mark.parametrize(("name", "release"), [("tex_data", None), ("geom_contype", "1.0")])
+def test_a_part_of_the_simulation_that_cannot_come_back_is_named(name, release):
+    original = make_vec_env("Hopper-v5", seed=0)
+    original.reset()
+    getattr(original.envs[0].unwrapped.model, name)[:] = 7
+    state = from_bytes(to_bytes(capture_env(original)))
+    if release:
+        state["episodes"]["envs"][0]["layers"][-1]["physics"]["version"] = release
+    assert f"`{name}`" in restore_env(make_vec_env("Hopper-v5"), state)
+
+
+class Randomizer(gym.Wrapper):
+    """Changes the masses through a view and the start through the task's own array. It also compensates gravity."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.data = env.unwrapped.data
+        self.masses, self.start = env.unwrapped.model.body_mass[1:], env.unwrapped.init_qpos
+
+    def reset(self, **kwargs):
+        result = super().reset(**kwargs)
+        self.masses[:] = self.np_random.uniform(1, 5, self.masses.shape)
+        self.start[0] = self.np_random.random()
+        return result
+
+    def step(self, action):
+        obs, reward, *others = super().step(action + self.data.qfrc_bias[3:] / 200)
+        return obs, reward + float(self.data.qpos[0]), *others
+
+
+def test_a_wrapper_goes_on_randomizing_through_what_it_shares_with_the_task():
+    kwargs = dict(wrapper_class=Randomizer, env_kwargs=dict(max_episode_steps=5))
+    original, twin = (make_vec_env("Hopper-v5", seed=seed, **kwargs) for seed in (0, 1))
+    original.reset()
+    original.step(np.ones((1, 3)))
+    assert_same_steps(original, twin, 12)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_workers_global_generators_travel():
+    def noisy():
+        return gym.wrappers.TransformReward(short_pendulum(), lambda reward: np.random.random() + random.random())
+
+    original, twin = (SubprocVecEnv([noisy], start_method="fork") for _ in range(2))
+    with closing(original), closing(twin):
+        original.reset()
+        original.step(np.ones((1, 1)))
+        assert_same_steps(original, twin, 3)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
