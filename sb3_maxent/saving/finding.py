@@ -7,7 +7,7 @@ import pickle
 import warnings
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
 
 import gymnasium as gym
@@ -20,6 +20,7 @@ from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_path
 from sb3_maxent.checkpoint.plain_data import from_bytes
 from sb3_maxent.checkpoint.replay import read_segments
 from sb3_maxent.checkpoint.run import STATE_FILE
+from sb3_maxent.saving.model_class import CLASS_KEY, recorded_class
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, settings_folder, where_it_started
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def _load_zip(path: Path, device: str) -> MaxEntAlgorithm:
     policy_package = data.get("policy_class", {}).get("__module__", "").partition(".")[0]
     if "target_entropy" not in data or policy_package in ("sb3_contrib", "sbx"):
         raise ValueError(f"{path} is not a maximum-entropy model of one of these classes: {', '.join(CLASS_NAMES)}.")
-    model = _load_by_attributes(path, set(data), device)
+    model = _load_by_record(path, data, device) or _load_by_attributes(path, data, device)
     # Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart.
     settings = settings_folder(path.parent)
     if "reward_scale" not in data and settings and (settings / "vecnormalize.pkl").is_file():
@@ -67,8 +68,18 @@ def _load_zip(path: Path, device: str) -> MaxEntAlgorithm:
     return model
 
 
-def _load_by_attributes(path: Path, saved: set[str], device: str) -> MaxEntAlgorithm:
-    """SB3 does not record a zip's class, so try those that know the most of its attributes, the simplest first."""
+def _load_by_record(path: Path, data: dict[str, Any], device: str) -> MaxEntAlgorithm | None:
+    algorithm = recorded_class(data)
+    try:
+        return None if algorithm is None else algorithm.load(path, device=device, verbose=0)
+    except TypeError as error:  # as when its constructor needs arguments that SB3's ``load`` does not pass
+        warnings.warn(f"{algorithm.__name__}.load cannot open {path}: {error}", stacklevel=4)
+        return None
+
+
+def _load_by_attributes(path: Path, data: dict[str, Any], device: str) -> MaxEntAlgorithm:
+    """Without the class that saved a zip, try those that know the most of its attributes, the simplest first."""
+    saved = set(data)
     classes = [getattr(sb3_maxent, name) for name in CLASS_NAMES]
     arguments = {algorithm: set(algorithm.argument_names()) for algorithm in classes}
     most_known = max(len(names & saved) for names in arguments.values())
@@ -79,12 +90,16 @@ def _load_by_attributes(path: Path, saved: set[str], device: str) -> MaxEntAlgor
                 return algorithm.load(path, device=device, verbose=0)
             except ValueError as error:
                 errors.append(error)
+    if CLASS_KEY in data:
+        raise ValueError(f"{path} was saved by {data[CLASS_KEY]}, which is not available here. {errors[0]}") from errors[0]
     raise errors[0]
 
 
 def _load_checkpoint(folder: Path, device: str) -> MaxEntAlgorithm:
-    name = newest_intact_checkpoint(folder, check_replay=False).algorithm
-    if name not in CLASS_NAMES:
+    checkpoint = newest_intact_checkpoint(folder, check_replay=False)
+    if algorithm := recorded_class(from_bytes((checkpoint.path / STATE_FILE).read_bytes())["model"]["attributes"]):
+        return algorithm.load_checkpoint(folder, device=device)
+    if (name := checkpoint.algorithm) not in CLASS_NAMES:
         raise ValueError(f"{folder} holds a {name}, which is not one of this package's classes. Use {name}.load_checkpoint.")
     return getattr(sb3_maxent, name).load_checkpoint(folder, device=device)
 
