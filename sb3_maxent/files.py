@@ -1,30 +1,87 @@
 """Files that a kill or a full disk cannot leave half written, and their checksums."""
 
+import errno
 import hashlib
 import io
 import os
+import re
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from filelock import FileLock
+
 PARTIAL_SUFFIX = ".partial"
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Where files cannot be locked, a partial file counts as abandoned once nothing was written to it for this long.
+ABANDONED_AFTER_SECONDS = 3600
+_PARTIAL_NAME = re.compile(rf"\.[0-9a-f]{{32}}\{PARTIAL_SUFFIX}")
 
 
 @contextmanager
 def replace_atomically(path: Path) -> Iterator[io.BufferedWriter]:
     """Give a file to write, which takes the place of ``path`` only once all of it is on the disk."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    _remove_abandoned_files(path.parent)
+    with naming_full_disk(path), ExitStack() as stack:
+        partial, file = _open_partial(path.parent, stack)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def _open_partial(folder: Path, stack: ExitStack) -> tuple[Path, io.BufferedWriter]:
+    """Open a hidden file, whose lock tells other processes that its writer lives. Closing ``stack`` removes it."""
+    while True:
+        partial = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+        stack.callback(partial.unlink, missing_ok=True)
+        file = stack.enter_context(partial.open("wb"))
+        if _flock(file.fileno(), wait=True):
+            stack.callback(os.close, os.dup(file.fileno()))  # keeps the lock between closing and renaming
+        if partial.exists():  # unless another process took it for abandoned just before it was locked
+            return partial, file
+
+
+def _remove_abandoned_files(folder: Path) -> None:
+    """Remove the hidden files that killed writers left."""
+    for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        if not _PARTIAL_NAME.fullmatch(path.name):
+            continue
+        with suppress(OSError), path.open("r+b") as file:
+            if _flock(file.fileno(), wait=False):
+                path.unlink()
+            elif time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                file.close()  # Windows removes no open file
+                path.unlink()
+
+
+def _flock(descriptor: int, wait: bool) -> bool:
+    """Lock an open file or folder, and tell whether the system can. Raise ``BlockingIOError`` instead of waiting, if asked."""
+    try:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        raise
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Put ``path`` into the error of a full disk, since a failed write names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_SPACE and (error.filename is None or _PARTIAL_NAME.search(str(error.filename))):
+            error.filename = str(path)
+        raise
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -45,14 +102,16 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def exclusive_use(folder: Path) -> Iterator[None]:
-    """Wait for other writers, where the system can lock a folder. Unlike a lock file, this never outlives its process."""
+    """Wait for other writers, unless the file system has no locks at all. The lock never outlives its process."""
     with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
+        is_locked = False
+        with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            is_locked = _flock(descriptor, wait=True)
+        if not is_locked:  # Windows and NFS lock only files
+            with suppress(NotImplementedError, OSError):
+                stack.enter_context(FileLock(folder / ".lock"))
         yield
 
 

@@ -14,7 +14,7 @@ class ExactCheckpointCallback(BaseCallback):
     """
     Call ``save_checkpoint`` every ``save_freq`` steps, at the end of training, and before SIGTERM or Ctrl-C ends the run.
 
-    Each checkpoint waits for the end of the rollout and its updates. A second Ctrl-C stops at once, without one.
+    Each checkpoint waits for the end of the rollout and its updates. A second signal stops at once, without one.
 
     :param save_freq: Steps between checkpoints, counted over all envs like ``num_timesteps``
     :param save_path: The folder of this run's checkpoints
@@ -47,7 +47,7 @@ class ExactCheckpointCallback(BaseCallback):
         # On the way out, a signal that no safe point has dealt with is not swallowed.
         call.on_exit.callback(self._trap.deliver)
         eval_envs = [other.eval_env for other in all_callbacks(self.locals["callback"]) if isinstance(other, EvalCallback)]
-        call.on_exit.enter_context(shielded_workers([self.training_env, *eval_envs]))
+        self._rearm_workers = call.on_exit.enter_context(shielded_workers([self.training_env, *eval_envs]))
 
     def _on_step(self) -> bool:
         return True
@@ -61,6 +61,7 @@ class ExactCheckpointCallback(BaseCallback):
                 self._save()
             self._trap.deliver()
             self._trap.install()
+            self._rearm_workers()
 
     def _is_due(self) -> bool:
         step = self.model.num_timesteps

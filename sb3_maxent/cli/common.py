@@ -9,6 +9,8 @@ from pathlib import Path
 
 import gymnasium as gym
 
+from sb3_maxent.files import NO_SPACE
+
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """Add ``path`` and ``--skill``."""
@@ -55,6 +57,8 @@ def one_line_errors() -> Iterator[None]:
     except gym.error.UnregisteredEnv as error:
         sys.exit(f"{error} Check its id, and name the package that registers it with --gym-packages.")
     except (ValueError, OSError, ImportError, gym.error.Error) as error:
+        if isinstance(error, OSError) and error.errno in NO_SPACE and error.filename:
+            sys.exit(f"Cannot write to {error.filename}: {error.strerror}. Make room, and run the same command again.")
         sys.exit(" ".join(line.strip() for line in str(error).splitlines()))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -5,13 +5,12 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
-
 from sb3_maxent.files import write_atomically
 from sb3_maxent.runs.settings import Settings
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
+from sb3_maxent.saving.run_lock import LOCK, lock
 
-RECORD, LOG, LOCK, ENTRY, EARLIER = "sweep.json", "sweep.log", "sweep.lock", "hyperparams.yml", "earlier"
+RECORD, LOG, ENTRY, EARLIER = "sweep.json", "sweep.log", "hyperparams.yml", "earlier"
 
 
 @dataclass
@@ -32,19 +31,17 @@ class Record:
 def read_record(folder: Path) -> Record | None:
     """Return a folder's record, or ``None`` if it has no readable one. Sweeps never touch such a folder."""
     try:
-        return Record(**json.loads((folder / RECORD).read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        record = Record(**json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError, TypeError):
         return None
+    kinds = {"env": str, "seed": int, "settings": dict, "finished": bool, "failure": (str, type(None))}
+    is_sound = all(isinstance(getattr(record, name), kind) for name, kind in kinds.items())  # type: ignore[arg-type]
+    return record if is_sound and isinstance(record.settings.get("n_timesteps", 0), int) else None
 
 
 def is_finished(folder: Path) -> bool:
     record = read_record(folder)
     return record is not None and record.finished
-
-
-def lock(folder: Path) -> BaseFileLock:
-    """Return the lock of whoever writes to a folder. The system releases it however its holder ends."""
-    return FileLock(folder / LOCK)
 
 
 def numbered_runs(algo_folder: Path, env_name: str) -> dict[int, Path]:

@@ -1,6 +1,7 @@
 """Train runs on the workers of a Dask cluster, whether or not they see the log folder."""
 
 import io
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -12,16 +13,19 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
+import dask.config
 from distributed import Client, Status, get_worker
 from filelock import Timeout
 
 from sb3_maxent.files import write_atomically
-from sb3_maxent.runs.folders import EARLIER, LOCK, RECORD, is_finished, lock, set_aside
+from sb3_maxent.runs.folders import EARLIER, RECORD, is_finished, set_aside
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
+from sb3_maxent.saving.run_lock import LOCK, lock
 from sb3_maxent.sweeps.job import Job, Runner
 from sb3_maxent.sweeps.process import POLL_SECONDS, killed_by, run_job
 
 RETRIES = 3
+TRIM_THRESHOLD = "MALLOC_TRIM_THRESHOLD_"
 
 
 @contextmanager
@@ -82,11 +86,22 @@ def _train_a_copy(job: Job, archive: bytes) -> tuple[bytes, str | None]:
 def _train(job: Job) -> str | None:
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
+    closing = (Status.closing, Status.closed)
     # Dask cannot interrupt a task. It only marks one that its client has cancelled, or has left behind by dying.
-    failure = run_job(job, lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed))
+    failure = run_job(job, lambda: task.state == "cancelled" or worker.status in closing, run_variables())
     if failure == killed_by(signal.SIGTERM):  # as at the end of a SLURM job's time
         raise InterruptedError(failure)
     return failure
+
+
+def run_variables() -> dict[str, str]:
+    """
+    Return the worker's environment variables, without the setting for ``malloc`` that Dask gives to its workers.
+
+    With it, glibc would hand each large tensor back to the system, and fault its pages in again at the next update.
+    """
+    from_dask = (TRIM_THRESHOLD, str(dask.config.get("distributed.nanny.pre-spawn-environ", {}).get(TRIM_THRESHOLD)))
+    return {name: value for name, value in os.environ.items() if (name, value) != from_dask}
 
 
 def pack(folder: Path) -> bytes:

@@ -12,10 +12,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from sb3_maxent.runs.folders import LOG, lock, read_record
+from sb3_maxent.checkpoint.signals import is_signal_held
+from sb3_maxent.runs.folders import LOG, read_record
+from sb3_maxent.saving.run_lock import lock
 from sb3_maxent.sweeps.job import Job
 
 POLL_SECONDS = 0.2
@@ -31,13 +33,13 @@ def killed_by(number: int) -> str:
     return f"The process was ended by signal {number} ({signal.strsignal(number)})."
 
 
-def run_job(job: Job, should_stop: Callable[[], bool]) -> str | None:
+def run_job(job: Job, should_stop: Callable[[], bool], variables: Mapping[str, str] = os.environ) -> str | None:
     """Bring a run to its end in a new process. Return ``None`` if it has finished, and otherwise the cause."""
     directory = job.working_directory if job.working_directory.is_dir() else None
     with (job.folder / LOG).open("ab") as log:
         command = [sys.executable, "-u", "-m", __name__]
         child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=directory, env=os.environ | ONE_THREAD
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=directory, env={**variables, **ONE_THREAD}
         )
     assert child.stdin is not None
     with suppress(BrokenPipeError), child.stdin:
@@ -45,6 +47,9 @@ def run_job(job: Job, should_stop: Callable[[], bool]) -> str | None:
         child.stdin.flush()
         while child.poll() is None and not should_stop():
             time.sleep(POLL_SECONDS)
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(GRACE_SECONDS)
+    child.kill()  # a simulator that hangs in native code may keep the child from ending itself
     status = child.wait()
 
     record = read_record(job.folder)
@@ -57,7 +62,9 @@ def run_job(job: Job, should_stop: Callable[[], bool]) -> str | None:
 
 def _stop_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)  # our algorithms write a checkpoint first
+    # Our algorithms write a checkpoint first, unless this is their second signal.
+    if not is_signal_held():
+        signal.raise_signal(signal.SIGTERM)  # on Windows, os.kill would end the process without calling the handler
     time.sleep(GRACE_SECONDS)
     os._exit(1)
 

@@ -23,6 +23,7 @@ from sb3_maxent.files import file_checksum
 from sb3_maxent.runs.folders import set_aside
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
+from sb3_maxent.saving.run_lock import lock
 from sb3_maxent.sweeps.entries import yaml_entry
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
@@ -67,6 +68,11 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
 
 def train(job: Job) -> None:
     """Resume the job's run if it has an intact checkpoint, and otherwise train it from the start."""
+    with lock(job.folder):
+        _resume_or_start(job)
+
+
+def _resume_or_start(job: Job) -> None:
     if checkpoint_paths(job.folder / CHECKPOINT_FOLDER):
         try:
             return resume_run(job.folder, _manager_for(job.arguments).args.device)

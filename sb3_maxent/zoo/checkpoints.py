@@ -6,23 +6,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from rl_zoo3.callbacks import SaveVecNormalizeCallback
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.monitor import Monitor, ResultsWriter
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback, all_callbacks
-from sb3_maxent.checkpoint.env_state import capture_env, env_layers, restore_env
+from sb3_maxent.checkpoint.env_state import capture_env, restore_env
 from sb3_maxent.checkpoint.folder import checkpoint_paths
 from sb3_maxent.checkpoint.layers import has_own_state_methods
 from sb3_maxent.envs.workers import call_on_env
-from sb3_maxent.files import replace_atomically
+from sb3_maxent.files import naming_full_disk, replace_atomically
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
+from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
+from sb3_maxent.zoo.monitor_files import capture_monitors, continue_monitor, monitor_file, synced_size
+from sb3_maxent.zoo.numbering import claim_run_folder
 
 # The attribute of EvalCallback behind each array of evaluations.npz.
 _EVALUATIONS = {
@@ -35,9 +36,12 @@ _EVALUATIONS = {
 
 def create_callbacks(original: Callable[..., None], manager: ExperimentManager) -> None:
     """Make the Zoo's ``--save-freq`` add a ``RunCheckpointCallback``, or for a baseline its normalization. Ours only."""
+    if manager.algo not in ZOO_ALGOS or manager.optimize_hyperparameters:
+        return original(manager)
+    claim_run_folder(manager)
     save_freq = manager.save_freq  # before the Zoo divides it by the number of envs
     original(manager)
-    if save_freq <= 0 or manager.algo not in ZOO_ALGOS or manager.optimize_hyperparameters:
+    if save_freq <= 0:
         return
     if is_resumable(manager.algo):
         manager.callbacks.append(RunCheckpointCallback(save_freq, Path(manager.save_path), manager.verbose))
@@ -58,6 +62,8 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         self._saved_scores: list[float] | None = None
 
     def _on_training_start(self) -> None:
+        assert self.model._run.call is not None
+        self.model._run.call.on_exit.enter_context(sole_writer(self.run_folder))
         super()._on_training_start()
         self._evaluators = [other for other in all_callbacks(self.locals["callback"]) if isinstance(other, EvalCallback)]
         # A new run gets a checkpoint at once, so that it can be resumed however early it is killed.
@@ -75,7 +81,8 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         super()._save(
             {
                 "callbacks": [(type(callback).__name__, _capture_callback(callback)) for callback in callbacks],
-                "monitor_sizes": [_synced_size(_monitor_file(self.run_folder, rank)) for rank in range(self.model.n_envs)],
+                "monitor_sizes": [synced_size(monitor_file(self.run_folder, rank)) for rank in range(self.model.n_envs)],
+                "monitors": capture_monitors(self.training_env, self.run_folder),
                 "tensorboard_folder": self.logger.get_dir() if self.model.tensorboard_log else None,
             }
         )
@@ -92,9 +99,14 @@ def roll_back(model: MaxEntAlgorithm, callback: BaseCallback, run_folder: Path) 
     extras = model.checkpoint_extras
     for member, (name, state) in zip(all_callbacks(callback), extras["callbacks"], strict=False):
         if type(member).__name__ == name:
-            _restore_callback(member, state)
+            obstacle = _restore_callback(member, state)
+            # If the training env has started anew, loading has already warned that the run is not exact.
+            if obstacle and model._last_obs is not None:
+                warnings.warn(f"The evaluations do not resume exactly, because {obstacle}.", stacklevel=1)
+        _name_file_on_full_disk(member)
     for rank, size in enumerate(extras["monitor_sizes"]):
-        call_on_env(model.env, rank, _continue_monitor_file, _monitor_file(run_folder, rank), size)
+        state = extras["monitors"][rank] if extras.get("monitors") else None
+        call_on_env(model.env, rank, continue_monitor, monitor_file(run_folder, rank), size, state)
     if extras["tensorboard_folder"]:
         # SB3 would continue the folder with the highest number, which may be another run's.
         model.set_logger(configure(extras["tensorboard_folder"], ["tensorboard", *(["stdout"] if model.verbose else [])]))
@@ -111,15 +123,27 @@ def _capture_callback(callback: Any) -> dict[str, Any]:
     return state
 
 
-def _restore_callback(callback: Any, state: dict[str, Any]) -> None:
+def _restore_callback(callback: Any, state: dict[str, Any]) -> str | None:
+    """Return the reason why the callback's env could not be restored, if there is one."""
     vars(callback).update(state["attributes"])
     if "own" in state:
         callback.set_checkpoint_state(state["own"])
-    if isinstance(callback, EvalCallback):
-        # Only its generators matter, as each evaluation starts with a reset.
-        restore_env(callback.eval_env, state["eval_env"])
-        if callback.log_path is not None:
-            _rewrite_evaluations(callback, Path(f"{callback.log_path}.npz"))
+    if not isinstance(callback, EvalCallback):
+        return None
+    if callback.log_path is not None:
+        _rewrite_evaluations(callback, Path(f"{callback.log_path}.npz"))
+    return restore_env(callback.eval_env, state["eval_env"])
+
+
+def _name_file_on_full_disk(callback: Any) -> None:
+    """These two callbacks write their files themselves."""
+    if isinstance(callback, EvalCallback) and callback.log_path is not None:
+        path = Path(f"{callback.log_path}.npz")
+    elif isinstance(callback, SaveVecNormalizeCallback) and callback.name_prefix is None:
+        path = Path(callback.save_path, "vecnormalize.pkl")
+    else:
+        return
+    vars(callback)["_on_step"] = naming_full_disk(path)(callback._on_step)
 
 
 def _rewrite_evaluations(callback: EvalCallback, path: Path) -> None:
@@ -129,30 +153,3 @@ def _rewrite_evaluations(callback: EvalCallback, path: Path) -> None:
             np.savez(file, **history)
     else:
         path.unlink(missing_ok=True)
-
-
-def _monitor_file(run_folder: Path, rank: int) -> Path:
-    return run_folder / f"{rank}.{Monitor.EXT}"
-
-
-def _synced_size(path: Path) -> int:
-    """Return the size of a file after forcing it to the disk, so that a power cut cannot leave it behind the checkpoint."""
-    with path.open("ab") as file:
-        os.fsync(file.fileno())
-        return file.tell()
-
-
-def _continue_monitor_file(env: gym.Env, path: Path, size: int) -> None:
-    """Cut the monitor's file to the size that it had at the checkpoint, and append to it from now on."""
-    monitor = next(layer for layer in env_layers(env) if isinstance(layer, Monitor))
-    is_whole = path.is_file() and 0 < size <= path.stat().st_size
-    if is_whole:
-        os.truncate(path, size)
-    else:
-        warnings.warn(f"{path} has lost rows. It is written anew from the checkpoint.", stacklevel=1)
-    header: dict[str, Any] = {"t_start": monitor.t_start, "env_id": str(env.spec.id if env.spec else None)}
-    keys = monitor.reset_keywords + monitor.info_keywords
-    monitor.results_writer = ResultsWriter(str(path), header, keys, override_existing=not is_whole)
-    if not is_whole:
-        for episode in zip(monitor.episode_returns, monitor.episode_lengths, monitor.episode_times, strict=True):
-            monitor.results_writer.write_row({key: round(value, 6) for key, value in zip("rlt", episode, strict=True)})

@@ -17,7 +17,9 @@ from stable_baselines3.common.callbacks import CallbackList
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import checkpoint_paths
+from sb3_maxent.files import naming_full_disk
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, read_settings, working_directory
+from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.checkpoints import is_resumable, roll_back
 
@@ -32,7 +34,7 @@ def resume_run(run_folder: Path, device: str | None = None, replay: bool = True)
     """
     run_folder = run_folder.resolve()
     args, hyperparams = _read_settings(run_folder)
-    with working_directory(Path(args.working_directory)):
+    with naming_full_disk(run_folder), sole_writer(run_folder), working_directory(Path(args.working_directory)):
         for package in args.gym_packages:
             import_module(package)
         if args.num_threads > 0:

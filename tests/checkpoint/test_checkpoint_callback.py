@@ -92,3 +92,17 @@ def test_mistakes_are_named_before_training(tmp_path):
         ExactCheckpointCallback(10, tmp_path, keep=0)
     with pytest.raises(ValueError, match="SB3's CheckpointCallback"):
         tiny_model(algorithm=sb3.SAC).learn(5, ExactCheckpointCallback(10, tmp_path))
+
+
+def test_a_second_sigterm_acts_at_once_and_the_first_keeps_its_checkpoint(tmp_path, handlers, monkeypatch):
+    monkeypatch.setattr(signals, "REPEAT_SECONDS", -1)
+    seen = []
+
+    def insist(model):
+        seen.append(signals.is_signal_held())
+        send(signal.SIGTERM, signal.SIGTERM)(model)
+        seen.extend([len(handlers), signals.is_signal_held()])
+
+    tiny_model().learn(8, [ExactCheckpointCallback(1000, tmp_path), AtStep(5, insist)])
+    assert seen == [False, 1, True]
+    assert (len(handlers), len(checkpoint_paths(tmp_path))) == (2, 2)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import threading
 
 import numpy as np
@@ -12,6 +13,7 @@ from sb3_maxent import SAC, SQL
 from sb3_maxent.checkpoint.folder import FORMAT_VERSION, checkpoint_paths
 from sb3_maxent.checkpoint.replay import write_segments
 from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.files import replace_atomically, write_atomically
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -134,8 +136,10 @@ def test_mistakes_are_named(folder, tmp_path):
         SAC.load_checkpoint(folder).save_checkpoint(folder)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="only POSIX can lock a folder")
-def test_a_second_writer_waits_and_removes_nothing_that_the_first_needs(folder, monkeypatch):
+@pytest.mark.parametrize("can_lock_folders", [True, False])
+def test_a_second_writer_waits_and_removes_nothing_that_the_first_needs(folder, monkeypatch, can_lock_folders):
+    if not can_lock_folders:
+        monkeypatch.setitem(sys.modules, "fcntl", None)
     first, second = (load(folder).learn(steps, reset_num_timesteps=False) for steps in (10, 5))
     intruder = threading.Thread(target=second.save_checkpoint, args=(folder,))
 
@@ -152,3 +156,16 @@ def test_a_second_writer_waits_and_removes_nothing_that_the_first_needs(folder, 
     assert weights(load(folder)) == weights(second)
     shutil.rmtree(checkpoint_paths(folder)[0])
     assert weights(load(folder)) == weights(first)
+
+
+@pytest.mark.parametrize("can_lock", [os.name == "posix", False])
+def test_a_write_removes_abandoned_partial_files_but_none_that_is_being_written(tmp_path, monkeypatch, can_lock):
+    abandoned, users = tmp_path / f".{'a' * 32}.partial", tmp_path / ".mine.partial"
+    for path in (abandoned, users):
+        path.touch()
+        if not can_lock:
+            monkeypatch.setitem(sys.modules, "fcntl", None)
+            os.utime(path, (0, 0))
+    with replace_atomically(tmp_path / "first"):
+        write_atomically(tmp_path / "second", b"")
+    assert {path.name for path in tmp_path.iterdir()} == {"first", "second", users.name}

@@ -1,9 +1,11 @@
 """Real kills, signals and failing writes, in processes of their own."""
 
+import os
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
@@ -24,11 +26,15 @@ def start_victim(*arguments):
 
 
 def exit_code(victim):
+    """Wait for the victim, and then for its workers, which hold its output open as long as they live."""
     with victim:
         try:
-            return victim.wait(timeout=300)
+            victim.wait(timeout=120)
+            victim.communicate(timeout=20)
+            return victim.returncode
         finally:
-            victim.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(victim.pid, signal.SIGKILL)
 
 
 def unbroken_weights(n_steps):
@@ -46,8 +52,9 @@ def test_a_kill_before_any_file_operation_leaves_a_checkpoint_and_a_zip_that_loa
         model = load(folder)
         steps.add((model.num_timesteps, SAC.load(folder / "model").num_timesteps))
         model.learn(32 - model.num_timesteps, reset_num_timesteps=False).save_checkpoint(folder)
+        model.save(folder / "model")
         assert weights(model) == expected
-        assert not [*folder.glob("checkpoint-*.partial"), *folder.glob("replay/.*")]
+        assert not list(folder.rglob("*.partial"))
     assert steps == {(20, 20), (30, 20), (30, 30)}
 
 
@@ -87,3 +94,13 @@ def test_a_signal_to_the_process_group_writes_a_checkpoint_and_then_ends_the_run
 @pytest.mark.slow
 def test_the_process_exits_after_a_worker_crashed(tmp_path):
     assert exit_code(start_victim("crash_a_worker", tmp_path)) == 1
+
+
+@pytest.mark.slow
+def test_a_second_sigterm_ends_a_run_whose_env_hangs(tmp_path):
+    assert exit_code(start_victim("hang_in_a_worker", tmp_path)) == -signal.SIGTERM
+
+
+@pytest.mark.slow
+def test_workers_survive_each_signal_that_a_users_handler_lets_pass(tmp_path):
+    assert exit_code(start_victim("go_on_after_two_signals", tmp_path)) == 0

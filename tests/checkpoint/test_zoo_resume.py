@@ -1,10 +1,12 @@
 """``sb3-maxent resume`` turns an interrupted Zoo run into the run that was never interrupted."""
 
+import errno
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +53,10 @@ class Interrupt(BaseCallback):
         if self.num_timesteps == int(step):
             if how == "crash":
                 raise MemoryError
+            if how == "resume":
+                with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit, match="Another process is training in"):
+                    pool.submit(main, ["resume", str(RUN)]).result()  # locks treat a thread like a process
+                return True
             signal.raise_signal(signal.Signals[how])
         return True
 
@@ -117,6 +123,61 @@ def test_a_moved_run_with_broken_logs_resumes_and_is_interrupted_again(tmp_path,
     with pytest.warns(UserWarning, match="has lost rows"), pytest.raises(MemoryError):
         main(["resume", str(run)])
     monkeypatch.delenv("INTERRUPT")
+    main(["resume", str(run)])
+    assert results(run) == unbroken
+
+
+def test_a_run_that_is_being_trained_or_resumed_refuses_a_second_writer(tmp_path, unbroken, monkeypatch):
+    assert results(train_in(tmp_path, interrupt="60 resume")) == unbroken
+    shutil.rmtree(tmp_path / "logs")
+    run = train_in(tmp_path, interrupt="60 crash")
+    monkeypatch.setenv("INTERRUPT", "80 resume")
+    main(["resume", str(run)])
+    assert results(run) == unbroken
+
+
+def test_runs_that_start_together_get_a_folder_each(tmp_path, monkeypatch):
+    monkeypatch.setattr("rl_zoo3.exp_manager.get_latest_run_id", lambda *args: 0)  # each looked before any had a folder
+    for length in (2, 4, 6):
+        run = train_in(tmp_path, "-n", str(length))
+    assert [SAC.load(path).num_timesteps for path in sorted(run.parent.glob("*/Pendulum-v1.zip"))] == [2, 4, 6]
+
+
+def test_a_monitor_file_that_was_saved_again_is_written_anew(tmp_path, unbroken):
+    run = train_in(tmp_path, interrupt="60 crash")
+    (run / "0.monitor.csv").write_bytes((run / "0.monitor.csv").read_bytes().replace(b",", b";"))
+    with pytest.warns(UserWarning, match="was edited"):
+        main(["resume", str(run)])
+    assert results(run) == unbroken
+
+
+def test_the_monitors_go_on_although_the_env_starts_anew(tmp_path):
+    opaque = "env_wrapper:'tests.checkpoint.test_env_state.OpaqueWrapper'"
+    run = train_in(tmp_path, "--hyperparams", opaque, interrupt="102 crash")
+    (run / "1.monitor.csv").unlink()
+    with pytest.warns(UserWarning, match="new episode"), pytest.warns(UserWarning, match="lost rows"):
+        main(["resume", str(run)])
+    for rank in range(2):
+        times = np.loadtxt(run / f"{rank}.monitor.csv", delimiter=",", skiprows=2)[:, 2]
+        assert len(times) == 8 and (np.diff(times) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        ("csv.DictWriter.writerow", r"0\.monitor\.csv"),
+        ("stable_baselines3.common.callbacks.np.savez", r"evaluations\.npz"),
+        ("stable_baselines3.common.base_class.save_to_zip_file", r"\w+\.zip"),
+    ],
+)
+def test_a_full_disk_names_the_file_and_the_run_can_go_on_later(tmp_path, unbroken, monkeypatch, write, name):
+    def fail(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = train_in(tmp_path, interrupt="6 crash")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=rf"Cannot write to \S+_1.{name}: No space"):
+        patch.setattr(write, fail)
+        main(["resume", str(run)])
     main(["resume", str(run)])
     assert results(run) == unbroken
 

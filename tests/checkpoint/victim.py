@@ -13,11 +13,13 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_maxent.callbacks import ExactCheckpointCallback
+from sb3_maxent.checkpoint.signals import REPEAT_SECONDS
 from tests.checkpoint.runs import AtStep, tiny_model
 
 FILE_EVENTS = {"open", "os.rename", "os.remove", "os.rmdir", "os.mkdir"}
@@ -87,8 +89,9 @@ def checkpoint_forever(folder):
     small_ring().learn(10**9, ExactCheckpointCallback(1, folder, verbose=1))
 
 
-def in_subprocesses(n_envs):
-    return make_vec_env("Pendulum-v1", n_envs, vec_env_cls=SubprocVecEnv, vec_env_kwargs=dict(start_method="fork"))
+def in_subprocesses(n_envs, wrapper=None):
+    in_forks = dict(vec_env_cls=SubprocVecEnv, vec_env_kwargs=dict(start_method="fork"))
+    return make_vec_env("Pendulum-v1", n_envs, wrapper_class=wrapper, **in_forks)
 
 
 def signal_the_group(folder, name):
@@ -102,6 +105,31 @@ def signal_the_group(folder, name):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     evaluate = EvalCallback(in_subprocesses(1), eval_freq=12, n_eval_episodes=1)
     tiny_model(in_subprocesses(2), train_freq=4).learn(40, [AtStep(22, send), evaluate, ExactCheckpointCallback(1000, folder)])
+
+
+class Hang(gym.Wrapper):
+    """Sends SIGTERM twice to the process that trains, and never finishes its step."""
+
+    def step(self, action):
+        for seconds in (REPEAT_SECONDS + 1, 600):
+            os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(seconds)
+
+
+def hang_in_a_worker(folder):
+    tiny_model(in_subprocesses(1, Hang)).learn(40, ExactCheckpointCallback(1000, folder))
+
+
+def go_on_after_two_signals(folder):
+    """A user's handler lets the run go on, so the workers must take each signal to the group for a first one."""
+
+    def send(model):
+        os.killpg(os.getpid(), signal.SIGTERM)
+        time.sleep(REPEAT_SECONDS + 0.2)
+
+    model = tiny_model(in_subprocesses(1))
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
+    model.learn(8, [AtStep(2, send), AtStep(4, send), ExactCheckpointCallback(1000, folder)]).env.close()
 
 
 def crash_a_worker(folder):

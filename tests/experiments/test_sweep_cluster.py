@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -89,3 +90,19 @@ def test_a_wrong_address_gets_one_line():
     with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}), pytest.raises(SystemExit) as stop:
         main(command.split())
     assert stop.value.code.startswith("There is no Dask scheduler at 127.0.0.1") and "\n" not in stop.value.code
+
+
+def test_dasks_setting_for_malloc_does_not_reach_the_run(monkeypatch):
+    def note_variables(command, env, **options):
+        seen.append(env)
+        raise OSError("not started")
+
+    seen, job = [], planned_job()
+    monkeypatch.setattr(cluster, "get_worker", MagicMock())
+    monkeypatch.setattr("subprocess.Popen", note_variables)
+    from_dask = str(dask.config.get("distributed.nanny.pre-spawn-environ")["MALLOC_TRIM_THRESHOLD_"])
+    for value in (from_dask, "123456789"):
+        monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", value)
+        with pytest.raises(OSError, match="not started"):
+            cluster._train(job)
+    assert [env.get("MALLOC_TRIM_THRESHOLD_") for env in seen] == [None, "123456789"]

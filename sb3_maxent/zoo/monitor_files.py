@@ -1,0 +1,87 @@
+"""The monitor files of a Zoo run: how far they were at a checkpoint, and how a resumed run continues them."""
+
+import os
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+from sb3_maxent.checkpoint.env_state import env_layers
+from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.files import checksum, naming_full_disk
+
+HISTORY = ("episode_returns", "episode_lengths", "episode_times")
+
+
+def monitor_file(run_folder: Path, rank: int) -> Path:
+    return run_folder / f"{rank}.{Monitor.EXT}"
+
+
+def synced_size(path: Path) -> int:
+    """Return the size of a file after forcing it to the disk, so that a power cut cannot leave it behind the checkpoint."""
+    with naming_full_disk(path), path.open("ab") as file:
+        os.fsync(file.fileno())
+        return file.tell()
+
+
+def capture_monitors(venv: VecEnv, run_folder: Path) -> list[dict[str, Any]] | None:
+    """Return what each log needs to go on even if its env has to start anew, unless the Zoo's monitors were replaced."""
+    if not (isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv) and all(venv.env_is_wrapped(Monitor))):
+        return None
+    return [call_on_env(venv, rank, _capture_monitor, monitor_file(run_folder, rank)) for rank in range(venv.num_envs)]
+
+
+def _capture_monitor(env: gym.Env, path: Path) -> dict[str, Any]:
+    monitor = _monitor(env)
+    history = {name: np.array(getattr(monitor, name)) for name in HISTORY}
+    return {"seconds": time.time() - monitor.t_start, "checksum": checksum(path.read_bytes()), **history}
+
+
+def continue_monitor(env: gym.Env, path: Path, size: int, state: dict[str, Any] | None) -> None:
+    """
+    Cut the monitor's file to what it held at the checkpoint, and append to it from now on.
+
+    :param size: The file's size at the checkpoint
+    :param state: From ``capture_monitors``. The first checkpoints lack it.
+    """
+    monitor = _monitor(env)
+    kept = path.read_bytes()[:size] if path.is_file() else b""
+    is_whole = 0 < size == len(kept) and (state is None or checksum(kept) == state["checksum"])
+    if state is not None:
+        vars(monitor).update({name: state[name].tolist() for name in HISTORY}, t_start=time.time() - state["seconds"])
+    if is_whole:
+        os.truncate(path, size)
+    else:
+        warnings.warn(f"{path} has lost rows, or was edited. It is written anew from the checkpoint.", stacklevel=1)
+    header: dict[str, Any] = {"t_start": monitor.t_start, "env_id": str(env.spec.id if env.spec else None)}
+    monitor.results_writer = _NamingWriter(path, header, monitor.reset_keywords + monitor.info_keywords, not is_whole)
+    if not is_whole:
+        for episode in zip(*(getattr(monitor, name) for name in HISTORY), strict=True):
+            monitor.results_writer.write_row({key: round(value, 6) for key, value in zip("rlt", episode, strict=True)})
+
+
+def _monitor(env: gym.Env) -> Monitor:
+    """The Zoo's monitor is the innermost. Another may be among the run's wrappers."""
+    return [layer for layer in env_layers(env) if isinstance(layer, Monitor)][-1]
+
+
+class _NamingWriter(ResultsWriter):
+    """Names its file if the disk is full."""
+
+    def __init__(self, path: Path, *args: Any) -> None:
+        self.path = path
+        with naming_full_disk(path):
+            super().__init__(str(path), *args)
+
+    def write_row(self, epinfo: dict[str, float]) -> None:
+        with naming_full_disk(self.path):
+            super().write_row(epinfo)
+
+    def close(self) -> None:
+        with naming_full_disk(self.path):
+            super().close()
