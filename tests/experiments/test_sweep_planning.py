@@ -1,9 +1,11 @@
 """What a sweep decides to train, and where. A stand-in for the training marks each job as finished."""
 
 import pickle
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import yaml
@@ -14,9 +16,11 @@ from sb3_maxent.cli import main
 from sb3_maxent.runs.folders import Record, assign_folders, read_record, set_aside
 from sb3_maxent.sweeps import process
 from sb3_maxent.sweeps.entries import yaml_entry
+from sb3_maxent.sweeps.job import Job
 from sb3_maxent.sweeps.training import make_plan
 from sb3_maxent.zoo.cleaning import evaluate
 
+HANG = "import time; time.sleep(5)"
 SQL = "--algos sql --envs Pendulum-v1 --seeds 0 -conf small.yml"
 
 
@@ -171,3 +175,19 @@ def test_an_entry_names_classes_but_no_functions():
     entry = yaml.safe_load(yaml_entry("Task-v0", {"replay_buffer_class": ThreadPoolExecutor}))["Task-v0"]
     assert evaluate("replay_buffer_class", entry["replay_buffer_class"]) is ThreadPoolExecutor
     assert yaml_entry("Task-v0", {"learning_rate": lambda progress: 1}) is None
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_stopped_sweep_does_not_signal_a_run_that_is_already_writing_its_checkpoint(monkeypatch, is_held):
+    for name in ("os", "sys", "time", "signal"):
+        monkeypatch.setattr(process, name, MagicMock())
+    monkeypatch.setattr(process, "is_signal_held", lambda: is_held)
+    process._stop_with_parent()
+    assert process.signal.raise_signal.called != is_held
+
+
+def test_a_run_that_cannot_end_itself_is_killed_after_the_grace_period(monkeypatch, tmp_path):
+    start = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda _, **options: start([sys.executable, "-c", HANG], **options))
+    monkeypatch.setattr(process, "GRACE_SECONDS", 0.1)
+    assert "signal 9" in process.run_job(Job(tmp_path, [], b"", tmp_path), lambda: True)
