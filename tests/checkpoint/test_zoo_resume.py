@@ -54,6 +54,7 @@ class Interrupt(BaseCallback):
             if how == "crash":
                 raise MemoryError
             if how == "resume":
+                os.environ["INTERRUPT"] = "0 never"  # or a resume that is wrongly let in would start the next one
                 with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit, match="Another process is training in"):
                     pool.submit(main, ["resume", str(RUN)]).result()  # locks treat a thread like a process
                 return True
