@@ -1,6 +1,6 @@
 """The tasks of modes.py, which have several good actions. The rewards of the bandits are meant for temperature 1."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -106,25 +106,32 @@ class Fork(gym.Env):
 
 class TwoRoutes(gym.Env):
     """
-    A point must pass a wall, on the left or on the right, to reach the goal behind it. A move into a wall is not made.
+    A boat drifts up a river, and steers past an island on the left or on the right. A move that touches land is not made.
 
-    :param closed: The side whose gap is walled up too: -1 for the left, 1 for the right, or 0 for neither
+    Both the middle and the ends of the first action's range run aground. Were the good actions at its ends, a wide squashed
+    Gaussian would cover both.
+
+    :param closed: The channel that is dammed halfway: -1 for the left, 1 for the right, or 0 for neither
     """
 
-    START, GOAL, GOAL_RADIUS = np.array([0.0, -0.35]), np.array([0.0, 0.55]), 0.25
-    HALF_WIDTH, HALF_DEPTH, STRIDE, HORIZON = 0.5, 0.2, 0.3, 30
-    observation_space, action_space = box(2), box(2)
+    START, FINISH, HORIZON = np.array([0.0, -0.9]), 0.85, 20
+    DRIFT, STEERING, COLLISION_COST = 0.3, 0.8, 10.0
+    # Rectangles, as (left, bottom, right, top)
+    ISLAND, BANKS = (-0.2, -0.65, 0.2, 0.45), ((-2, -1, -0.65, 1), (0.65, -1, 2, 1))
+    DAMS: ClassVar = {-1: [(-0.65, 0.1, -0.2, 0.2)], 0: [], 1: [(0.2, 0.1, 0.65, 0.2)]}
+    observation_space, action_space = box(2), box(1)
 
     def __init__(self, closed: int = 0) -> None:
-        self.wall = (-1.0 if closed < 0 else -self.HALF_WIDTH, 1.0 if closed > 0 else self.HALF_WIDTH)
+        self.land = np.array([self.ISLAND, *self.BANKS, *self.DAMS[closed]])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         self.position, self.steps = self.START, 0
         return self.position.astype(np.float32), {}
 
     def step(self, action: np.ndarray) -> Step:
-        x, y = target = np.clip(self.position + self.STRIDE * action, -1, 1)
-        collides = self.wall[0] <= x <= self.wall[1] and abs(y) < self.HALF_DEPTH
+        target = self.position + np.array([self.STEERING * action[0], self.DRIFT])
+        way = np.linspace(self.position, target, 16)[:, None]
+        collides = ((self.land[:, :2] <= way) & (way <= self.land[:, 2:])).all(2).any()
         self.position, self.steps = self.position if collides else target, self.steps + 1
-        arrived = bool(np.linalg.norm(self.position - self.GOAL) < self.GOAL_RADIUS)
-        return self.position.astype(np.float32), -1.0 - collides, arrived, self.steps >= self.HORIZON, {}
+        reward, arrived = -1 - self.COLLISION_COST * collides, bool(self.position[1] > self.FINISH)
+        return self.position.astype(np.float32), float(reward), arrived, self.steps >= self.HORIZON, {}

@@ -20,7 +20,7 @@ import pandas as pd
 import stable_baselines3
 import torch as th
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle, Rectangle
+from matplotlib.patches import Rectangle
 from mode_tasks import Bandit, Fork, LatePeak, TwoRoutes, unequal_peaks
 
 from sb3_maxent import SAC, SQL
@@ -83,7 +83,8 @@ def bandit(train: Train, dim: int, count: int, updates: int) -> np.ndarray:
 
 def fork(train: Train) -> np.ndarray:
     """Q on the two sides, both of which should be 0, and then the shares of the four peaks."""
-    model = train(Fork(), 10_000)
+    # After 10,000 updates the critics still underfit the four peaks, and their lowest value there varies by 0.2.
+    model = train(Fork(), 20_000)
     with th.no_grad():
         q_values = model.critic(th.as_tensor(np.tile(Fork.START, (2, 1))), th.tensor([[-0.6, 0.0], [0.6, 0.0]]))
     return np.append(th.cat(q_values, dim=1).amin(1), Fork.FOUR_PEAKS.shares(actions_in(model, Fork.FOUR)))
@@ -101,12 +102,18 @@ def multigoal(train: Train) -> np.ndarray:
     return np.bincount([info["goal"] for info in endings if info], minlength=4) / N_ROLLOUTS
 
 
+def usual_side(paths: list[list[Any]]) -> int:
+    """-1 if most paths go left of the island, 1 if most go right, and 0 if none leaves the start."""
+    return int(np.sign(sum(next((np.sign(x) for x, _ in path if x), 0) for path in paths)))
+
+
 def routes(train: Train) -> np.ndarray:
     """The success rate with both routes open, and with that of the deterministic policy closed."""
-    model = train(TwoRoutes(), 8000, ent_coef=0.5)
-    [path], _ = play(model, [TwoRoutes()], deterministic=True)
-    closed = int(np.sign(max((x for x, _ in path), key=abs)))
-    (_, before), (paths, after) = (play(model, [TwoRoutes(side) for _ in range(N_ROLLOUTS)]) for side in (0, closed))
+    model = train(TwoRoutes(), 8000)
+    (greedy, _), (free, before) = play(model, [TwoRoutes()], True), play(model, [TwoRoutes() for _ in range(N_ROLLOUTS)])
+    # A deterministic policy can stay aground at the start. Then the route that most random rollouts take is closed.
+    closed = usual_side(greedy) or usual_side(free)
+    paths, after = play(model, [TwoRoutes(closed) for _ in range(N_ROLLOUTS)])
     if model.seed == 0:
         drawn = json.loads(PATHS.read_text()) if PATHS.exists() else {}
         rounded = [np.array(path, float).round(2).tolist() for path in paths[:N_DRAWN]]
@@ -159,17 +166,18 @@ def draw_routes() -> None:
     drawn, titles = json.loads(PATHS.read_text()), {"sql": "SQL", "sb3_sac": "SB3's SAC"}
     figure = Figure(figsize=(8, 4.5), dpi=100, layout="constrained")
     for ax, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        width, depth = TwoRoutes.HALF_WIDTH, TwoRoutes.HALF_DEPTH
-        ax.add_patch(Rectangle((-width, -depth), 2 * width, 2 * depth, color="0.4"))
-        ax.add_patch(
-            Rectangle((drawn[name]["closed"] * width, -depth), drawn[name]["closed"], 2 * depth, hatch="//", fc="0.8")
-        )
-        ax.add_patch(Circle(TwoRoutes.GOAL, TwoRoutes.GOAL_RADIUS, color="#009E73", alpha=0.4))
+        *land, dam = TwoRoutes(drawn[name]["closed"]).land
+        for (left, bottom, right, top), style in [
+            *((part, {"fc": "0.4"}) for part in land),
+            (dam, {"hatch": "//", "fc": "0.8"}),
+        ]:
+            ax.add_patch(Rectangle((left, bottom), right - left, top - bottom, **style))
+        ax.axhspan(TwoRoutes.FINISH, 1, color="#009E73", alpha=0.4, zorder=0)
         for path in map(np.array, drawn[name]["paths"]):
             ax.plot(*path.T, color="#0072B2" if len(path) <= TwoRoutes.HORIZON else "#D55E00", alpha=0.4, linewidth=1)
         ax.plot(*TwoRoutes.START, "ko")
         success = float(read_runs()["routes", name, 0].split()[1])
-        ax.set(xlim=(-1, 1), ylim=(-1, 1), aspect=1, xticks=[], yticks=[], title=f"{title}: {success:.0%} reach the goal")
+        ax.set(xlim=(-0.8, 0.8), ylim=(-1, 1), aspect=1, xticks=[], yticks=[], title=f"{title}: {success:.0%} reach the goal")
     figure.savefig(PICTURE)
 
 
