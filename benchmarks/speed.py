@@ -57,6 +57,9 @@ def make_learner(name: str, task: str, device: str, steps: int) -> Callable[[], 
     kwargs = {"compile": device == "cpu", **kwargs} if package == "sb3_maxent" else kwargs
     policy_kwargs = {"net_arch": [width, width]}
     model = algorithm(policy, env_id, batch_size=batch_size, policy_kwargs=policy_kwargs, seed=0, device=device, **kwargs)
+    if package == "sb3_maxent":
+        # Acting is compiled only in long runs. The warm-up stands in for their start.
+        importlib.import_module("sb3_maxent.compiling.acting").UPDATES_BEFORE_COMPILING = 1
     model.learn(WARM_UP_STEPS)
     return lambda: steps / seconds(lambda: model.learn(steps, reset_num_timesteps=False))
 

@@ -8,6 +8,15 @@ from typing import Any
 
 from sb3_maxent.errors import did_you_mean
 
+# The largest value of each argument that sets a size. Far above real use, they stop a slip before it fills the memory.
+LIMITS = {
+    **dict.fromkeys(("n_critics", "n_members", "n_couplings", "n_octaves", "The number of layers in net_arch"), 256),
+    **dict.fromkeys(("n_components", "n_particles"), 4096),
+    **dict.fromkeys(("n_atoms", "n_steps", "n_skills", "n_value_samples"), 10_000),
+    **dict.fromkeys(("A layer size in net_arch", "n_candidates", "population_size"), 100_000),
+    **dict.fromkeys(("batch_size", "n_samples"), 2**20),
+}
+
 
 def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
     """Return ``value`` if it is a finite number in the interval, whose ``ends`` are written like ``"(]"``."""
@@ -19,8 +28,10 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
 
 
 def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
-    """Return ``value`` as an ``int`` if it is a whole number in the range. ``1e6`` counts as whole."""
+    """Return ``value`` as an ``int`` if it is a whole number in the range. ``1e6`` counts as whole. ``LIMITS`` apply too."""
     number = _as_float(value)
+    if number > LIMITS.get(name, math.inf):
+        high = min(high, LIMITS[name])
     if number.is_integer() and low <= number <= high:
         return int(number)
     bounds = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"

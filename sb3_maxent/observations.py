@@ -1,6 +1,7 @@
 """An observation is one array or a flat dictionary of arrays. These functions treat both alike."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,23 @@ def map_parts(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 def n_rows(batch: Any) -> int:
     """The size of a batch of observations."""
     return len(parts(batch)[0])
+
+
+def batch_size(observation: Any, space: Any) -> int | None:
+    """The number of observations, or None for a single one. What does not fit the space also gives None."""
+    try:
+        shapes = parts(map_parts(lambda part, kind: np.shape(part)[: np.ndim(part) - len(kind.shape)], observation, space))
+    except (KeyError, TypeError, ValueError, AssertionError):
+        return None
+    return shapes[0][0] if len(set(shapes)) == 1 and len(shapes[0]) == 1 else None
+
+
+def split_batch(observation: Any, space: Any, size: int) -> list[Any]:
+    """A large batch as views of at most ``size`` rows. Anything else is handed back whole, in a list of one."""
+    count = batch_size(observation, space) or 0
+    if count <= size:
+        return [observation]
+    return [map_parts(itemgetter(slice(start, start + size)), observation) for start in range(0, count, size)]
 
 
 def standard_arrays(observation: Any) -> Any:

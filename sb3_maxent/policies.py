@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
@@ -17,7 +19,7 @@ from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.actors.base import pick
-from sb3_maxent.networks.base_model import ActingModel, Model, set_mode
+from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.targets import TargetUpdater
@@ -29,8 +31,10 @@ ModelT = TypeVar("ModelT", bound=Model)
 # Bounds the memory that drawing many resampled actions takes.
 POOLS_AT_ONCE = 512
 CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection")
+MOST_WEIGHTS = 10**9
 
 
+@SACPolicy.register
 class MaxEntPolicy(ActingModel):
     """
     An actor, an ensemble of critics and its target. The arguments after ``lr_schedule`` are given in ``policy_kwargs``.
@@ -61,6 +65,8 @@ class MaxEntPolicy(ActingModel):
 
     default_actor: ClassVar[type[actors.Actor] | None] = None
     default_extractor: ClassVar[type[BaseFeaturesExtractor] | None] = None
+    #: Whether the policy is of use as it is built, and so needs no random warm-up
+    starts_trained: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -102,7 +108,7 @@ class MaxEntPolicy(ActingModel):
         self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
-        actor_arch, critic_arch = _split_arch(self.net_arch)
+        actor_arch, critic_arch = _split_arch(self.net_arch, check_count("n_critics", n_critics))
         actor_class = self._checked_actor(actor_class or self.default_actor, use_sde)
         check_known(
             f"policy_kwargs, with {actor_class.__name__},", actor_kwargs, [*arguments, *named_arguments(actor_class.build)]
@@ -118,16 +124,26 @@ class MaxEntPolicy(ActingModel):
             actor_class, actor_arch, shared, **actor_kwargs, **({"critic": critic} if is_boltzmann else {})
         )
         self.critic = critic
-        self.trained: list[Model] = [self.critic] if is_boltzmann else [self.critic, self.actor]
         if with_value_net:
             self.value_net = self._make(ValueNet, critic_arch, shared)
             self.value_net_target = self._make(ValueNet, critic_arch, None)
-            self.trained.append(self.value_net)
-            self.target_updater = TargetUpdater(self.value_net_target, self.value_net)
         else:
             self.critic_target = self._make(critic_class, critic_arch, None, **critic_kwargs)
-            self.target_updater = TargetUpdater(self.critic_target, self.critic)
-        self._make_optimizers(lr_schedule(1))
+        self.target_updater.copy()
+        for network in self.trained:
+            self._make_optimizer(network, lr_schedule(1))
+
+    @property
+    def trained(self) -> list[Model]:
+        """The networks that have an optimizer, in SB3's order."""
+        networks = [self.actor, self.critic, *([self.value_net] if "value_net" in self._modules else [])]
+        return networks[1:] if isinstance(self.actor, actors.BoltzmannActor) else networks
+
+    @property
+    def target_updater(self) -> TargetUpdater:
+        if "value_net" in self._modules:
+            return TargetUpdater(self.value_net_target, self.value_net)
+        return TargetUpdater(self.critic_target, self.critic)
 
     @classmethod
     def _usual_extractor(cls, space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
@@ -170,37 +186,57 @@ class MaxEntPolicy(ActingModel):
             self.observation_space, self.action_space, net_arch, extractor, self.activation_fn, self.normalize_images, **kwargs
         )
 
-    def _make_optimizers(self, learning_rate: float) -> None:
-        """The critic comes first, and so claims a shared encoder."""
-        claimed: set[nn.Parameter] = set()
-        for network in self.trained:
-            parameters = [parameter for parameter in network.parameters() if parameter not in claimed]
-            claimed.update(parameters)
-            network.optimizer = make_optimizer(self.optimizer_class, parameters, lr=learning_rate, **self.optimizer_kwargs)
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        try:
+            return super().make_features_extractor()
+        except RuntimeError as error:
+            if "Kernel size" not in str(error):
+                raise
+            raise ValueError(
+                f"The images of {self.observation_space} are too small for the encoder: SB3's CNN needs 36x36 pixels. Use "
+                "MlpPolicy, gymnasium.wrappers.FlattenObservation, or a features_extractor_class of your own."
+            ) from error
+
+    def _make_optimizer(self, network: Model, learning_rate: float) -> None:
+        """A shared encoder belongs to the critic's optimizer."""
+        claimed = set() if network is self.critic else set(self.critic.parameters())
+        parameters = [parameter for parameter in network.parameters() if parameter not in claimed]
+        network.optimizer = make_optimizer(self.optimizer_class, parameters, lr=learning_rate, **self.optimizer_kwargs)
 
     def other_actor(self, actor_class: type[actors.Actor]) -> actors.Actor:
         """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
         actor = self._make(actor_class, self.actor.net_arch, self.actor.features_extractor).to(self.device)
-        claimed, rate = set(self.critic.parameters()), self.actor.optimizer.param_groups[0]["lr"]
-        parameters = [parameter for parameter in actor.parameters() if parameter not in claimed]
-        actor.optimizer = make_optimizer(self.optimizer_class, parameters, lr=rate, **self.optimizer_kwargs)
+        self._make_optimizer(actor, self.actor.optimizer.param_groups[0]["lr"])
         return actor
 
     def use_actor(self, actor: actors.Actor) -> None:
-        self.trained[self.trained.index(self.actor)] = actor
         self.actor, self._arguments["actor_class"] = actor, type(actor)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return dict(self._arguments)
+        """Arguments that SB3's policies lack are left out where they are unused, so that those can load a Gaussian's file."""
+        unused = {**(MaxEntPolicy.__init__.__kwdefaults__ or {})}
+        if self.default_actor is None:
+            unused["actor_class"] = actors.GaussianActor
+        known = set(named_arguments(SACPolicy.__init__)) - {"features_extractor_class"}
+        return {name: value for name, value in self._arguments.items() if name in known or value is not unused.get(name, ...)}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "critic" and isinstance(self.actor, actors.BoltzmannActor):
+            self.actor.critic, self.actor.features_extractor = value, value.features_extractor
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # In a policy that the first release pickled whole, the target updater has another name.
-        super().__setstate__({"target_updater" if name == "follower" else name: value for name, value in state.items()})
+        # A policy that the first release pickled whole holds what are properties now.
+        super().__setstate__({name: value for name, value in state.items() if name not in ("follower", "trained")})
 
     def set_training_mode(self, mode: bool) -> None:
-        """As in SB3, the target's encoder stays in evaluation mode. Its own layers do not: DroQ drops units there too."""
+        """As in SB3, the target stays in evaluation mode. With ``dropout_rate`` only its encoder does, as in DroQ."""
         set_mode(self, mode)
-        set_mode(self.target_updater.target.features_extractor, False)
+        target = self.target_updater.target
+        set_mode(target.features_extractor if self._arguments["dropout_rate"] else target, False)
+        for network in (self.actor, self.critic):
+            if is_replaced(network, "set_training_mode"):
+                network.set_training_mode(mode)
 
     def features_for_actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         """The actor's features and the critic's. Only an encoder of the actor's own gets a gradient."""
@@ -240,7 +276,9 @@ class MaxEntPolicy(ActingModel):
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if not deterministic:
-            return self.codec.decode(self.draw(obs, 1).squeeze(1)) if self.is_resampled else self.actor(obs)
+            return self.codec.decode(self.explore(obs)) if self.is_resampled else self.actor(obs, False)
+        if getattr(type(self.actor), "candidates", None) in (None, actors.Actor.candidates):
+            return self.actor(obs, True)
         candidates = self.actor.candidates(self.actor.features(obs))
         if candidates.shape[1] == 1:
             return self.codec.decode(candidates.squeeze(1))
@@ -322,10 +360,14 @@ class LatentSpacePolicy(MaxEntPolicy):
         return th.as_tensor(np.reshape(array, (n_rows, width)).astype(np.float32), device=self.device)
 
 
-def _split_arch(net_arch: Any) -> tuple[list[int], list[int]]:
+def _split_arch(net_arch: Any, n_critics: int) -> tuple[list[int], list[int]]:
     """The actor's hidden sizes and the critics'."""
     arches: list[Any] = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
     if not all(isinstance(arch, (list, tuple)) for arch in arches):
         raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
+    check_count("The number of layers in net_arch", max(map(len, arches)), low=0)
     actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)
+    n_weights = sum(n * a * b for n, arch in ((1, actor_arch), (n_critics, critic_arch)) for a, b in pairwise(arch))
+    if n_weights > MOST_WEIGHTS:
+        raise ValueError(f"net_arch and n_critics give {n_weights:,} hidden weights, and the limit is {MOST_WEIGHTS:,}.")
     return actor_arch, critic_arch

@@ -17,6 +17,7 @@ from torch.nn.functional import one_hot
 WIDEST_BOUND = 1e6
 # Up to this many joint discrete actions are enumerated; more are treated one component at a time.
 MOST_JOINT_ACTIONS = 256
+MOST_OUTPUTS = 1_000_000
 FLAT_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -106,6 +107,16 @@ class DiscreteCodec:
         return th.stack([index + start for index, start in zip(indices, self.starts, strict=True)], dim=-1)
 
 
+def reversed_identity(n: int, device: th.device) -> th.Tensor:
+    """All ``n`` one-hot vectors, the last first, (n, n). In this order they are overlapping windows on 2 n - 1 numbers."""
+    return (th.arange(2 * n - 1, device=device) == n - 1).float().unfold(0, n, 1)
+
+
+def is_reversed_identity(actions: th.Tensor) -> bool:
+    """Whether coded actions (B, N, A) are that matrix for each state. Only it has rows that overlap."""
+    return actions.stride()[1:] == (1, 1) and actions.shape[1] == actions.shape[2] > 1
+
+
 ActionCodec = BoxCodec | DiscreteCodec
 
 
@@ -119,6 +130,8 @@ def make_codec(space: spaces.Space) -> ActionCodec:
     if isinstance(space, spaces.Box):
         _check_box(space)
     codec = BoxCodec(space) if isinstance(space, spaces.Box) else DiscreteCodec(space)
+    if codec.dim > MOST_OUTPUTS:
+        raise ValueError(f"The action space {space} needs {codec.dim:,} outputs, and the limit is {MOST_OUTPUTS:,}.")
     if codec.max_entropy == 0:
         raise ValueError(f"The action space {space} holds a single action, so there is nothing to learn. Widen it.")
     return codec

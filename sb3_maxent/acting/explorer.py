@@ -1,6 +1,7 @@
 """How an actor explores. Actions here are in their stored form, with one row for each env."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,26 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.networks.actors import Actor
-from sb3_maxent.observations import check_from_env, n_rows
+from sb3_maxent.observations import check_from_env
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.spaces import BoxCodec
 
 
-def explore(
-    policy: MaxEntPolicy, obs: PyTorchObs, smoothing: float, noise: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """
-    The actions to try, and the noise to pass at the next step.
+@dataclass
+class Explorer:
+    """The stored actions (B, ...) that a policy tries, from tensors alone. This is the code that is traced and compiled."""
 
-    :param policy: The policy
-    :param obs: What it sees of each env
-    :param smoothing: The correlation between its noise at successive steps
-    :param noise: Its noise at the last step, (n_envs, *noise_shape), if that was smoothed
-    """
-    with th.no_grad():
-        if smoothing > 0:
-            advance = held_noise if policy.is_resampled else next_noise
-            noise = advance(noise, (n_rows(obs), *policy.noise_shape), smoothing)
-            actions = policy.explore(obs, th.as_tensor(noise, device=policy.device))
-        else:
-            actions = policy.explore(obs)
-        return policy.codec.decode(actions).cpu().numpy().reshape(-1, *policy.codec.shape), noise
+    policy: MaxEntPolicy
+
+    def __call__(self, obs: PyTorchObs, noise: th.Tensor | None) -> th.Tensor:
+        with th.no_grad():
+            return self.policy.codec.decode(self.policy.explore(obs, noise))
+
+
+def smoothed_noise(policy: MaxEntPolicy, previous: np.ndarray | None, n_envs: int, smoothing: float) -> np.ndarray:
+    """The policy's noise for this step, (n_envs, *noise_shape), which has the correlation ``smoothing`` with the last."""
+    advance = held_noise if policy.is_resampled else next_noise
+    return advance(previous, (n_envs, *policy.noise_shape), smoothing)
 
 
 def next_noise(previous: np.ndarray | None, shape: tuple[int, ...], smoothing: float) -> np.ndarray:

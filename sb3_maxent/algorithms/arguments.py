@@ -6,11 +6,15 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch as th
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+from sb3_maxent.acting.normalization import check_wrapper_order
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
 from sb3_maxent.networks.precision import supports_bf16
+from sb3_maxent.spaces import check_observation_space, make_codec
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -31,10 +35,18 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.compile = checked_compile(model.compile)
     is_auto = str(model.reward_scale).lower() == "auto"
     model.reward_scale = "auto" if is_auto else check_number("reward_scale, unless 'auto',", model.reward_scale, 0, ends="()")
-    check_number("learning_rate", float(model.learning_rate(1)) if callable(model.learning_rate) else model.learning_rate, 0)
+    _check_rate("learning_rate", model.learning_rate)
+    if model.critic_learning_rate is not None:
+        _check_rate("critic_learning_rate", model.critic_learning_rate)
+    if model.max_grad_norm is not None:
+        check_number("max_grad_norm, unless None,", model.max_grad_norm, 0, ends="()")
     _check_train_freq(model)
     if model.policy_kwargs.get("n_atoms") and model.reward_scale == 1 and model._vec_normalize_env is None:
         warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
+
+
+def _check_rate(name: str, rate: Any) -> None:
+    check_number(name, float(rate(1)) if callable(rate) else rate, 0)
 
 
 def _check_train_freq(model: MaxEntAlgorithm) -> None:
@@ -62,6 +74,19 @@ def usable_dtype(precision: str, device: th.device) -> th.dtype:
         warnings.warn(f"This {device.type} device has no bf16 arithmetic, so training uses float32.", stacklevel=2)
         return th.float32
     return th.bfloat16 if precision == "bf16" else th.float32
+
+
+def check_env(env: Any) -> None:
+    """Refuse what SB3 would answer with an assertion, or with a misleading error."""
+    if isinstance(env, VectorEnv):
+        raise ValueError(
+            "SB3 cannot train on Gymnasium's vector envs, which gymnasium.make_vec builds. Use "
+            "stable_baselines3.common.env_util.make_vec_env(env_id, n_envs) instead."
+        )
+    if isinstance(getattr(env, "observation_space", None), spaces.Space):
+        check_observation_space(env.observation_space)
+        make_codec(env.action_space)
+    check_wrapper_order(env, unwrap_vec_normalize(env))
 
 
 def check_normalization(model: MaxEntAlgorithm, env: Any) -> None:

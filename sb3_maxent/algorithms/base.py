@@ -8,14 +8,17 @@ import io
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
@@ -26,46 +29,31 @@ from torch import nn
 
 from sb3_maxent import policies
 from sb3_maxent.acting import explorer
-from sb3_maxent.acting.state_sample import offer_state
-from sb3_maxent.algorithms import arguments, building, hooks, inspection
+from sb3_maxent.acting.normalization import continue_statistics, fitted, raw_observations
+from sb3_maxent.algorithms import arguments, building, collecting, drop_in, hooks, inspection, loading, replay, temperature
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import can_sample, check_fits_in_memory
 from sb3_maxent.buffers.sources import Source, as_batch, replay_sources
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
-from sb3_maxent.compiling import CompileSwitch
-from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
 from sb3_maxent.learning.batch import Batch, Scalars
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.metrics import mean_metrics
-from sb3_maxent.learning.temperature import Temperature, parse_ent_coef
+from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.optimizers import make_optimizer, trained_weights
 from sb3_maxent.networks.threads import suitable_threads
-from sb3_maxent.observations import Observation, check_from_env, is_finite, standard_arrays
-from sb3_maxent.saving.zips import as_maxent_policy, fitting_parameters, safe_destination, unmasked_errors
-from sb3_maxent.spaces import check_observation_space, make_codec
+from sb3_maxent.observations import Observation, standard_arrays
+from sb3_maxent.saving.zips import as_maxent_policy, safe_destination
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 
 DEFAULT_TIMESTEPS = 20_000
-
-
-def _temperature_attribute(name: str) -> Any:
-    """An attribute of SB3's SAC that the model's ``Temperature`` owns. As in SB3, ``vars(model)`` lists it too."""
-
-    def read(model: "MaxEntAlgorithm") -> Any:
-        # The model has no Temperature before it is set up.
-        return vars(getattr(model, "_temperature", model)).get(name)
-
-    def write(model: "MaxEntAlgorithm", value: Any) -> None:
-        vars(model)[name] = vars(getattr(model, "_temperature", model))[name] = value
-
-    return property(read, write)
 
 
 class MaxEntAlgorithm(OffPolicyAlgorithm):
@@ -110,6 +98,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     :param action_smoothing: Correlation, from 0 to 1, between the actor's noise at successive steps while collecting
     :param compile: Whether the update runs as compiled code. ``"auto"`` switches to that after 2,000 updates, if it can.
         ``True`` compiles at once, your own modules too, and raises an error without a C++ compiler.
+    :param critic_learning_rate: A rate or schedule for the critics alone; ``learning_rate`` by default
+    :param max_grad_norm: If given, each network's gradient is clipped to this norm
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -120,17 +110,24 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
     policy: policies.MaxEntPolicy
-    actor: Actor
-    critic: Critic
-    critic_target: Critic
+    actor: Actor = building.network_attribute("actor")
+    critic: Critic = building.network_attribute("critic")
+    critic_target: Critic = building.network_attribute("critic_target")
     batch_norm_stats: list[th.Tensor]
     batch_norm_stats_target: list[th.Tensor]
     _temperature: Temperature
     # The name of each network that was added to the policy's, and the factor on its learning rate.
     _added_networks: dict[str, float]
-    log_ent_coef = _temperature_attribute("log_ent_coef")
-    ent_coef_tensor = _temperature_attribute("ent_coef_tensor")
-    ent_coef_optimizer = _temperature_attribute("ent_coef_optimizer")
+    ent_coef: str | float = temperature.ent_coef_attribute
+    log_ent_coef = temperature.owned_attribute("log_ent_coef")
+    ent_coef_tensor = temperature.owned_attribute("ent_coef_tensor")
+    ent_coef_optimizer = temperature.owned_attribute("ent_coef_optimizer")
+    # Whether the envs get the actions of ``predict``. They do not where training chooses skills or latents.
+    _collects_with_predict: ClassVar[bool] = True
+    # While ``load`` builds the model, the names of the attributes that it was asked to change.
+    _overridden: frozenset[str] | None = None
+    # The buffer and the settings for which it was last checked that the two agree.
+    _replay_settings: tuple[Any, ...] = ()
     #: What was passed as ``extras`` to ``save_checkpoint``, if this model comes from a checkpoint.
     checkpoint_extras: Any = None
 
@@ -183,6 +180,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         policy_delay: int = 1,
         action_smoothing: float = 0.0,
         compile: bool | str = "auto",
+        critic_learning_rate: float | Schedule | None = None,
+        max_grad_norm: float | None = None,
         **unknown: Any,
     ) -> None:
         check_known(type(self).__name__, unknown, self.argument_names())
@@ -225,12 +224,17 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.policy_delay = policy_delay
         self.action_smoothing = action_smoothing
         self.compile = compile
-        self._compile_switch = CompileSwitch()
+        self.critic_learning_rate = critic_learning_rate
+        self.max_grad_norm = max_grad_norm
+        self._compile_switch, self._acting_switch = CompileSwitch(), ActingSwitch()
+        # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
+        self._logger = Logger(None, [])
         self._return_scale = ReturnScale()
         self._run = Run()
         if self.env is not None:
             self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
         if _init_setup_model:
+            building.choose_encoder(self)
             self._setup_model()
 
     @classmethod
@@ -269,12 +273,13 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             policy_delay=self.policy_delay,
             target_update_interval=self.target_update_interval,
             dtype=self._dense_dtype,
+            max_grad_norm=self.max_grad_norm,
         )
 
     def _make_sources(self) -> dict[str, Source]:
         """The source of each step that has one of its own, in the order in which they draw."""
         assert self.replay_buffer is not None
-        return replay_sources(self.replay_buffer, self._vec_normalize_env, self._as_batch, self._current_progress_remaining)
+        return replay_sources(self.replay_buffer, self._env_normalizer, self._as_batch, self._current_progress_remaining)
 
     def _as_batch(self, samples: Any) -> Batch:
         return as_batch(samples, self.critic.codec, self.gamma)
@@ -289,6 +294,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         # ``load`` overwrites the attributes after construction, so they are checked here.
+        loading.translate_sb3_settings(self)
         self._check_arguments()
         hooks.warn_of_retired_methods(self)
         self._setup_lr_schedule()
@@ -299,7 +305,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         explorer.check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
-        building.build_temperature(self)
+        temperature.build_temperature(self)
+        self._apply_own_rates(self.lr_schedule(1), 1)
         self._setup_replay()
         self._setup_normalizer()
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
@@ -307,7 +314,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _check_arguments(self) -> None:
         arguments.check_shared_arguments(self)
 
-    _setup_replay = building.build_replay
+    _setup_replay = replay.build_replay
     _setup_normalizer = building.mend_normalizer
 
     def _policy_arguments(self) -> dict[str, Any]:
@@ -347,15 +354,20 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         # Every env passes through here before SB3's own assertions see it.
-        if isinstance(getattr(env, "observation_space", None), spaces.Space):
-            check_observation_space(env.observation_space)
-            make_codec(env.action_space)
+        arguments.check_env(env)
         return OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         arguments.check_normalization(self, env)
+        trained_with = self._vec_normalize_env or self._normalizer
         super().set_env(env, force_reset)
+        continue_statistics(self._vec_normalize_env, trained_with)
         self._setup_replay()
+        if isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.env = self.env
+
+    def _create_aliases(self) -> None:
+        """SB3's subclasses call this after they have replaced a network. Here the model's names always follow the policy's."""
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -387,8 +399,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """
         if self.replay_buffer is None or self.env is None:
             raise ValueError("The model has no environment. Pass env to load, or call set_env, before learn.")
+        replay.follow_settings(self)
         check_fits_in_memory(self.replay_buffer)
-        if self.learning_rate == 0:
+        drop_in.check_callbacks(self, callback)
+        if self.learning_rate == 0 and not self.critic_learning_rate:
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)
         self._normalizer = self._vec_normalize_env
         name = tb_log_name or type(self).__name__
@@ -405,11 +419,15 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         self._run.resume_generators(self)
         starts_new_episodes = reset_num_timesteps or self._last_obs is None
+        temperature.adopt_policy(self)
+        collecting.prepare(self)
         prepare_replay(self, starts_new_episodes)
         if starts_new_episodes:
             self._on_new_episodes()
         with hidden_from_setup(self, starts_new_episodes):
             last_step, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        if starts_new_episodes and (normalizer := self._env_normalizer) is not None:
+            self._last_original_obs = raw_observations(normalizer, self._last_obs)
         # Schedules follow the run's original length, even if this call stops before its end.
         if reset_num_timesteps:
             self._run.planned_timesteps = 0
@@ -421,15 +439,23 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Make ``gradient_steps`` updates, unless the buffer has nothing to sample yet."""
+        replay.follow_settings(self)
         if self.replay_buffer is None or not can_sample(self.replay_buffer):
             return
+        if drop_in.needs_sb3s_update(self):
+            drop_in.train_as_sb3(self, gradient_steps, batch_size)
+        else:
+            self._train_learner(gradient_steps, batch_size)
+        if self._run.call is not None and self._run.call.n_collected:
+            self.logger.record("train/updates_per_transition", gradient_steps / self._run.call.n_collected)
+
+    def _train_learner(self, gradient_steps: int, batch_size: int) -> None:
         self.policy.set_training_mode(True)
         optimizers = self._optimizers()
         self._update_learning_rate(optimizers)
         learner, sources, history = self._learner(), self._make_sources(), []
         scalars = Scalars(self._reward_factor(), self.tau, float(self.target_entropy))
-        is_verbose = self.verbose >= 1 or self._run.shows_progress
-        self._compile_switch.start_round(learner, arguments.checked_compile(self.compile), is_verbose)
+        self._compile_switch.start_round(learner, arguments.checked_compile(self.compile), self._is_verbose)
         with suitable_threads(self.critic.features_extractor, trained_weights(optimizers), batch_size):
             for _ in range(gradient_steps):
                 phase = learner.phase(self._n_updates + 1)
@@ -448,7 +474,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """Whether the update now runs as compiled code, which is to say that the last one did."""
         return self._compile_switch.is_compiled
 
+    @property
+    def _is_verbose(self) -> bool:
+        return self.verbose >= 1 or self._run.shows_progress
+
     def _learner(self) -> Learner:
+        temperature.adopt_policy(self)
         return hooks.with_hooks(self._make_learner(), self)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
@@ -457,7 +488,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         super()._update_learning_rate(optimizers)
-        self._apply_rate_factors(self.lr_schedule(self._current_progress_remaining))
+        self._apply_own_rates(self.lr_schedule(self._current_progress_remaining), self._current_progress_remaining)
+
+    def _apply_own_rates(self, learning_rate: float, progress_remaining: float) -> None:
+        if (rate := self.critic_learning_rate) is not None:
+            update_learning_rate(self.critic.optimizer, float(rate(progress_remaining) if callable(rate) else rate))
+        self._apply_rate_factors(learning_rate)
 
     def _apply_rate_factors(self, learning_rate: float) -> None:
         for name, factor in self._added_networks.items():
@@ -475,48 +511,15 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         call.reach_safe_point()
         call.at_safe_point = False
         rollout = super().collect_rollouts(*args, **kwargs)
-        call.stopped_by_callback = not rollout.continue_training
+        call.stopped_by_callback, call.n_collected = not rollout.continue_training, rollout.episode_timesteps
         return rollout
 
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        codec = self.actor.codec
-        if self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup):
-            stored = codec.from_env(np.array([self.action_space.sample() for _ in range(n_envs)]))
-        else:
-            obs = self._acting_observations()
-            stored, self._smoothed_noise = explorer.explore(self.policy, obs, self.action_smoothing, self._smoothed_noise)
-            if not is_finite(stored):
-                check_from_env("observation", self._last_obs, self.num_timesteps)
-                raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
-        if action_noise is not None:
-            stored = explorer.add_action_noise(stored, action_noise)
-        return codec.to_env(stored), stored
+    _sample_action = collecting.sample_action
+    _store_transition = collecting.store_transition
 
     def _acting_observations(self) -> PyTorchObs:
         """What the actor sees of the envs now."""
         return obs_as_tensor(standard_arrays(self._last_obs), self.device)
-
-    def _store_transition(
-        self,
-        replay_buffer: ReplayBuffer,
-        buffer_action: np.ndarray,
-        new_obs: np.ndarray | dict[str, np.ndarray],
-        reward: np.ndarray,
-        dones: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        normalizer = self._vec_normalize_env
-        raw_obs, raw_reward = (self._last_original_obs, normalizer.old_reward) if normalizer else (self._last_obs, reward)
-        explorer.check_step(new_obs, raw_reward, dones, infos, self.num_timesteps)
-        explorer.restart_noise(self._smoothed_noise, dones)
-        self._n_states_offered += 1
-        self._state_sample = offer_state(self._state_sample, raw_obs, self._n_states_offered)
-        if self.reward_scale == "auto":
-            truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
-            self._return_scale.update(reward, dones, truncated, self._step_discount())
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
     def _step_discount(self) -> float:
         """The discount for one step of the environment."""
@@ -531,7 +534,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        if deterministic or self._run.call is None:
+        temperature.adopt_policy(self)
+        if deterministic or self._run.call is None or self._run.call.is_acting:
             return super().predict(observation, state, episode_start, deterministic)
         # A callback is evaluating, which must not change the run.
         with inspection.separate_randomness(self):
@@ -563,9 +567,14 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         return actions, 0.0
 
     @property
+    def _env_normalizer(self) -> VecNormalize | None:
+        """The env's normalization, for observations in the model's shape."""
+        return fitted(self._vec_normalize_env, self.observation_space)
+
+    @property
     def _active_normalizer(self) -> VecNormalize | None:
-        """The env's normalization, or else the one that was saved with the model."""
-        return self._vec_normalize_env or self._normalizer
+        """That, or else the one that was saved with the model."""
+        return fitted(self._vec_normalize_env or self._normalizer, self.observation_space)
 
     def _normalized(self, obs: Observation) -> Observation:
         return obs if self._active_normalizer is None else self._active_normalizer.normalize_obs(obs)
@@ -591,18 +600,23 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             super().save(destination, exclude, include)
 
     @classmethod
-    def load(cls: type[SelfMaxEnt], *args: Any, **kwargs: Any) -> SelfMaxEnt:
-        """Load a zip written by ``save``. The arguments are those of SB3's ``load``."""
-        with unmasked_errors():
-            model = super().load(*args, **kwargs)
-        if not model._temperature.is_learned:
-            # The saved tensor must not undo an ent_coef that was passed to load.
-            model.ent_coef_tensor.fill_(parse_ent_coef(model.ent_coef)[0])
-        arguments.check_normalization(model, model.env)
-        return model
+    def load(
+        cls: type[SelfMaxEnt],
+        path: str | Path | io.BufferedIOBase,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfMaxEnt:
+        """Load a zip written by ``save``. The arguments are those of SB3's ``load``, and ``kwargs`` change the model's."""
+        options = dict(env=env, device=device, print_system_info=print_system_info, force_reset=force_reset)
+        return loading.load(cls, super().load, path, options | {"custom_objects": custom_objects}, kwargs)
 
-    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
-        super().set_parameters(fitting_parameters(self, load_path_or_dict, exact_match, device), exact_match, device)
+    get_parameters = loading.get_parameters
+    set_parameters = loading.set_parameters
+    load_replay_buffer = replay.load_replay_buffer
 
     def save_checkpoint(self, folder: str | Path, keep: int = 2, extras: Any = None) -> None:
         """
@@ -614,7 +628,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         :param keep: How many checkpoints the folder keeps. The older ones stand in if the newest is damaged.
         :param extras: Numbers, strings and arrays of your own, in lists and dicts. They come back as ``checkpoint_extras``.
         """
-        self._run.save(self, folder, keep, extras)
+        self._run.save(self, folder, keep, extras, partial(replay.check_restorable, self))
 
     @classmethod
     def load_checkpoint(
@@ -646,7 +660,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         networks = ["actor", "critic", "critic_target", "value_net", "value_net_target", "_added_networks"]
         derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
-        transient = ["checkpoint_extras", "_run", "_inspection_rng", "_compile_switch"]
+        transient = ["checkpoint_extras", "_run", "_inspection_rng", "_compile_switch", "_acting_switch", "_replay_settings"]
         return [*super()._excluded_save_params(), *networks, *derived, *transient]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -38,6 +38,7 @@ class ComposedPolicy(MaxEntPolicy):
     """
 
     reads_raw_observations = True
+    starts_trained = True
     critic: ComposedCritic
     critic_target: ComposedCritic
 

@@ -67,6 +67,7 @@ class DIAYN(SQL):
     #: With None, episodes cycle through the skills, and whatever knows no episodes uses skill 0.
     skill: int | None = None
     classifier: SkillClassifier
+    _collects_with_predict = False
 
     def __init__(
         self,
@@ -292,7 +293,7 @@ class DIAYN(SQL):
         """The env with a copy of the model's normalization around it."""
         vec_env = self._wrap_env(maybe_make_env(env, verbose=0))
         check_for_correct_spaces(vec_env, self.observation_space, self.action_space)
-        normalizer = deepcopy(self._active_normalizer)
+        normalizer = deepcopy(self._vec_normalize_env or self._normalizer)
         if normalizer is None or unwrap_vec_normalize(vec_env) is not None:
             return vec_env
         normalizer.set_venv(vec_env)

@@ -47,6 +47,7 @@ class HierarchicalSAC(SAC):
     """
 
     actor: UpperActor
+    _collects_with_predict = False
 
     def __init__(
         self,

@@ -7,7 +7,8 @@ and leaves training's random generators as they were.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,8 +20,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.export import DeployedPolicy, write_onnx
+from sb3_maxent.networks.base_model import rows_at_once
 from sb3_maxent.networks.normalization import observation_moments
-from sb3_maxent.observations import Observation, n_rows
+from sb3_maxent.observations import Observation, batch_size, n_rows, split_batch
 from sb3_maxent.spaces import make_codec
 
 if TYPE_CHECKING:
@@ -35,11 +37,11 @@ def q_values(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> n
     :param actions: One action or N for each observation
     :return: One value for each action
     """
-    with _inspecting(model, obs) as (obs_tensor, batch_shape):
-        coded, shape = _coded(model, actions, batch_shape)
-        latents, _ = model._latents_for_actions(obs_tensor, coded)
-        values = model.critic.lowest(obs_tensor, latents)
-    return values.cpu().numpy().reshape(shape) * model._reward_unit()
+
+    def values(obs_tensor: PyTorchObs, coded: th.Tensor) -> th.Tensor:
+        return model.critic.lowest(obs_tensor, model._latents_for_actions(obs_tensor, coded)[0])
+
+    return _for_each_action(values, model, obs, actions) * model._reward_unit()
 
 
 def soft_value(model: MaxEntAlgorithm, obs: Observation, n_samples: int = 64) -> np.ndarray:
@@ -50,9 +52,10 @@ def soft_value(model: MaxEntAlgorithm, obs: Observation, n_samples: int = 64) ->
     :param obs: One observation, or a batch
     :param n_samples: Number of continuous actions in each state's estimate
     """
-    with _inspecting(model, obs) as (obs_tensor, batch_shape):
-        values = model._learner().soft_value(obs_tensor, check_count("n_samples", n_samples, low=2))
-    return values.cpu().numpy().reshape(batch_shape) * model._reward_unit()
+    learner, n_samples = model._learner(), check_count("n_samples", n_samples, low=2)
+    with _inspecting(model):
+        values = [learner.soft_value(chunk, n_samples).cpu().numpy() for chunk in _chunks(model, obs, n_samples)]
+    return np.concatenate(values).reshape(_batch_shape(model, obs)) * model._reward_unit()
 
 
 def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarray:
@@ -64,10 +67,13 @@ def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarr
     :return: (n, ...) or (B, n, ...)
     """
     codec, n = make_codec(model.action_space), check_count("n", n)
-    with _inspecting(model, obs) as (obs_tensor, batch_shape):
-        latents = model.policy.draw(obs_tensor, n)
-        stored = codec.decode(model._actions_for_latents(obs_tensor, latents))
-    return codec.to_env(stored.cpu().numpy().reshape(*batch_shape, n, *codec.shape))
+
+    def draw(obs_tensor: PyTorchObs) -> np.ndarray:
+        stored = codec.decode(model._actions_for_latents(obs_tensor, model.policy.draw(obs_tensor, n)))
+        return codec.to_env(stored.cpu().numpy().reshape(-1, n, *codec.shape))
+
+    with _inspecting(model):
+        return np.concatenate([*map(draw, _chunks(model, obs, n))]).reshape(*_batch_shape(model, obs), n, *codec.shape)
 
 
 def log_prob(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> np.ndarray:
@@ -77,14 +83,15 @@ def log_prob(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> n
     :param obs: One observation, or a batch of B
     :param actions: One action or N for each observation
     """
-    with _inspecting(model, obs) as (obs_tensor, batch_shape):
-        coded, shape = _coded(model, actions, batch_shape)
+
+    def coded_log_prob(obs_tensor: PyTorchObs, coded: th.Tensor) -> th.Tensor:
         latents, log_det = model._latents_for_actions(obs_tensor, coded)
-        coded_log_prob = model.actor.log_prob(model.actor.features(obs_tensor), latents) + log_det
-    log_probs = coded_log_prob.cpu().numpy().reshape(shape) - make_codec(model.action_space).log_scale
+        return model.actor.log_prob(model.actor.features(obs_tensor), latents) + log_det
+
+    log_probs = _for_each_action(coded_log_prob, model, obs, actions) - make_codec(model.action_space).log_scale
     if isinstance(space := model.action_space, spaces.Box):
         actions = np.asarray(actions, space.dtype)
-        is_inside = ((space.low <= actions) & (actions <= space.high)).reshape(*shape, -1).all(-1)
+        is_inside = ((space.low <= actions) & (actions <= space.high)).reshape(*log_probs.shape, -1).all(-1)
         return np.where(is_inside, log_probs, -np.inf)[()]
     return log_probs
 
@@ -116,20 +123,39 @@ def separate_randomness(model: MaxEntAlgorithm) -> Iterator[None]:
 
 
 @contextmanager
-def _inspecting(model: MaxEntAlgorithm, obs: Observation) -> Iterator[tuple[PyTorchObs, tuple[int, ...]]]:
-    """Give raw observations as a normalized batch of tensors, and the shape of that batch: (B,), or () for a single one."""
-    obs_tensor, is_batch = model._policy_input(model._normalized(obs))
+def _inspecting(model: MaxEntAlgorithm) -> Iterator[None]:
     model.policy.set_training_mode(False)
     with th.no_grad(), separate_randomness(model):
-        yield obs_tensor, (n_rows(obs_tensor),) if is_batch else ()
+        yield
 
 
-def _coded(model: MaxEntAlgorithm, actions: np.ndarray, batch_shape: tuple[int, ...]) -> tuple[th.Tensor, tuple[int, ...]]:
-    """Env actions as coded ones (B, N, A), and the shape of one result for each."""
-    codec, actions = make_codec(model.action_space), np.asarray(actions)
+def _chunks(model: MaxEntAlgorithm, obs: Observation, n_actions: int) -> Iterator[PyTorchObs]:
+    """Raw observations as normalized batches of tensors, small enough to have this many actions for each row."""
+    for chunk in split_batch(obs, model.observation_space, rows_at_once(model.policy, n_actions)):
+        yield model._policy_input(model._normalized(chunk))[0]
+
+
+def _batch_shape(model: MaxEntAlgorithm, obs: Observation) -> tuple[int, ...]:
+    """(B,), or () for a single observation."""
+    size = batch_size(obs, model.observation_space)
+    return () if size is None else (size,)
+
+
+def _for_each_action(
+    function: Callable[[PyTorchObs, th.Tensor], th.Tensor], model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray
+) -> np.ndarray:
+    """Apply a function, from observations and coded actions (B, N, A) to (B, N), to raw ones and the env's actions."""
+    codec, actions, batch_shape = make_codec(model.action_space), np.asarray(actions), _batch_shape(model, obs)
     shape = actions.shape[: actions.ndim - len(codec.shape)]
     if actions.shape != (*shape, *codec.shape) or shape[: len(batch_shape)] != batch_shape:
         expected = (*batch_shape, *codec.shape)
         raise ValueError(f"actions must have shape {expected}, or a further axis for N of them, not {actions.shape}.")
-    stored = codec.from_env(actions).reshape(*(batch_shape or (1,)), -1, int(np.prod(codec.shape)))
-    return codec.encode(th.as_tensor(stored.astype(np.float32), device=model.device)), shape
+    stored = codec.from_env(actions).reshape(*(batch_shape or (1,)), -1, math.prod(codec.shape)).astype(np.float32)
+    remaining, results = th.as_tensor(stored, device=model.device), []
+    with _inspecting(model):
+        for chunk in _chunks(model, obs, stored.shape[1]):
+            own, remaining = remaining.tensor_split([n_rows(chunk)])
+            # One observation alone can have more actions than fit.
+            values = [function(chunk, codec.encode(part)) for part in own.split(rows_at_once(model.policy, 1), dim=1)]
+            results.append(th.cat(values, dim=1).cpu().numpy())
+    return np.concatenate(results).reshape(shape)

@@ -9,6 +9,7 @@ Soft actor-critic (Haarnoja et al., 2018b, algorithm 1). At each update, on a ba
 The Learner takes these steps. This class chooses V and the actor's loss.
 """
 
+import stable_baselines3
 from gymnasium import spaces
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -17,6 +18,7 @@ from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor, BoltzmannActor, CategoricalActor, GaussianActor
 
 
+@stable_baselines3.SAC.register
 class SAC(MaxEntAlgorithm):
     """
     Soft actor-critic with a learned temperature, for continuous and discrete actions: a drop-in for SB3's ``SAC``.

@@ -6,6 +6,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_maxent.algorithms.building import network_attribute
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.checks import check_choice, check_flag
 from sb3_maxent.learning.actor_losses import ActorLoss, ValueNetLoss
@@ -26,8 +27,8 @@ class ValueSAC(SAC):
     :param reparameterize: Whether the actor's gradient passes through the critic, or is the likelihood-ratio estimate
     """
 
-    value_net: ValueNet
-    value_net_target: ValueNet
+    value_net: ValueNet = network_attribute("value_net")
+    value_net_target: ValueNet = network_attribute("value_net_target")
 
     def __init__(
         self,

@@ -121,7 +121,7 @@ class VDS(SAC):
     def _make_sources(self) -> dict[str, Source]:
         """Each member gets a minibatch of its own, with the goals that were pursued and no hindsight."""
         assert self.replay_buffer is not None
-        pursued = Source(self.replay_buffer.sample_pursued, self._vec_normalize_env, self._as_ensemble_batch, self.n_members)
+        pursued = Source(self.replay_buffer.sample_pursued, self._env_normalizer, self._as_ensemble_batch, self.n_members)
         return {**super()._make_sources(), EnsembleStep.name: pursued}
 
     def _as_ensemble_batch(self, samples: Any) -> Batch:

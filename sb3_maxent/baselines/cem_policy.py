@@ -39,7 +39,7 @@ class CEMPolicy(BasePolicy):
         if list(activation_fn().parameters()):
             raise ValueError(f"activation_fn must have no weights of its own, but {activation_fn.__name__} has.")
         super().__init__(observation_space, action_space)
-        self.net_arch = [check_count("A width in net_arch", width) for width in net_arch]
+        self.net_arch = [check_count("A layer size in net_arch", width) for width in net_arch]
         self.activation_fn = activation_fn
         n_inputs, n_outputs = get_flattened_obs_dim(observation_space), spaces.flatdim(action_space)
         self.layers = nn.Sequential(*create_mlp(n_inputs, n_outputs, self.net_arch, activation_fn))

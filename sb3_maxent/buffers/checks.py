@@ -43,11 +43,11 @@ def too_large(n_transitions: int, n_bytes: int, could_be_compact: bool) -> Value
 def available_memory() -> int:
     """Return the number of bytes that this process can still take, within the limits of its container or cluster job."""
     in_use = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(max(limit - in_use, 0) for limit in cgroup_limits())])
+    return min([psutil.virtual_memory().available, *(max(limit - max(used, in_use), 0) for limit, used in cgroup_memory())])
 
 
-def cgroup_limits(root: Path = Path("/")) -> list[int]:
-    """Return the memory limits of the Linux control groups that hold this process."""
+def cgroup_memory(root: Path = Path("/")) -> list[tuple[int, int]]:
+    """Return the limit of each Linux control group that holds this process, and what all of its processes use."""
     try:
         memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
     except OSError:
@@ -60,5 +60,14 @@ def cgroup_limits(root: Path = Path("/")) -> list[int]:
             group = Path(path.lstrip("/"))
             for ancestor in (group, *group.parents):
                 with suppress(OSError, ValueError):  # no such file, or "max"
-                    limits.append(int((root / mount / ancestor / name).read_text()))
+                    limits.append((int((root / mount / ancestor / name).read_text()), _in_use(root / mount / ancestor)))
     return limits
+
+
+def _in_use(group: Path) -> int:
+    """The bytes that the system cannot take back, unlike its cache of files. Versions 1 and 2 name them differently."""
+    with suppress(OSError):
+        amounts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        names = ("total_rss", "total_shmem") if "total_rss" in amounts else ("anon", "shmem")
+        return sum(int(amounts.get(name, 0)) for name in names)
+    return 0

@@ -97,24 +97,30 @@ def _changing_arrays(buffer: ReplayBuffer) -> Arrays:
     arrays = {name: array[: buffer.size()] for name, array in _attributes(buffer, *per_row).items()}
     if isinstance(buffer, HerReplayBuffer):
         arrays["current_ep_start"] = buffer._current_ep_start
-    if _is_sb3_compact(buffer):
+    if is_sb3_compact(buffer):
         arrays["last_next_observations"] = buffer.observations[buffer.pos]
     return arrays | _attributes(buffer, "last_next_observations")
 
 
 def _rewrites_dones(buffer: ReplayBuffer) -> bool:
     """Tell whether SB3 may truncate an episode of this buffer after the fact."""
-    return isinstance(buffer, HerReplayBuffer) or _is_sb3_compact(buffer)
+    return isinstance(buffer, HerReplayBuffer) or is_sb3_compact(buffer)
 
 
-def _is_sb3_compact(buffer: ReplayBuffer) -> bool:
+def is_sb3_compact(buffer: ReplayBuffer) -> bool:
+    """Tell whether the buffer stores each observation once, in SB3's way."""
     return buffer.optimize_memory_usage and not isinstance(buffer, ChainedReplayBuffer)
+
+
+def added_attributes(buffer: ReplayBuffer) -> list[str]:
+    """Return the names of the attributes that a user's subclass added."""
+    return sorted(vars(buffer).keys() - _KNOWN_ATTRIBUTES)
 
 
 def _read_extras(buffer: ReplayBuffer) -> dict[str, Any]:
     """Return the numbers and numeric arrays that a subclass added. Nothing says when they change, so all are bookkeeping."""
     extras: dict[str, Any] = {}
-    for name, value in _attributes(buffer, *sorted(vars(buffer).keys() - _KNOWN_ATTRIBUTES)).items():
+    for name, value in _attributes(buffer, *added_attributes(buffer)).items():
         if isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf":
             if isinstance(value, np.ndarray) and value.shape[:2] in ((buffer.buffer_size,), buffer.rewards.shape):
                 extras[f"extra_rows/{name}"] = value[: buffer.size()]

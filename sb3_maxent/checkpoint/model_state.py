@@ -38,8 +38,10 @@ def rebuild_model(
     custom_objects: dict[str, Any] | None,
 ) -> Model:
     """Undo ``capture_model``. This goes through the class's own ``load``, so that a model is built in one way only."""
-    attributes = {**state["attributes"], **json_to_data(pickled, custom_objects), **(custom_objects or {})}
+    attributes = {**state["attributes"], **json_to_data(pickled, custom_objects)}
+    # JSON turns tuples into lists, so the archive holds only numbers and text. The other values are handed over as they are.
+    others = {name: value for name, value in attributes.items() if type(value) not in (str, int, float, bool)}
+    others |= custom_objects or {}
     archive = io.BytesIO()
-    # The archive only names the attributes. Their values are handed over as they are, since JSON turns tuples into lists.
-    save_to_zip_file(archive, dict.fromkeys(attributes), state["parameters"], state["variables"])
-    return model_class.load(archive, env=env, device=device, custom_objects=attributes, force_reset=False)
+    save_to_zip_file(archive, attributes | dict.fromkeys(others), state["parameters"], state["variables"])
+    return model_class.load(archive, env=env, device=device, custom_objects=others, force_reset=False)

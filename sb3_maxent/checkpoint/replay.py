@@ -9,13 +9,16 @@ import warnings
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
-from sb3_maxent.buffers.state import read_rows, write_rows
+from sb3_maxent.buffers.conversion import copy_transitions
+from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_maxent.buffers.state import read_bookkeeping, read_rows, write_bookkeeping, write_rows
 from sb3_maxent.checkpoint.plain_data import fingerprint, from_bytes, non_finite_names, to_bytes
 from sb3_maxent.errors import NonFiniteError
 from sb3_maxent.files import checksum, write_atomically
@@ -78,6 +81,43 @@ def read_segments(folder: Path, buffer: ReplayBuffer, segments: list[Segment]) -
     for segment in reversed(segments):
         rows = segment.read(folder)
         write_rows(buffer, segment.stop - len(rows["rewards"]), rows)
+
+
+def restore_replay(folder: Path, buffer: ReplayBuffer, segments: list[Segment], bookkeeping: dict[str, np.ndarray]) -> None:
+    """Fill an empty buffer from a checkpoint. If it stores transitions in another way, they are converted."""
+    if not segments:
+        # Without rows, only what a subclass added can differ from an empty buffer.
+        write_bookkeeping(
+            buffer, read_bookkeeping(buffer) | {name: value for name, value in bookkeeping.items() if "extra/" in name}
+        )
+        return
+    first_rows = segments[0].read(folder)
+    layout = _layout(first_rows.keys() | bookkeeping.keys())
+    n_rows, n_envs, is_full = segments[-1].stop, first_rows["rewards"].shape[1], bookkeeping["full"].item()
+    has_room = n_rows == buffer.buffer_size if is_full else n_rows < buffer.buffer_size
+    fits = has_room and n_envs == buffer.n_envs and layout == _layout({*read_rows(buffer, 0, 0), *read_bookkeeping(buffer)})
+    saved = buffer if fits else _buffer_for(layout, n_rows + (not is_full), n_envs, buffer)
+    read_segments(folder, saved, segments)
+    write_bookkeeping(saved, bookkeeping)
+    if not fits:
+        copy_transitions(saved, buffer)
+
+
+def _layout(names: set[str]) -> set[str]:
+    """The arrays that tell how a buffer stores its transitions."""
+    return {name.partition("/")[0] for name in names} & {"next_observations", "continues", "priorities", "ep_start", "infos"}
+
+
+def _buffer_for(layout: set[str], n_rows: int, n_envs: int, like: ReplayBuffer) -> ReplayBuffer:
+    """An empty buffer that has these arrays, and the other's spaces."""
+    arguments: Any = n_rows * n_envs, like.observation_space, like.action_space
+    options: Any = {"device": "cpu", "n_envs": n_envs, "optimize_memory_usage": "next_observations" not in layout}
+    if "ep_start" in layout:
+        return HerReplayBuffer(*arguments, env=None, copy_info_dict="infos" in layout, **options)  # type: ignore[misc,arg-type]
+    if "continues" in layout:
+        return (PrioritizedReplayBuffer if "priorities" in layout else ChainedReplayBuffer)(*arguments, **options)
+    kind = DictReplayBuffer if isinstance(like.observations, dict) else ReplayBuffer
+    return kind(*arguments, **options | {"handle_timeout_termination": "next_observations" in layout})
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:

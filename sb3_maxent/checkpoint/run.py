@@ -15,13 +15,13 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_device
 
-from sb3_maxent.buffers.state import read_bookkeeping, write_bookkeeping
+from sb3_maxent.buffers.state import read_bookkeeping
 from sb3_maxent.checkpoint.env_state import capture_env, detached_normalizer, restore_env
 from sb3_maxent.checkpoint.folder import Checkpoint, add_checkpoint, newest_intact_checkpoint
 from sb3_maxent.checkpoint.model_state import capture_model, rebuild_model
 from sb3_maxent.checkpoint.plain_data import from_bytes, non_finite_names, to_bytes
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
-from sb3_maxent.checkpoint.replay import NOT_WRITTEN, end_episodes, read_segments
+from sb3_maxent.checkpoint.replay import NOT_WRITTEN, end_episodes, restore_replay
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import NonFiniteError
 
@@ -43,6 +43,9 @@ class LearnCall:
     shows_progress: bool = False
     at_safe_point: bool = True
     stopped_by_callback: bool = False
+    # Whether the model is choosing the envs' actions, and how many transitions the last rollout collected.
+    is_acting: bool = False
+    n_collected: int = 0
     at_next_safe_point: list[Callable[[], None]] = field(default_factory=list)
     at_every_safe_point: list[Callable[[], None]] = field(default_factory=list)
     on_exit: ExitStack = field(default_factory=ExitStack)
@@ -105,15 +108,16 @@ class Run:
             restore_random_state(self.random_state, model.action_space, model.device)
             self.random_state = None
 
-    def save(self, model: OffPolicyAlgorithm, folder: str | Path, keep: int, extras: Any) -> None:
-        """Add a checkpoint to ``folder``, now or at the next safe point."""
+    def save(self, model: OffPolicyAlgorithm, folder: str | Path, keep: int, extras: Any, check: Callable[[], None]) -> None:
+        """Add a checkpoint to ``folder``, now or at the next safe point. There ``check`` is called first, and may refuse."""
         keep = check_count("keep", keep)
         if model.env is None or model.replay_buffer is None:
             raise ValueError("A model without an env has no run to checkpoint. Load it with `env=`, or use `save`.")
         if self.call is not None and not self.call.at_safe_point:
-            self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras))
+            self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras, check))
             return
 
+        check()
         model_state, pickled = capture_model(model)
         state = {
             "model": model_state,
@@ -145,8 +149,7 @@ class Run:
         if obstacle is not None:
             model._last_obs = None
         if replay:
-            read_segments(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments)
-            write_bookkeeping(model.replay_buffer, state["replay"])
+            restore_replay(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments, state["replay"])
         self.id, self.planned_timesteps = checkpoint.run, model._total_timesteps
         # Last, because building the model and resetting the env seed the generators and draw from them.
         self.random_state = state["random"]

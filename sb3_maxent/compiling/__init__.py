@@ -1,10 +1,11 @@
 """
-Run the Learner's update as compiled code. See docs/performance.md.
+Run the Learner's update, and acting, as compiled code. See docs/performance.md.
 
 ``tracing`` turns the update into one graph, ``inductor`` builds a library from it, ``snapshot`` notices when the graph no
-longer describes the Learner, and ``switch`` decides which of the two ways each update takes.
+longer describes the Learner, and ``switch`` decides which of the two ways each update takes. ``acting`` does so for actions.
 """
 
+from sb3_maxent.compiling.acting import ActingSwitch
 from sb3_maxent.compiling.switch import CompileSwitch
 
-__all__ = ["CompileSwitch"]
+__all__ = ["ActingSwitch", "CompileSwitch"]

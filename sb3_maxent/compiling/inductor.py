@@ -4,6 +4,7 @@ Build a traced graph into a shared library with PyTorch's Inductor, and keep tha
 Inductor compiles ahead of time here, so loading a cached library does not even import the compiler.
 """
 
+import ctypes
 import platform
 import signal
 import subprocess
@@ -12,13 +13,16 @@ import threading
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch as th
 from filelock import FileLock
 from torch import fx
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
+from sb3_maxent.compiling import products
 from sb3_maxent.files import checksum, file_checksum, write_atomically
 
 # Takes a graph's inputs, and returns its outputs.
@@ -50,34 +54,58 @@ def compiler_version() -> str:
     return get_compiler_version_info(get_cpp_compiler())
 
 
-def load_library(graph: fx.GraphModule, examples: list[th.Tensor], verbose: bool) -> Library:
+def load_library(graph: fx.GraphModule, examples: list[th.Tensor], verbose: bool, job: str = "the update") -> Library:
     """
-    Load the graph's library, and build it first unless the cache has it. Of several processes, one builds and the others wait.
+    Load the graph's library, and build it first unless the cache has it.
 
     :param graph: The graph
     :param examples: Inputs with the layout that all later ones must have: the library does not check that
     :param verbose: Whether to say what the wait is for
+    :param job: What the graph does, for that message
     """
-    folder = Path(cache_dir()) / "sb3_maxent" / _cache_key(graph, examples)
-    is_cached = _is_intact(folder)
+    folder = _folder(_cache_key(graph, examples))
     if verbose:
-        print(
-            "Compiling the update" + (": found in the cache." if is_cached else ". This can take a minute, once."), flush=True
-        )
-    if not is_cached:
-        folder.parent.mkdir(exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not _is_intact(folder):
-                _build(graph, examples, folder)
-    return th._C._aoti.AOTIModelContainerRunnerCpu(str(folder / LIBRARY), 1).run  # type: ignore[attr-defined]
+        outlook = ": found in the cache." if _is_intact(folder) else ". This can take a minute, once."
+        print(f"Compiling {job}{outlook}", flush=True)
+    if products.has_kernel():
+        _load_kernel()
+    library = _cached(folder, partial(_compile, graph, examples))
+    return th._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run  # type: ignore[attr-defined]
+
+
+@cache
+def _load_kernel() -> ctypes.CDLL:
+    """Make the matrix product known to all libraries that this process loads from now on."""
+    source = products.KERNEL_SOURCE.read_text()
+    library = _cached(_folder(_key(source)), partial(_compile_kernel, source))
+    return ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)
 
 
 def _cache_key(graph: fx.GraphModule, examples: list[th.Tensor]) -> str:
-    """A hash of all that the library depends on. It uses every instruction of this CPU, and a fixed number of threads."""
+    """A graph's library uses a fixed number of threads."""
     layouts = [(example.shape, example.stride(), example.dtype) for example in examples]
+    return _key(graph.code, layouts, th.get_num_threads())
+
+
+def _key(*contents: object) -> str:
+    """A hash of all that a library depends on. It uses every instruction of this CPU."""
     capabilities = sorted(th.cpu.get_capabilities().items()) if hasattr(th.cpu, "get_capabilities") else platform.node()
-    machine = capabilities, th.backends.cpu.get_cpu_capability(), th.get_num_threads()
-    return checksum(repr((CACHE_VERSION, graph.code, layouts, OPTIONS, th.__version__, compiler_version(), machine)).encode())
+    machine = capabilities, th.backends.cpu.get_cpu_capability()
+    return checksum(repr((CACHE_VERSION, contents, OPTIONS, th.__version__, compiler_version(), machine)).encode())
+
+
+def _folder(key: str) -> Path:
+    return Path(cache_dir()) / "sb3_maxent" / key
+
+
+def _cached(folder: Path, compile_to: Callable[[Path], None]) -> Path:
+    """The folder's library, which is built if need be. Of several processes, one builds and the others wait."""
+    if not _is_intact(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_intact(folder):
+                _build(folder, compile_to)
+    return folder / LIBRARY
 
 
 def _is_intact(folder: Path) -> bool:
@@ -88,11 +116,10 @@ def _is_intact(folder: Path) -> bool:
         return False
 
 
-def _build(graph: fx.GraphModule, examples: list[th.Tensor], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
+def _build(folder: Path, compile_to: Callable[[Path], None]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         library = Path(scratch) / LIBRARY
-        _compile(graph, examples, library)
+        compile_to(library)
         write_atomically(folder / LIBRARY, library.read_bytes())
         # This lists the operators that the library calls through PyTorch's dispatcher. The loader looks for it by this name.
         for operators in library.parent.glob("*.wrapper.json"):
@@ -101,13 +128,33 @@ def _build(graph: fx.GraphModule, examples: list[th.Tensor], folder: Path) -> No
 
 
 def _compile(graph: fx.GraphModule, examples: list[th.Tensor], library: Path) -> None:
+    options = _known_options() | {"aot_inductor.output_path": str(library)}
+    with th._inductor.config.patch({"aot_inductor.custom_ops_to_c_shims": products.C_FUNCTIONS}):
+        _despite_signals(lambda: th._inductor.aot_compile(deepcopy(graph), tuple(examples), options=options))
+
+
+def _compile_kernel(source: str, library: Path) -> None:
+    from torch._inductor.cpp_builder import CppBuilder, CppTorchOptions
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    source_file = library.with_suffix(".cpp")
+    source_file.write_text(source)
+    with th._inductor.config.patch(_known_options()):
+        options = CppTorchOptions(vec_isa=pick_vec_isa())
+        _despite_signals(CppBuilder(library.stem, str(source_file), options, str(library.parent)).build)
+
+
+def _known_options() -> dict[str, Any]:
     known = th._inductor.list_options()
-    options = {name: value for name, value in OPTIONS.items() if name in known} | {"aot_inductor.output_path": str(library)}
+    return {name: value for name, value in OPTIONS.items() if name in known}
+
+
+def _despite_signals(run_compiler: Callable[[], object]) -> None:
     while True:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                th._inductor.aot_compile(deepcopy(graph), tuple(examples), options=options)
+                run_compiler()
             return
         except Exception as error:
             # Ctrl-C and schedulers signal the compiler too. If the run lives on to write a checkpoint, an uncompiled

@@ -30,8 +30,11 @@ TRACEABLE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW)
 GLOBAL_HOOKS = [*GLOBAL_MODULE_HOOKS, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 # Values that have no state of their own.
 PLAIN = (type(None), Number, str, type, np.generic, th.dtype, th.device, BuiltinFunctionType, ModuleType, Space)
-# PyTorch's registries of hooks, which are looked at apart, and gSDE's noise, which changes often and only serves acting.
-UNWATCHED_ATTRIBUTES = re.compile(r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|exploration_mat(rices)?|weights_dist")
+# PyTorch's registries of hooks, which are looked at apart, and what SB3's distributions keep of their last use.
+UNWATCHED_ATTRIBUTES = re.compile(
+    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set"
+    r"|exploration_mat(rices)?|weights_dist|distribution|gaussian_actions|_latent_sde"
+)
 
 
 class _Obstacle(Exception):
@@ -40,8 +43,9 @@ class _Obstacle(Exception):
 
 class Snapshot:
     """
-    :param learner: The Learner
+    :param learner: The Learner, or another dataclass whose fields hold all that a graph reads
     :param is_forced: Whether the user has asked for compilation, and so vouches for their own code
+    :param unread: The names of attributes that the graph does not depend on
 
     :ivar obstacle: Why the update cannot be compiled, or None. If there is one, the lists end where it was found.
     :ivar tensors: All tensors, each once. They are inputs of the graph, so they may change in place.
@@ -49,8 +53,8 @@ class Snapshot:
     :ivar signature: All else, with each tensor's layout. Learners with equal signatures give the same graph.
     """
 
-    def __init__(self, learner: Learner, is_forced: bool) -> None:
-        self.is_forced = is_forced
+    def __init__(self, learner: Any, is_forced: bool, unread: frozenset[str] = frozenset()) -> None:
+        self.is_forced, self._unread = is_forced, unread
         self.obstacle: str | None = None
         self.tensors: list[th.Tensor] = []
         self.optimizers: list[th.optim.Optimizer] = []
@@ -71,7 +75,7 @@ class Snapshot:
         self._aliases = [tensor.detach() for tensor in self.tensors]
         self._parts, self._values, self._facts = _leaves(learner), list(self._read_values()), self._read_facts()
 
-    def is_current(self, learner: Learner, is_forced: bool) -> bool:
+    def is_current(self, learner: Any, is_forced: bool) -> bool:
         """Whether nothing has changed but the values in tensors. The Learner may have been assembled anew."""
         parts = _leaves(learner)
         if is_forced != self.is_forced or len(parts) != len(self._parts) or self._read_facts() != self._facts:
@@ -120,7 +124,7 @@ class Snapshot:
         is_mutable = not isinstance(container, tuple)
         if is_mutable:
             self._containers.append(container)
-        for key, value in entries:
+        for key, value in (entry for entry in entries if entry[0] not in self._unread):
             if is_mutable:
                 self._holders.append(container)
                 self._keys.append(key)
@@ -132,6 +136,8 @@ class Snapshot:
         self.signature.append((type(tensor), tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad))
         if not tensor.is_cpu:
             raise _Obstacle(f"only updates on a CPU are compiled, and this one runs on {tensor.device}")
+        if tensor.is_complex():
+            raise _Obstacle("a weight is complex")
         self._refuse_hooks([tensor._backward_hooks, tensor._post_accumulate_grad_hooks], "a weight has a hook")
 
     def _visit_object(self, value: Any) -> None:
@@ -194,7 +200,7 @@ def _is_known(value: Any) -> bool:
     return hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] in KNOWN_PACKAGES
 
 
-def _leaves(learner: Learner) -> list[Any]:
+def _leaves(learner: Any) -> list[Any]:
     """The classes of a Learner and its parts, which are new objects in each round, and all that they hold."""
     leaves: list[Any] = [learner]
     for index, value in enumerate(leaves):  # The list grows on the way.

@@ -9,7 +9,7 @@ import torch as th
 
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
 from sb3_maxent.compiling.snapshot import Snapshot
-from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, flatten, trace_update, without_effect
+from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, as_numbers, flatten, trace_update, without_effect
 from sb3_maxent.errors import CompilationError
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
@@ -33,7 +33,7 @@ class Program(NamedTuple):
     library: Library
 
     def run(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> Update:
-        return self.layout.read(snapshot, self.library(self.graph.inputs(snapshot, data, scalars)))
+        return self.layout.read(snapshot, self.library(self.graph.inputs(snapshot, [*data, as_numbers(snapshot, scalars)])))
 
 
 class CompileSwitch:
@@ -67,6 +67,11 @@ class CompileSwitch:
         """
         self._learner, self._mode, self._verbose = learner, mode, verbose
         self._is_checked = False
+
+    def stand_by(self, mode: bool | str, verbose: bool, reason: str) -> None:
+        """Take note of a round that the Learner has no part in."""
+        self.is_compiled, self._verbose = False, verbose and bool(mode)
+        self._explain(reason, is_warning=mode is True)
 
     def update(self, batches: Batches, scalars: Scalars, phase: Phase, n_done: int) -> Update:
         """The Learner's update, compiled if it should and can be. ``n_done`` counts the updates before this one."""

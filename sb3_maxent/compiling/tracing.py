@@ -42,9 +42,9 @@ class StatelessGraph(NamedTuple):
     positions: list[int]
     extras: list[Callable[[], th.Tensor]]
 
-    def inputs(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> list[th.Tensor]:
-        """The inputs for one update. The noise is drawn here, in the order in which plain PyTorch would draw it."""
-        tensors = [*snapshot.tensors, *data, _numbers(snapshot, scalars)]
+    def inputs(self, snapshot: Snapshot, data: list[th.Tensor]) -> list[th.Tensor]:
+        """The inputs for one run. The noise is drawn here, in the order in which plain PyTorch would draw it."""
+        tensors = [*snapshot.tensors, *data]
         return [*map(tensors.__getitem__, self.positions), *[extra() for extra in self.extras]]
 
 
@@ -98,10 +98,7 @@ def trace_update(
     learner: Learner, snapshot: Snapshot, batches: Batches, scalars: Scalars, phase: Phase
 ) -> tuple[StatelessGraph, OutputLayout]:
     """Record one update, which has no effect. The optimizers must have their state already."""
-    # The tracer tells inputs apart by their identity, so no tensor may stand in two places.
-    batches = tree_map_only(th.Tensor, partial(th.clone, memory_format=th.contiguous_format), batches)
-    data: list[th.Tensor] = []
-    flatten(batches, data)
+    batches, data = _separate_copies(batches)
     layouts: list[OutputLayout] = []
 
     def update(*inputs: th.Tensor) -> tuple[th.Tensor, ...]:
@@ -118,10 +115,28 @@ def trace_update(
         layouts.append(OutputLayout(list(metrics), errors is not None, list(gradients)))
         return th.stack(list(metrics.values())), *([] if errors is None else [errors]), *gradients.values()
 
+    return _trace(update, snapshot, [*data, as_numbers(snapshot, scalars)]), layouts[0]
+
+
+def trace_function(function: Callable[..., th.Tensor], snapshot: Snapshot, arguments: tuple[Any, ...]) -> StatelessGraph:
+    """Record one call of a function that changes nothing, and gives one tensor."""
+    arguments, data = _separate_copies(arguments)
+    return _trace(lambda *_inputs: (function(*arguments),), snapshot, data)
+
+
+def _separate_copies(nested: Any) -> tuple[Any, list[th.Tensor]]:
+    """A copy, and its tensors. The tracer tells inputs apart by their identity, so no tensor may stand in two places."""
+    nested = tree_map_only(th.Tensor, partial(th.clone, memory_format=th.contiguous_format), nested)
+    data: list[th.Tensor] = []
+    flatten(nested, data)
+    return nested, data
+
+
+def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tensor]) -> StatelessGraph:
     # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
     with without_effect(snapshot), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _UncheckedOneHot():
-        traced = make_fx(update, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data, _numbers(snapshot, scalars))
-    return _without_state(traced), layouts[0]
+        traced = make_fx(function, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data)
+    return _without_state(traced)
 
 
 class _UncheckedOneHot(TorchFunctionMode):
@@ -139,7 +154,7 @@ def _groups(snapshot: Snapshot) -> list[dict[str, Any]]:
     return [group for optimizer in snapshot.optimizers for group in optimizer.param_groups]
 
 
-def _numbers(snapshot: Snapshot, scalars: Scalars) -> th.Tensor:
+def as_numbers(snapshot: Snapshot, scalars: Scalars) -> th.Tensor:
     """The scalars and all learning rates, as one input."""
     return th.from_numpy(np.array([*scalars, *[group["lr"] for group in _groups(snapshot)]], np.float32))
 

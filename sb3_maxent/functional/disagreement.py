@@ -16,5 +16,5 @@ NEGLIGIBLE = 1e-8
 
 def goal_probabilities(values: th.Tensor, measure: str) -> th.Tensor:
     """K estimates of the values of N goals, (K, N) -> δ / Σδ, (N,). It is uniform where all estimates agree."""
-    weights = MEASURES[measure](values.double().var(0, correction=0))
+    weights = MEASURES[measure](values.cpu().double().var(0, correction=0))
     return th.full_like(weights, 1 / len(weights)) if weights.sum() <= NEGLIGIBLE else weights / weights.sum()

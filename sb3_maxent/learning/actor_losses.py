@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch as th
 
@@ -62,6 +62,8 @@ class ActorLoss:
     :param n_states: How many of a batch's states it gets, or None for all
     """
 
+    #: Whether its prelude is the loss of a value network, which steps in every update
+    trains_value: ClassVar[bool] = False
     actor: Actor
     n_states: int | None = field(default=None, kw_only=True)
 
@@ -98,6 +100,7 @@ class ValueNetLoss(ActorLoss):
     :param reparameterize: Whether the actor's gradient passes through the critic, or is the likelihood-ratio estimate
     """
 
+    trains_value = True
     value_net: ValueNet
     shares_features: bool
     has_normal_prior: bool

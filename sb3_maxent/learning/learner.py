@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch as th
 
-from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, States
+from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.auxiliary import Auxiliary, Reward
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars, add_missing, subsample
 from sb3_maxent.learning.temperature import Temperature
@@ -52,6 +52,7 @@ class Learner:
     :param policy_delay: Critic updates per update of the actor and the temperature
     :param target_update_interval: Critic updates per move of the targets
     :param dtype: Type of the hidden products
+    :param max_grad_norm: The norm to which each network's gradient is clipped, if any
     """
 
     #: Whether all that the update reads can be reached from these fields, as a traced graph needs
@@ -67,6 +68,7 @@ class Learner:
     policy_delay: int = 1
     target_update_interval: int = 1
     dtype: th.dtype = th.float32
+    max_grad_norm: float | None = None
 
     def phase(self, number: int) -> Phase:
         """The steps of the update with this number, counted from 1."""
@@ -92,6 +94,8 @@ class Learner:
             if "actor" in phase:
                 # Where both report a figure, the one that describes the critics' target is kept.
                 add_missing(metrics, self.update_actor(batch_of("actor").observations, ent_coef, scalars))
+            elif "critic" in phase and self.actor_loss.trains_value:
+                metrics |= self.update_value(batch_of("critic").observations, ent_coef)
             if "targets" in phase:
                 self.policy.target_updater.step(scalars.tau)
             for auxiliary in (auxiliary for auxiliary in auxiliaries if not auxiliary.comes_first):
@@ -126,6 +130,10 @@ class Learner:
             metrics |= self.step(loss)
         return metrics
 
+    def update_value(self, obs: PyTorchObs, ent_coef: th.Tensor) -> Metrics:
+        """The value network's step alone. The critics' targets rest on it, so it does not wait for a delayed actor."""
+        return self.step(cast(Prelude, self.actor_loss(self.encode(obs), ent_coef)).loss)
+
     def update_auxiliary(self, auxiliary: Auxiliary, batch: Batch, scalars: Scalars) -> Metrics:
         metrics = self.step(auxiliary(batch, scalars))
         auxiliary.after_step(scalars)
@@ -133,7 +141,8 @@ class Learner:
 
     def step(self, loss: Loss) -> Metrics:
         """One step of the loss's optimizer."""
-        minimize(loss.optimizer, loss.value)
+        is_network = loss.optimizer is not self.temperature.ent_coef_optimizer
+        minimize(loss.optimizer, loss.value, self.max_grad_norm if is_network else None)
         return {f"{loss.name}_loss": loss.value, **loss.metrics}
 
     def actor_result(self, obs: PyTorchObs, ent_coef: th.Tensor) -> ActorResult:

@@ -27,12 +27,16 @@ class Temperature:
         self.ent_coef_tensor: th.Tensor | None = None
         self.log_ent_coef: th.Tensor | None = None
         self.ent_coef_optimizer: th.optim.Optimizer | None = None
-        initial, is_learned = parse_ent_coef(ent_coef)
+        self.start(*parse_ent_coef(ent_coef), device, learning_rate)
+
+    def start(self, value: float, is_learned: bool, device: th.device, learning_rate: float) -> None:
+        """Begin anew from this value."""
         if is_learned:
-            self.log_ent_coef = th.full((1,), math.log(initial), device=device, requires_grad=True)
+            self.log_ent_coef = th.full((1,), math.log(value), device=device, requires_grad=True)
             self.ent_coef_optimizer = make_optimizer(th.optim.Adam, [self.log_ent_coef], lr=learning_rate)
+            self.ent_coef_tensor = None
         else:
-            self.ent_coef_tensor = th.tensor(initial, device=device)
+            self.ent_coef_tensor, self.log_ent_coef, self.ent_coef_optimizer = th.tensor(value, device=device), None, None
 
     @property
     def is_learned(self) -> bool:
@@ -41,9 +45,9 @@ class Temperature:
     def __call__(self) -> th.Tensor:
         """α, as a scalar that carries no gradient."""
         if self.ent_coef_tensor is not None and not self.is_learned:
-            return self.ent_coef_tensor
+            return self.ent_coef_tensor.reshape(())
         assert self.log_ent_coef is not None
-        return self.log_ent_coef.detach().exp()[0]
+        return self.log_ent_coef.detach().exp().reshape(())
 
     def continue_from(self, value: th.Tensor) -> None:
         """Take over another model's α, unless this one is fixed, and so a setting of this model."""
@@ -54,7 +58,7 @@ class Temperature:
     def loss(self, entropy: th.Tensor, target_entropy: Number) -> Loss:
         """log α · (entropy - target), whose gradient does not fade as α shrinks. Only a learned temperature has one."""
         assert self.log_ent_coef is not None and self.ent_coef_optimizer is not None
-        return Loss("ent_coef", self.ent_coef_optimizer, self.log_ent_coef[0] * (entropy.detach() - target_entropy))
+        return Loss("ent_coef", self.ent_coef_optimizer, self.log_ent_coef.sum() * (entropy.detach() - target_entropy))
 
 
 def parse_ent_coef(ent_coef: str | float) -> tuple[float, bool]:

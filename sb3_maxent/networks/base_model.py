@@ -1,5 +1,6 @@
 """What actors, critics and policies add to SB3's model classes: any flat space in, and only valid actions out."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,20 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_maxent.observations import Observation, standard_arrays
+from sb3_maxent.observations import Observation, parts, split_batch, standard_arrays
 from sb3_maxent.spaces import make_codec
 
 # The dictionaries in which PyTorch keeps the hooks that were registered for all modules.
 GLOBAL_MODULE_HOOKS = [
     getattr(nn.modules.module, f"_global_{kind}_hooks") for kind in ("forward", "forward_pre", "backward", "backward_pre")
 ]
+# Bounds the memory of `predict` and the inspection methods: the widest tensor of a chunk holds about this many numbers.
+NUMBERS_AT_ONCE = 2**22
+USUAL_WIDTH = 256
+# A policy that asks the critics tries about this many actions for each state.
+ACTIONS_PER_PREDICTION = 32
+# The packages whose methods the shortcuts know.
+OWN_PACKAGES = ("sb3_maxent.", "stable_baselines3.")
 
 
 class Model(BaseModel):
@@ -31,9 +39,10 @@ class Model(BaseModel):
 
     def features(self, obs: PyTorchObs) -> th.Tensor:
         """Encode a batch of observations, (B, F)."""
-        if self._reads_vectors and type(self.features_extractor) is FlattenExtractor:
+        extractor = self.features_extractor
+        if self._reads_vectors and is_plain(extractor, FlattenExtractor) and not is_replaced(self, "extract_features"):
             return obs.float()  # type: ignore[union-attr]
-        return self.extract_features(_as_sb3_expects(obs, self.observation_space), self.features_extractor)
+        return self.extract_features(_as_sb3_expects(obs, self.observation_space), extractor)
 
     def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
         return super().obs_to_tensor(standard_arrays(observation))
@@ -52,14 +61,25 @@ class ActingModel(Model, BasePolicy):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        actions, state = super().predict(observation, state, episode_start, deterministic)
-        return actions.astype(self.action_space.dtype, copy=False), state
+        predict = super().predict
+        chunks = split_batch(observation, self.observation_space, rows_at_once(self, ACTIONS_PER_PREDICTION))
+        actions = [predict(chunk, state, episode_start, deterministic)[0] for chunk in chunks]
+        return (actions[0] if len(actions) == 1 else np.concatenate(actions)).astype(
+            self.action_space.dtype, copy=False
+        ), state
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         return self.codec.from_env(action)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         return self.codec.to_env(scaled_action)
+
+
+def rows_at_once(model: Model, n_actions: int) -> int:
+    """How many observations may pass through a network together, if each has this many actions."""
+    space = model.observation_space
+    obs_size = sum(math.prod(part.shape or ()) for part in parts(getattr(space, "spaces", space)))
+    return max(NUMBERS_AT_ONCE // (obs_size + n_actions * max(USUAL_WIDTH, model.codec.dim)), 1)
 
 
 def set_mode(module: nn.Module, training: bool) -> None:
@@ -79,6 +99,24 @@ def set_mode(module: nn.Module, training: bool) -> None:
 def module_hooks(module: nn.Module) -> tuple[dict[int, Any], ...]:
     """The dictionaries of the module's own hooks on forward and backward passes."""
     return module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+
+
+def is_plain(module: nn.Module, kind: type) -> bool:
+    """Whether the module computes what its class says: it has no subclass, parametrization, new ``forward`` or hook."""
+    is_unchanged = type(module) is kind and "forward" not in vars(module)
+    return is_unchanged and not any(module_hooks(module)) and not any(GLOBAL_MODULE_HOOKS)
+
+
+def is_replaced(owner: Any, *names: str) -> bool:
+    """Whether any of these methods is the user's, by a subclass or by assignment."""
+    for name in names:
+        method = getattr(type(owner), name, None)
+        # A function's globals name its real module, also if `functools.wraps` has given it another's.
+        if name in vars(owner) or (
+            method and not getattr(method, "__globals__", {}).get("__name__", "").startswith(OWN_PACKAGES)
+        ):
+            return True
+    return False
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:

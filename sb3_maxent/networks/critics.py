@@ -1,6 +1,6 @@
 """Ensembles of soft Q-functions."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch as th
 from gymnasium import spaces
@@ -12,7 +12,9 @@ from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.functional.categorical import project
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import OnDemandBatchNorm, make_mlp, run_ensemble
-from sb3_maxent.spaces import DiscreteCodec
+from sb3_maxent.spaces import DiscreteCodec, is_reversed_identity
+
+LayerT = TypeVar("LayerT", bound=nn.Module)
 
 # A categorical critic's atoms span this far to either side of zero.
 VALUE_BOUND = 5.0
@@ -74,13 +76,25 @@ class Critic(Model):
         for index, network in enumerate(self.q_networks):
             self.add_module(f"qf{index}", network)
 
-        layers = [layer for network in self.q_networks for layer in network]
-        self._batch_norms = [layer for layer in layers if isinstance(layer, OnDemandBatchNorm)]
-        is_projected = check_flag("weight_projection", weight_projection)
-        self._projected = [layer.weight for layer in layers if is_projected and isinstance(layer, nn.Linear)]
-        for weight in self._projected:
+        self._has_batch_norm = batch_norm
+        self._is_projected = check_flag("weight_projection", weight_projection)
+        for weight in self._projected_weights():
             nn.init.orthogonal_(weight)
         self.project_weights()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A critic that the first release pickled whole lists its layers instead.
+        flags = {
+            "_has_batch_norm": bool(state.pop("_batch_norms", None)),
+            "_is_projected": bool(state.pop("_projected", None)),
+        }
+        super().__setstate__(flags | state)
+
+    def _layers(self, kind: type[LayerT]) -> list[LayerT]:
+        return [layer for network in self.q_networks for layer in network.modules() if isinstance(layer, kind)]
+
+    def _projected_weights(self) -> list[th.Tensor]:
+        return [layer.weight for layer in self._layers(nn.Linear)] if self._is_projected else []
 
     def _sizes(self, features_dim: int) -> tuple[int, int]:
         """Each network's number of inputs and outputs."""
@@ -110,22 +124,34 @@ class Critic(Model):
         """As in SB3: observations and actions as replay holds them give one (B, 1) tensor per Q-function."""
         return self.values(self.features(obs), self.codec.encode(actions).unsqueeze(1)).unbind()
 
+    def q1_forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        """As in SB3: the first Q-function's values, (B, 1), with no gradient for the encoder."""
+        with th.no_grad():
+            features = self.features(obs)
+        return self.values(features, self.codec.encode(actions).unsqueeze(1))[0]
+
     def td_outputs(self, obs: PyTorchObs, actions: th.Tensor, other_obs: PyTorchObs, other_actions: th.Tensor) -> th.Tensor:
         """
         The outputs at one end of B transitions. Batch norm takes its statistics over both ends together, as in CrossQ:
         replayed and freshly drawn actions differ, and Q(s, a) and Q(s', a') must be normalized alike.
         """
         features = self.features(obs)
-        if not self._batch_norms:
+        if not self._has_batch_norm:
             return self.outputs(features, actions)
-        for layer in self._batch_norms:
+        batch_norms = self._layers(OnDemandBatchNorm)
+        for layer in batch_norms:
             layer.training = True
         try:
-            joined = th.cat([features, self.features(other_obs)]), th.cat(th.broadcast_tensors(actions, other_actions))
-            return self.outputs(*joined)[:, : len(actions), : actions.shape[1]]
+            return self._joint_outputs(th.cat([features, self.features(other_obs)]), actions, other_actions)
         finally:
-            for layer in self._batch_norms:
+            for layer in batch_norms:
                 layer.training = False
+
+    def _joint_outputs(self, features: th.Tensor, actions: th.Tensor, other_actions: th.Tensor) -> th.Tensor:
+        """The outputs for the first half of the features (2 B, F), from one pass over both."""
+        return self.outputs(features, th.cat(th.broadcast_tensors(actions, other_actions)))[
+            :, : len(actions), : actions.shape[1]
+        ]
 
     def losses(self, outputs: th.Tensor, target: Target) -> th.Tensor:
         """Each Q-function's loss on each transition, (E, B, 1, O) -> (E, B)."""
@@ -133,7 +159,7 @@ class Critic(Model):
 
     def project_weights(self) -> None:
         """With ``weight_projection``, rescale each unit's weights to length 1, to hold its effective learning rate."""
-        for weight in self._projected:
+        for weight in self._projected_weights():
             rows = weight.detach()
             rows /= rows.norm(dim=1, keepdim=True)
 
@@ -189,11 +215,20 @@ class DiscreteCritic(Critic):
         return run_ensemble(self.q_networks, features)
 
     def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        table = self.table(features)
-        if actions.stride(0) == 0:
-            # All states share their actions, as enumerated ones do: one product, and no (B, N, A) copy.
-            return (table @ actions[0].T).unsqueeze(-1)
-        return (table.unsqueeze(2) * actions).sum(-1, keepdim=True)
+        return _look_up(self.table(features), actions)
+
+    def _joint_outputs(self, features: th.Tensor, actions: th.Tensor, other_actions: th.Tensor) -> th.Tensor:
+        return _look_up(self.table(features)[:, : len(actions)], actions)
+
+
+def _look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """The values (E, B, A) of all entries of the code, and coded actions (B, N, A) -> (E, B, N, 1)."""
+    if is_reversed_identity(actions):
+        return table.flip(-1).unsqueeze(-1)
+    if actions.stride(0) == 0:
+        # All states share their actions, as enumerated ones do: one product, and no (B, N, A) copy.
+        return (table @ actions[0].T).unsqueeze(-1)
+    return (table.unsqueeze(2) * actions).sum(-1, keepdim=True)
 
 
 class DuelingCritic(DiscreteCritic):

@@ -28,6 +28,8 @@ class ValueEnsemble(nn.Module):
         pairs = [(make_member(), make_member()) for _ in range(n_members)]
         self.targets, self.members = (nn.ModuleList(networks) for networks in zip(*pairs, strict=True))
         self._target_updaters = [TargetUpdater(target, member) for target, member in pairs]
+        for updater in self._target_updaters:
+            updater.copy()
         self.eval()
 
     def forward(self, obs: Observations, actions: th.Tensor) -> th.Tensor:

@@ -7,12 +7,14 @@ import torch as th
 from torch import nn
 from torch.nn.functional import linear
 
-from sb3_maxent.networks.base_model import GLOBAL_MODULE_HOOKS, module_hooks
+from sb3_maxent.networks.base_model import is_plain, module_hooks
 from sb3_maxent.networks.precision import hidden_linear
 
 
 class MLP(nn.Sequential):
     """An ``nn.Sequential`` that can take several inputs per state, and whose hidden products can be in bf16."""
+
+    __jit_unused_properties__ = ["output_bias"]  # noqa: RUF012 (TorchScript reads it)
 
     def forward(self, context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
         """
@@ -20,9 +22,19 @@ class MLP(nn.Sequential):
         :param particles: Actions or noise (B, N, A). The network's input is each of them joined to its state's context.
         :return: (B, outputs), or (B, N, outputs) with particles
         """
+        if not th.jit.is_scripting():
+            return self._forward(context, particles)
+        # TorchScript compiles only these lines.
+        hidden = join(context, particles)
+        for layer in self:
+            hidden = layer(hidden)
+        return hidden if particles is None else hidden.view(particles.shape[0], particles.shape[1], -1)
+
+    @th.jit.unused
+    def _forward(self, context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:
         hidden, unjoined = context, particles
         for number, layer in enumerate(self, start=1):
-            if _is_plain_linear(layer):
+            if is_plain(layer, nn.Linear):
                 hidden = _joined_linear(linear if number == len(self) else hidden_linear, layer, hidden, unjoined)
             else:
                 hidden = layer(join(hidden, unjoined))
@@ -47,9 +59,17 @@ class OnDemandBatchNorm(nn.BatchNorm1d):
         return self
 
 
-def run_ensemble(networks: Sequence[MLP], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
+def run_ensemble(networks: Sequence[nn.Module], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
     """Run networks of equal shape on the same input, and stack their outputs along a new first axis."""
-    return th.stack([network(context, particles) for network in networks])
+    return th.stack([_run(network, context, particles) for network in networks])
+
+
+def _run(network: nn.Module, context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:
+    """A network of the user's, or one with a hook, gets its input in one piece, as in SB3."""
+    if isinstance(network, MLP) and not any(module_hooks(network)):
+        return network(context, particles)
+    outputs = network(join(context, particles))
+    return outputs if particles is None else outputs.unflatten(0, particles.shape[:2])
 
 
 def make_mlp(
@@ -97,9 +117,3 @@ def _joined_linear(
     width = context.shape[1]
     per_state = product(context, layer.weight[:, :width], layer.bias)
     return (per_state.unsqueeze(1) + product(particles, layer.weight[:, width:])).flatten(0, 1)
-
-
-def _is_plain_linear(layer: nn.Module) -> bool:
-    """Whether skipping the layer's own ``forward`` loses nothing: no subclass, parametrization, replacement or hook."""
-    is_plain = type(layer) is nn.Linear and "forward" not in vars(layer)
-    return is_plain and not any(module_hooks(layer)) and not any(GLOBAL_MODULE_HOOKS)

@@ -5,14 +5,17 @@ from typing import Any
 
 import torch as th
 
+MOMENTS = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
+
 
 def make_optimizer(
     optimizer_class: type[th.optim.Optimizer], parameters: Sequence[th.Tensor], **kwargs: Any
 ) -> th.optim.Optimizer:
-    """Build the optimizer. Adam uses its fused kernel unless the arguments choose another."""
-    if optimizer_class is not th.optim.Adam or kwargs.keys() & {"fused", "foreach", "differentiable"}:
+    """Build the optimizer. Adam uses its fused kernel unless the arguments choose another, or a weight is complex."""
+    may_fuse = optimizer_class is th.optim.Adam and not kwargs.keys() & {"fused", "foreach", "differentiable"}
+    if not may_fuse or any(weight.is_complex() for weight in parameters):
         return optimizer_class(parameters, **kwargs)
-    optimizer = optimizer_class(parameters, fused=True, **kwargs)
+    optimizer = th.optim.Adam(parameters, fused=True, **kwargs)
     optimizer.register_load_state_dict_pre_hook(_stay_fused)
     return optimizer
 
@@ -21,12 +24,23 @@ def _stay_fused(_optimizer: th.optim.Optimizer, state: dict[str, Any]) -> None:
     state["param_groups"] = [{**group, "fused": True, "foreach": None} for group in state["param_groups"]]
 
 
-def minimize(optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
-    """One step on the loss. Gradients are computed for the optimizer's own weights only."""
+def minimize(optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float | None = None) -> None:
+    """One step on the loss. Gradients are computed for the optimizer's own weights only, and clipped to a joint norm."""
     optimizer.zero_grad()
     if weights := trained_weights([optimizer]):
         loss.backward(inputs=weights)
+        if max_grad_norm is not None:
+            th.nn.utils.clip_grad_norm_(weights, max_grad_norm, foreach=False)
+        _align_moments(optimizer, weights)
     optimizer.step()
+
+
+def _align_moments(optimizer: th.optim.Optimizer, weights: list[th.Tensor]) -> None:
+    """Fused kernels read the moments as if they had their weight's layout, which a load or ``channels_last`` can change."""
+    for weight in weights:
+        state = optimizer.state.get(weight, {})
+        if "exp_avg" in state and (state["exp_avg"].stride(), state["exp_avg"].dtype) != (weight.stride(), weight.dtype):
+            state.update({name: th.empty_like(weight).copy_(state[name]) for name in state.keys() & MOMENTS})
 
 
 def trained_weights(optimizers: Iterable[th.optim.Optimizer]) -> list[th.Tensor]:

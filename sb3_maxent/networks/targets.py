@@ -10,12 +10,13 @@ from sb3_maxent.networks.base_model import Model
 
 @dataclass(eq=False)
 class TargetUpdater:
-    """Starts a target network as a copy of its online network, and moves it after it."""
+    """Moves a target network after its online network."""
 
     target: Model
     online: Model
 
-    def __post_init__(self) -> None:
+    def copy(self) -> None:
+        """target ← online."""
         self.target.load_state_dict(self.online.state_dict())
 
     def statistics(self) -> tuple[list[th.Tensor], list[th.Tensor]]:

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +59,25 @@ def unmasked_errors() -> Iterator[None]:
         raise
 
 
-def read_parameters(source: Any, device: th.device | str) -> dict[str, Any]:
-    """The state dicts in a zip or a dictionary, by name."""
-    return dict(source if isinstance(source, dict) else load_from_zip_file(source, device=device, load_data=False)[1])
+class Parameters(dict[str, Any]):
+    """State dicts by name, and the loose ``variables`` that a zip holds beside them."""
+
+    def __init__(self, state_dicts: dict[str, Any], variables: dict[str, Any] | None = None) -> None:
+        super().__init__(state_dicts)
+        self.variables = {name: value for name, value in (variables or {}).items() if value is not None}
 
 
-def fitting_parameters(model: BaseAlgorithm, source: Any, exact_match: bool, device: th.device | str) -> dict[str, Any]:
-    """The parameters in a zip or a dictionary, ready for SB3's ``set_parameters``, or an error that says why they misfit."""
-    params = read_parameters(source, device)
+def read_parameters(source: Any, device: th.device | str) -> Parameters:
+    """Those of a zip or a dictionary."""
+    if isinstance(source, dict):
+        return Parameters(source, getattr(source, "variables", None))
+    return Parameters(*load_from_zip_file(source, device=device, load_data=False)[1:])
+
+
+def fitting_parameters(model: BaseAlgorithm, source: dict[str, Any], exact_match: bool) -> dict[str, Any]:
+    """State dicts that are ready for SB3's ``set_parameters``, or an error that says why they misfit."""
+    # PyTorch's optimizers keep the very tensors that they load, so two models would share their moments.
+    params = {name: deepcopy(state) if name.endswith("optimizer") else state for name, state in source.items()}
     if exact_match and "policy" in params and "critic.optimizer" in params:
         _check_same_kind(model, params)
     for name in ("actor.optimizer", "critic.optimizer"):
@@ -85,9 +97,16 @@ def _check_same_kind(model: Any, params: dict[str, Any]) -> None:
             f"The saved networks do not fit this {type(model).__name__}: only one of the two has {unmatched[0]}. "
             "Load the model with the class that saved it."
         )
-    if ("ent_coef_optimizer" in params) != ("ent_coef_optimizer" in own):
-        saved = "learned" if "ent_coef_optimizer" in params else "fixed"
-        raise ValueError(f"The saved model has a {saved} temperature, so ent_coef cannot become {model.ent_coef!r}.")
+    for name, saved in params["policy"].items():
+        if (
+            isinstance(weight := own["policy"][name], th.Tensor)
+            and not th.nn.parameter.is_lazy(weight)
+            and saved.shape != weight.shape
+        ):
+            raise ParameterMismatchError(
+                f"The saved networks do not fit: size mismatch for {name}, which is {tuple(saved.shape)} there and "
+                f"{tuple(weight.shape)} here."
+            )
 
 
 def _n_parameters(optimizer_state: dict[str, Any]) -> int:

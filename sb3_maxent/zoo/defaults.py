@@ -9,11 +9,10 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_maxent.networks.frames import SMALLEST_SIDE, is_frame_stack
 from sb3_maxent.zoo.algos import ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.cleaning import letters
 from sb3_maxent.zoo.config_files import read_entry
-
-SMALLEST_CNN_SIDE = 36  # for NatureCNN
 
 # The managers that are starting a run from our default entry. One that resumes a run follows the run's saved settings.
 _starting_from_default: WeakSet[ExperimentManager] = WeakSet()
@@ -39,7 +38,7 @@ def may_fit(manager: ExperimentManager, key: str) -> bool:
 
 def suits_cnn(space: spaces.Space) -> bool:
     # The channels are the shortest axis, wherever they are.
-    return is_image_space(space) and sorted(space.shape or ())[1] >= SMALLEST_CNN_SIDE
+    return is_frame_stack(space) or (is_image_space(space) and sorted(space.shape or ())[1] >= SMALLEST_SIDE)
 
 
 def fit_normalization(original: Callable[..., VecEnv], manager: ExperimentManager, env: VecEnv, eval_env: bool) -> VecEnv:

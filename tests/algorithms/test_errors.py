@@ -137,8 +137,6 @@ def test_loading_what_does_not_fit(tmp_path):
     SAC("MlpPolicy", "Pendulum-v1", **TINY).save(tmp_path / "sac")
     with pytest.raises(ValueError, match="class that saved it"):
         SQL.load(tmp_path / "sac")
-    with pytest.raises(ValueError, match="has a learned temperature"):
-        SAC.load(tmp_path / "sac", ent_coef=0.1)
     with pytest.raises(ValueError, match="gamma must be"):
         SAC.load(tmp_path / "sac", gamma=2)
     with pytest.raises(ValueError, match="no environment"):

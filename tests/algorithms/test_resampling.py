@@ -107,9 +107,9 @@ def test_arguments_of_the_implicit_sampler_choose_it(kwargs):
 
 def test_a_default_model_takes_over_the_weights_of_an_implicit_sampler(tmp_path):
     source, model = small(policy_kwargs={"actor_class": ImplicitActor}).learn(5), small().learn(5)
-    ent_coef = model.log_ent_coef.item()
+    ent_coef = source.log_ent_coef.item()
     model.set_parameters(source.get_parameters())
-    assert model.log_ent_coef.item() == pytest.approx(ent_coef, abs=1e-6) and model.replay_buffer.size() == 5
+    assert model.log_ent_coef.item() == pytest.approx(ent_coef, abs=2e-7) and model.replay_buffer.size() == 5
     for each in (model, saved_model(model, tmp_path / "model")):
         assert type(each.actor) is ImplicitActor
         assert each.predict(Bandit.OBS, deterministic=True)[0] == source.predict(Bandit.OBS, deterministic=True)[0]
@@ -125,13 +125,11 @@ def test_taking_over_only_a_sampler_leaves_the_critics_and_the_random_numbers():
     assert not th.equal(model.learn(5).actor.network.output_bias, source.actor.network.output_bias)
 
 
-@pytest.mark.parametrize(
-    "kwargs", [{"policy_kwargs": {"actor_class": ParticleActor}}, {"policy_kwargs": {"n_components": 4}}, {"ent_coef": 0.1}]
-)
+@pytest.mark.parametrize("kwargs", [{"policy_kwargs": {"actor_class": ParticleActor}}, {"policy_kwargs": {"n_components": 4}}])
 def test_a_model_that_refuses_such_weights_keeps_its_own(kwargs):
     model = small(**kwargs)
     before = weights(model)
-    with pytest.raises(Exception, match=r"saved networks do not fit|has a learned temperature"):
+    with pytest.raises(ValueError, match="saved networks do not fit"):
         model.set_parameters(small(policy_kwargs={"actor_class": ImplicitActor}).get_parameters())
     assert weights(model) == before
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SAC
 from sb3_maxent.acting import state_sample
-from sb3_maxent.algorithms import base
+from sb3_maxent.algorithms import collecting
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
@@ -48,7 +48,7 @@ def test_states_are_raw():
 
 def test_training_is_the_same_without_the_sample(small_sample, monkeypatch):
     with_sample = weights(tiny_model().learn(24))
-    monkeypatch.setattr(base, "offer_state", lambda *args: None)
+    monkeypatch.setattr(collecting, "offer_state", lambda *args: None)
     assert weights(tiny_model().learn(24)) == with_sample
 
 

@@ -112,10 +112,10 @@ def test_target_update_interval_counts_across_calls(algorithm):
     assert (targets[-1] == getattr(model, "value_net", model.critic).parameters_to_vector()).all()
 
 
-def test_policy_delay():
-    model = tiny(SAC, policy_delay=3).learn(17)
-    steps = [next(iter(optimizer.state.values()))["step"] for optimizer in model._optimizers()]
-    assert steps == [7, 2, 2]
+@pytest.mark.parametrize(("algorithm", "expected"), [(SAC, [2, 7, 2]), (ValueSAC, [2, 7, 7, 2])])
+def test_policy_delay_holds_back_only_the_actor_and_the_temperature(algorithm, expected):
+    model = tiny(algorithm, policy_delay=3, ent_coef="auto").learn(17)
+    assert [next(iter(optimizer.state.values()))["step"] for optimizer in model._optimizers()] == expected
 
 
 @both
@@ -270,7 +270,8 @@ def test_the_target_follows_batch_statistics_after_a_move():
 
 def test_borrowed_parameters_leave_a_fixed_temperature_in_force():
     source, model = (tiny(SQL, "CartPole-v1", ent_coef=ent_coef) for ent_coef in (1.0, 0.01))
-    model.set_parameters(source.get_parameters())
+    with pytest.warns(UserWarning, match="learned at ent_coef=1, but this model keeps its own 0.01"):
+        model.set_parameters(source.get_parameters())
     obs, actions = np.zeros(4, np.float32), [0, 1]
     assert np.diff(model.log_prob(obs, actions)) == pytest.approx(np.diff(model.q_values(obs, actions)) / 0.01, rel=1e-3)
 

@@ -65,25 +65,31 @@ def test_a_buffer_that_cannot_be_allocated_gives_the_same_error(size, space, opt
     ("files", "limits"),
     [
         ({}, []),
-        ({"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "500\n"}, [500]),
+        ({"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "500\n"}, [(500, 0)]),
         (
             {
                 "proc/self/cgroup": "0::/job/a\n",
                 "sys/fs/cgroup/job/a/memory.max": "max\n",
                 "sys/fs/cgroup/job/memory.max": "7\n",
+                "sys/fs/cgroup/job/memory.stat": "anon 3\nfile 900\nshmem 2\n",
             },
-            [7],
+            [(7, 5)],
         ),
-        ({"proc/self/cgroup": "4:memory:/job\n1:cpu:/\n", "sys/fs/cgroup/memory/job/memory.limit_in_bytes": "9\n"}, [9]),
+        ({"proc/self/cgroup": "4:memory:/job\n1:cpu:/\n", "sys/fs/cgroup/memory/job/memory.limit_in_bytes": "9\n"}, [(9, 0)]),
     ],
 )
 def test_control_group_limits_are_found(files, limits, tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert checks.cgroup_limits(tmp_path) == limits
+    assert checks.cgroup_memory(tmp_path) == limits
 
 
 def test_a_control_group_limit_caps_the_available_memory(monkeypatch):
-    monkeypatch.setattr(checks, "cgroup_limits", lambda: [1000])
+    monkeypatch.setattr(checks, "cgroup_memory", lambda: [(1000, 0)])
     assert checks.available_memory() == 0
+
+
+def test_what_other_processes_use_of_a_shared_limit_is_not_available(monkeypatch):
+    monkeypatch.setattr(checks, "cgroup_memory", lambda: [(10**12, 10**12 - 5)])
+    assert checks.available_memory() == 5

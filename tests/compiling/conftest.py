@@ -1,6 +1,6 @@
 import pytest
 
-from sb3_maxent.compiling import inductor, switch
+from sb3_maxent.compiling import acting, inductor, switch
 
 
 @pytest.fixture
@@ -8,11 +8,12 @@ def graphs(monkeypatch):
     """Run traced graphs operator by operator, which needs no compiler and takes seconds. Give their keys in the cache."""
     keys = []
 
-    def load_graph(graph, examples, _verbose):
+    def load_graph(graph, examples, *_messages):
         keys.append(inductor._cache_key(graph, examples))
         return lambda inputs: list(graph(*[tensor.detach() for tensor in inputs]))
 
-    for module in (inductor, switch):
+    for module in (acting, inductor, switch):
         monkeypatch.setattr(module, "compiler_version", lambda: "none")
-    monkeypatch.setattr(switch, "load_library", load_graph)
+    for module in (acting, switch):
+        monkeypatch.setattr(module, "load_library", load_graph)
     return keys

@@ -88,6 +88,8 @@ TRACED_CASES = {
     "diayn-sampler": lambda: (short_pendulum(), dict(algorithm=DIAYN, **networks(actor_class=ImplicitActor))),
     "hierarchy": lambda: (short_pendulum(), dict(algorithm=HierarchicalSAC, lower_level=lower_level())),
     "sparse-targets": lambda: (short_pendulum(), dict(target_update_interval=3, tau=0.5, gradient_steps=2)),
+    "clipped-delayed-value": lambda: (short_pendulum(), dict(algorithm=ValueSAC, max_grad_norm=0.1, policy_delay=2)),
+    "many-actions": lambda: (SpacesEnv(box(2), spaces.Discrete(300)), dict(critic_learning_rate=1e-3)),
     "component-wise": lambda: (SpacesEnv(box(2), spaces.MultiBinary(9)), dict(algorithm=SQL)),
 }
 

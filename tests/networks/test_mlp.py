@@ -51,9 +51,10 @@ def relative_error(actual, expected):
 )
 def test_outputs_and_gradients(dtype, n_networks, batch_size, width, n_particles, net_arch, output_dim, options, frozen):
     th.manual_seed(0)
-    networks = [make_mlp(width + (3 if n_particles else 0), output_dim, net_arch, **options) for _ in range(n_networks)]
-    context = th.randn(batch_size, width, requires_grad=frozen != "context" or not net_arch)
-    particles = th.randn(batch_size, n_particles, 3, requires_grad=True) if n_particles else None
+    # In float32, rounding can put a unit on either side of ReLU's kink.
+    networks = [make_mlp(width + 3 * bool(n_particles), output_dim, net_arch, **options).double() for _ in range(n_networks)]
+    context = th.randn(batch_size, width, dtype=th.float64, requires_grad=frozen != "context" or not net_arch)
+    particles = th.randn(batch_size, n_particles, 3, dtype=th.float64, requires_grad=True) if n_particles else None
     for network in networks:
         network.requires_grad_(frozen != "weights")
     expected = results(reference, networks, context, particles)

@@ -1,5 +1,6 @@
 """Composition of soft Q-functions (Haarnoja et al., 2018c), with the divergence correction (Hunt et al., 2019)."""
 
+import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -122,7 +123,7 @@ def _build(
 
 def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: bool) -> dict[str, Any]:
     """Networks like the first parent's, behind its normalization."""
-    arguments = first.policy._get_constructor_parameters()
+    arguments = first.policy._arguments
     kwargs = {name: arguments[name] for name in INHERITED_POLICY_KWARGS}
     if keeps_actor and "actor_class" not in given and not isinstance(first.actor, BoltzmannActor):
         # SQL's default actor is left unnamed, so that the given arguments can choose another, as they do in a new model.
@@ -164,6 +165,12 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
             raise ValueError(
                 f"The divergence correction needs transitions, but model {number} has no replay buffer, as a zip holds "
                 "none. Pass its checkpoint folder instead."
+            )
+        if (n_steps := getattr(parent.replay_buffer, "n_steps", 1)) > 1:
+            warnings.warn(
+                f"Model {number} learned from {n_steps}-step returns, but the divergence correction reads rewards from "
+                "the one-step equation of its Q. So the correction is biased. Train the parents with n_steps=1.",
+                stacklevel=3,
             )
         if parent.gamma != parents[0].gamma:
             raise ValueError(

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.buffers.chained import ChainedReplayBuffer
+from sb3_maxent.buffers.conversion import next_observations
 from sb3_maxent.observations import Observation, map_parts, n_rows
 from sb3_maxent.saving.finding import open_model
 
@@ -96,12 +96,7 @@ def draw_transitions(buffers: Sequence[Any], n: int, rng: np.random.Generator) -
 
 
 def _read(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Transitions:
-    if isinstance(buffer, ChainedReplayBuffer):
-        following = buffer._next_observations(rows, envs)
-    elif buffer.optimize_memory_usage:
-        following = buffer.observations[(rows + 1) % buffer.buffer_size, envs]
-    else:
-        following = _take(buffer.next_observations, (rows, envs))
+    following = next_observations(buffer, rows, envs)
     terminated = buffer.dones[rows, envs] * (1 - buffer.timeouts[rows, envs])
     return Transitions(_take(buffer.observations, (rows, envs)), buffer.actions[rows, envs], following, terminated)
 

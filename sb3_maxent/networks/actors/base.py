@@ -1,6 +1,10 @@
 """The interface between actors and algorithms."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple
 
 import torch as th
@@ -16,6 +20,8 @@ from sb3_maxent.networks.base_model import ActingModel
 from sb3_maxent.spaces import BoxCodec
 
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
+
+_given_noise: ContextVar[th.Tensor | None] = ContextVar("given_noise", default=None)
 
 
 class ActionSample(NamedTuple):
@@ -151,7 +157,11 @@ class ContinuousActor(Actor):
         raise ValueError(f"{type(self).__name__} has no density. Use sample_actions, or a policy with one such as GMMPolicy.")
 
     def noise(self, features: th.Tensor, n: int) -> th.Tensor:
-        return th.randn(features.shape[0], n, self.noise_dim, device=features.device)
+        """Standard normal noise for ``n`` actions in each state, (B, n, noise_dim)."""
+        shape, given = (features.shape[0], n, self.noise_dim), _given_noise.get()
+        if given is not None and given.numel() == math.prod(shape):
+            return given.view(shape)
+        return th.randn(shape, device=features.device)
 
     def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
         return squash(*self.transform(features, self.noise(features, n)))
@@ -196,6 +206,16 @@ class MultimodalActor(ContinuousActor):
         distances = (candidates.unsqueeze(1) - candidates.unsqueeze(2)).square().sum(-1)
         n_neighbours = len(self.noise_bank) // 8 + 1
         return pick(candidates, -distances.topk(n_neighbours, largest=False).values.sum(-1))
+
+
+@contextmanager
+def using_noise(noise: th.Tensor | None) -> Iterator[None]:
+    """Inside, an actor takes this noise for its next actions, whichever of the user's methods lie in between."""
+    token = _given_noise.set(noise)
+    try:
+        yield
+    finally:
+        _given_noise.reset(token)
 
 
 def bounded_log_std(log_std: th.Tensor) -> th.Tensor:

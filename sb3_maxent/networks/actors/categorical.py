@@ -9,7 +9,7 @@ from sb3_maxent.networks.actors.base import ActionSample, Actor
 from sb3_maxent.networks.actors.tempered import TemperedActor
 from sb3_maxent.networks.critics import DiscreteCritic
 from sb3_maxent.networks.mlp import make_mlp
-from sb3_maxent.spaces import DiscreteCodec
+from sb3_maxent.spaces import MOST_JOINT_ACTIONS, DiscreteCodec, reversed_identity
 
 
 class DiscreteActor(Actor):
@@ -31,6 +31,10 @@ class DiscreteActor(Actor):
         """The whole distribution that has these logits."""
         log_probs = self._log_softmax(logits)
         probs = log_probs.exp()
+        if self.codec.is_joint and self.codec.dim > MOST_JOINT_ACTIONS:
+            # A plain identity matrix would make memory and time quadratic in the number of actions.
+            every_action = reversed_identity(self.codec.dim, logits.device).expand(len(logits), -1, -1)
+            return ActionSample(every_action, log_probs.flip(-1), weights=probs.flip(-1))
         if self.codec.is_joint:
             every_action = th.eye(self.codec.dim, device=logits.device).expand(len(logits), -1, -1)
             return ActionSample(every_action, log_probs, weights=probs)

@@ -1,20 +1,28 @@
 """Squashed Gaussian actors. Their layers have SB3's names, so that its saved weights fit."""
 
+from functools import cached_property
+from typing import Any, ClassVar
+
 import torch as th
-from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3 import sac
+from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution, StateDependentNoiseDistribution
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_maxent.functional.densities import normal_log_prob, squashed_normal_log_prob, standard_normal_log_prob
 from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std
+from sb3_maxent.networks.base_model import is_replaced
 from sb3_maxent.networks.mlp import make_mlp
 
 
+@sac.policies.Actor.register
 class GaussianActor(ContinuousActor):
     """u = μ(s) + σ(s) ε."""
 
     mu: nn.Module
     log_std: nn.Module | nn.Parameter
+    use_sde: ClassVar[bool] = False
+    usual_distribution: ClassVar[type] = SquashedDiagGaussianDistribution
 
     def build(self, log_std_init: float = -3, use_expln: bool = False, clip_mean: float = 2.0) -> None:
         """The arguments are those of :class:`StateDependentNoiseActor`. As in SB3, they matter only with gSDE."""
@@ -57,9 +65,37 @@ class GaussianActor(ContinuousActor):
     def mode(self, features: th.Tensor) -> th.Tensor:
         return self.mu(self.latent_pi(features)).tanh()
 
+    # SB3's members
+
+    @cached_property
+    def action_dist(self) -> Any:
+        return SquashedDiagGaussianDistribution(self.codec.dim)
+
+    @property
+    def has_custom_distribution(self) -> bool:
+        """Whether the user has changed ``action_dist`` or ``get_action_dist_params``, which actions then come from."""
+        distribution = vars(self).get("action_dist")
+        is_usual = distribution is None or (
+            type(distribution) is self.usual_distribution and "sample" not in vars(distribution)
+        )
+        return not is_usual or is_replaced(self, "get_action_dist_params")
+
     def get_action_dist_params(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
-        """As in SB3: the mean and log standard deviation before the tanh, and an empty dictionary."""
+        """The mean and log standard deviation before the tanh, and what else ``action_dist`` needs."""
         return *self.mean_and_log_std(self.features(obs)), {}
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        if not self.has_custom_distribution:
+            return super().forward(obs, deterministic)
+        mean, log_std, others = self.get_action_dist_params(obs)
+        return self.codec.decode(self.action_dist.actions_from_params(mean, log_std, deterministic=deterministic, **others))
+
+    def action_log_prob(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor | None]:
+        if not self.has_custom_distribution:
+            return super().action_log_prob(obs)
+        mean, log_std, others = self.get_action_dist_params(obs)
+        actions, log_prob = self.action_dist.log_prob_from_params(mean, log_std, **others)
+        return self.codec.decode(actions), log_prob
 
 
 class StateDependentNoiseActor(GaussianActor):
@@ -70,6 +106,8 @@ class StateDependentNoiseActor(GaussianActor):
     """
 
     log_std: nn.Parameter
+    use_sde = True
+    usual_distribution = StateDependentNoiseDistribution
 
     def build(self, log_std_init: float = -3, use_expln: bool = False, clip_mean: float = 2.0) -> None:
         """
@@ -88,10 +126,15 @@ class StateDependentNoiseActor(GaussianActor):
         """Standard deviation of each weight of the noise function."""
         return self.action_dist.get_std(self.log_std)
 
-    @th.no_grad()
     def reset_noise(self, batch_size: int = 1) -> None:
         """Draw a new noise function for each of ``batch_size`` environments."""
-        self.action_dist.sample_weights(self.log_std, batch_size)
+        # Only a custom distribution's losses draw from this function, and so need its gradient.
+        with th.set_grad_enabled(self.has_custom_distribution):
+            self.action_dist.sample_weights(self.log_std, batch_size)
+
+    def get_action_dist_params(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        latent = self.latent_pi(self.features(obs))
+        return self.mu(latent), self.log_std, {"latent_sde": latent}
 
     def mean_and_log_std(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         latent = self.latent_pi(features)

@@ -1,0 +1,134 @@
+"""What a model does at each step of the envs: choose their actions, and store what came of them."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_maxent.acting import explorer
+from sb3_maxent.acting.normalization import raw_observations, with_raw_final_observation
+from sb3_maxent.acting.state_sample import offer_state
+from sb3_maxent.algorithms import arguments, drop_in
+from sb3_maxent.checkpoint.run import LearnCall
+from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.networks.actors.base import using_noise
+from sb3_maxent.networks.base_model import is_replaced
+from sb3_maxent.observations import check_from_env, is_finite, map_parts
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+# From this many envs on, one update per step is so few that it is likely an oversight.
+MANY_ENVS = 16
+
+
+def sample_action(
+    model: MaxEntAlgorithm, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each env's action, and the form of it that replay stores."""
+    policy = model.policy
+    is_early = model.num_timesteps < learning_starts and not (model.use_sde and model.use_sde_at_warmup)
+    if is_early and not _is_trained(model):
+        stored = policy.scale_action(np.array([model.action_space.sample() for _ in range(n_envs)]))
+    else:
+        choose = _predicted if drop_in.has_custom_prediction(model) else _explored
+        stored = choose(model, _smoothed_noise(model, n_envs))
+        if not is_finite(stored):
+            check_from_env("observation", model._last_obs, model.num_timesteps)
+            raise NonFiniteError("action", model.num_timesteps, DIVERGENCE_ADVICE)
+    if action_noise is not None:
+        stored = explorer.add_action_noise(stored, action_noise)
+    return policy.unscale_action(stored), stored
+
+
+def _is_trained(model: MaxEntAlgorithm) -> bool:
+    """A policy that has learned, also in another model, acts from the first step. Random actions can damage a robot."""
+    return model._n_updates > 0 or model.policy.starts_trained or bool(model.critic.optimizer.state)
+
+
+def _smoothed_noise(model: MaxEntAlgorithm, n_envs: int) -> th.Tensor | None:
+    if model.action_smoothing == 0:
+        return None
+    model._smoothed_noise = explorer.smoothed_noise(model.policy, model._smoothed_noise, n_envs, model.action_smoothing)
+    return th.as_tensor(model._smoothed_noise, device=model.device)
+
+
+def _explored(model: MaxEntAlgorithm, noise: th.Tensor | None) -> np.ndarray:
+    """The short way, straight to the networks. gSDE's noise function changes too often to be part of a graph."""
+    mode = False if model.use_sde else arguments.checked_compile(model.compile)
+    inputs = model._acting_observations(), noise
+    actions = model._acting_switch.run(explorer.Explorer(model.policy), inputs, mode, model._n_updates, model._is_verbose)
+    return actions.cpu().numpy().reshape(-1, *model.policy.codec.shape)
+
+
+def _predicted(model: MaxEntAlgorithm, noise: th.Tensor | None) -> np.ndarray:
+    """SB3's way, through ``predict`` and all that it calls."""
+    if noise is not None and drop_in.has_custom_distribution(model.actor):
+        raise ValueError("Your action_dist and action_smoothing both replace the actor's noise. Choose one.")
+    owner: Any = model if model._collects_with_predict else model.policy
+    obs = model._last_obs if owner is model else map_parts(lambda part: part.cpu().numpy(), model._acting_observations())
+    call = model._run.call or LearnCall()
+    call.is_acting = True
+    try:
+        with using_noise(noise):
+            return model.policy.scale_action(owner.predict(obs, deterministic=False)[0])
+    finally:
+        call.is_acting = False
+
+
+def store_transition(
+    model: MaxEntAlgorithm,
+    replay_buffer: ReplayBuffer,
+    buffer_action: np.ndarray,
+    new_obs: Any,
+    reward: np.ndarray,
+    dones: np.ndarray,
+    infos: list[dict[str, Any]],
+) -> None:
+    """Check the step, and add it to replay in the env's own units."""
+    normalizer, raw_obs, raw_reward = model._env_normalizer, new_obs, reward
+    explorer.check_step(new_obs, reward if normalizer is None else normalizer.old_reward, dones, infos, model.num_timesteps)
+    explorer.restart_noise(model._smoothed_noise, dones)
+    if model.reward_scale == "auto":
+        truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
+        model._return_scale.update(reward, dones, truncated, model._step_discount())
+    if normalizer is not None:
+        raw_obs, raw_reward = raw_observations(normalizer, new_obs), normalizer.get_original_reward()
+        infos = [with_raw_final_observation(normalizer, info) for info in infos]
+        model._last_obs = model._last_original_obs
+    model._n_states_offered += 1
+    model._state_sample = offer_state(model._state_sample, model._last_obs, model._n_states_offered)
+
+    # All is raw by now, so SB3 must not see the normalizer.
+    wrapper, model._vec_normalize_env = model._vec_normalize_env, None
+    try:
+        OffPolicyAlgorithm._store_transition(model, replay_buffer, buffer_action, raw_obs, raw_reward, dones, infos)
+    finally:
+        model._vec_normalize_env = wrapper
+    if normalizer is not None:
+        model._last_obs, model._last_original_obs = new_obs, raw_obs
+
+
+def prepare(model: MaxEntAlgorithm) -> None:
+    """Before ``learn`` collects: fit the action noise to the envs, and say what the settings may not be meant to do."""
+    if isinstance(model.action_noise, VectorizedActionNoise) and model.action_noise.n_envs != model.n_envs:
+        base_noise = model.action_noise.base_noise
+        model.action_noise = VectorizedActionNoise(base_noise, model.n_envs) if model.n_envs > 1 else base_noise
+    if model.n_envs >= MANY_ENVS and model.gradient_steps == 1:
+        warnings.warn(
+            f"With {model.n_envs} envs, gradient_steps=1 makes at most one update for every {model.n_envs} transitions, which "
+            "learns slowly. Raise it, or pass gradient_steps=-1 for one update per transition.",
+            stacklevel=4,
+        )
+    if is_replaced(model, "predict") and not model._collects_with_predict:
+        warnings.warn(
+            f"{type(model).__name__} does not collect with its own predict, since training chooses the skills or latents. To "
+            "limit the actions in training, put a gymnasium.ActionWrapper around the env.",
+            stacklevel=4,
+        )

@@ -1,0 +1,113 @@
+"""
+Code that was written for SB3's SAC overrides, hooks and replaces members that our shortcuts do not call.
+
+Where it has, collecting goes through ``predict`` and training through SB3's own update, to give it the effect it has there.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from stable_baselines3 import sac
+from stable_baselines3.common.callbacks import CallbackList
+
+from sb3_maxent.algorithms import hooks
+from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.networks.actors import Actor, GaussianActor
+from sb3_maxent.networks.base_model import is_replaced, module_hooks
+from sb3_maxent.networks.critics import Critic
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+# The arguments that SB3's update does not read, and the values at which that makes no difference.
+NEUTRAL_ARGUMENTS = {
+    "reward_scale": 1,
+    "precision": "float32",
+    "prioritized_replay": False,
+    "n_target_critics": None,
+    "policy_delay": 1,
+    "max_grad_norm": None,
+    "target_update_interval": 1,
+}
+# Its critics have none of these, and with a shared encoder its two losses would both train that.
+FOREIGN_POLICY_KWARGS = ("batch_norm", "weight_projection", "n_atoms", "share_features_extractor")
+PART_METHODS = ("_make_learner", "_make_value", "_make_actor_loss", "_make_sources", "_as_batch")
+
+
+def has_custom_prediction(model: MaxEntAlgorithm) -> bool:
+    """Whether anything between ``model.predict`` and the actor's layers is the user's."""
+    if is_replaced(model, "predict") or is_replaced(model.policy, "predict", "_predict", "obs_to_tensor"):
+        return True
+    return _has_custom_call(model.policy) or _has_custom_call(model.actor) or has_custom_distribution(model.actor)
+
+
+def custom_members(model: MaxEntAlgorithm) -> list[str]:
+    """Those of the user's changes that SB3's update would call, and the Learner does not."""
+    critics = {name: network for name in ("critic", "critic_target") if (network := getattr(model, name, None)) is not None}
+    names = [
+        f"{name}.forward" for name, critic in critics.items() if _has_custom_call(critic) or not isinstance(critic, Critic)
+    ]
+    if has_custom_distribution(model.actor) or is_replaced(model.actor, "action_log_prob"):
+        names.append("actor.action_log_prob (or the action_dist or get_action_dist_params behind it)")
+    return names
+
+
+def _has_custom_call(module: Any) -> bool:
+    return is_replaced(module, "forward") or any(module_hooks(module))
+
+
+def has_custom_distribution(actor: Any) -> bool:
+    """Whether the actor draws its actions in a way of the user's, and not from standard normal noise."""
+    return not isinstance(actor, Actor) or getattr(actor, "has_custom_distribution", False)
+
+
+def beyond_sb3(model: MaxEntAlgorithm) -> list[str]:
+    """What this model does that SB3's update would leave out."""
+    algorithm = next(parent for parent in type(model).__mro__ if parent.__module__.startswith("sb3_maxent."))
+    is_plain_actor = not isinstance(model.actor, Actor) or isinstance(model.actor, GaussianActor)
+    found = {
+        algorithm.__name__: algorithm.__name__ != "SAC",
+        type(model.actor).__name__: not is_plain_actor,
+        "its own Learner parts or hooks": is_replaced(model, *PART_METHODS) or hooks.overrides(model, *hooks.HOOKS),
+        **{name: getattr(model, name) != neutral for name, neutral in NEUTRAL_ARGUMENTS.items()},
+        **{name: bool(model.policy_kwargs.get(name)) for name in FOREIGN_POLICY_KWARGS},
+        "VecFrameStack around VecNormalize": model._env_normalizer is not model._vec_normalize_env,
+    }
+    return [name for name, is_used in found.items() if is_used]
+
+
+def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:
+    """Whether the model should and can train as SB3's does. If it should but cannot, this warns."""
+    members = custom_members(model)
+    if members and (features := beyond_sb3(model)):
+        warnings.warn(
+            f"Training does not call your {' or '.join(members)}: only SB3's update would, and that lacks "
+            f"{', '.join(features)}. Change or hook the layers instead, or see 'A new algorithm' in docs/architecture.md.",
+            stacklevel=3,
+        )
+        return False
+    return bool(members)
+
+
+def train_as_sb3(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -> None:
+    model._compile_switch.stand_by(model.compile, model._is_verbose, "SB3's own update serves the members that you changed")
+    sac.SAC.train(model, gradient_steps, batch_size)  # type: ignore[arg-type]
+    for name in ("critic_loss", "actor_loss"):
+        if not math.isfinite(model.logger.name_to_value[f"train/{name}"]):
+            raise NonFiniteError(name, model.num_timesteps, DIVERGENCE_ADVICE)
+
+
+def check_callbacks(model: MaxEntAlgorithm, callback: Any) -> None:
+    """The Zoo's ``ParallelTrainCallback`` trains a copy of the model that it loads as SB3's ``SAC``."""
+    if isinstance(callback, list | CallbackList):
+        for each in callback if isinstance(callback, list) else callback.callbacks:
+            check_callbacks(model, each)
+    elif any(parent.__name__ == "ParallelTrainCallback" for parent in type(callback).__mro__):
+        rates = [] if model.critic_learning_rate is None else ["critic_learning_rate"]
+        if features := beyond_sb3(model) + rates:
+            raise ValueError(
+                f"ParallelTrainCallback trains with SB3's update, which lacks {', '.join(features)}. Leave it out."
+            )

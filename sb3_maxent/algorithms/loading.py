@@ -1,0 +1,112 @@
+"""Bring a saved model or its parameters back whole, from our zips and from those of any version of SB3's SAC."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import stable_baselines3
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.sac.policies import SACPolicy
+
+from sb3_maxent.acting.normalization import continue_statistics
+from sb3_maxent.algorithms import arguments, temperature
+from sb3_maxent.checks import named_arguments
+from sb3_maxent.policies import MaxEntPolicy
+from sb3_maxent.saving.zips import Parameters, fitting_parameters, read_parameters, unmasked_errors
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+# SB3's `load` treats these in its own way.
+NOT_ASSIGNED = {"policy", "env", "device", "policy_kwargs"}
+
+
+def load(
+    cls: type[MaxEntAlgorithm], sb3_load: Callable[..., Any], path: Any, options: dict[str, Any], overrides: dict[str, Any]
+) -> Any:
+    """
+    :param cls: The class to load
+    :param sb3_load: Its inherited ``load``
+    :param path: The zip
+    :param options: The named arguments of SB3's ``load``
+    :param overrides: The attributes to change
+    """
+    custom_objects = options["custom_objects"] or {}
+    # SB3 drops the custom objects that the file has no entry for, as an older file has none for a newer argument.
+    assigned = set(cls.argument_names()) - NOT_ASSIGNED
+    overrides = {name: value for name, value in custom_objects.items() if name in assigned} | overrides
+    try:
+        with unmasked_errors():
+            model = sb3_load(path, **options, **overrides, _overridden=frozenset(overrides))
+    except ValueError as error:
+        if (model := _load_as_sb3(cls, path, options, overrides)) is None:
+            raise
+        warnings.warn(f"This zip of SB3's opens as SB3's own SAC, because ours cannot hold it. {error}", stacklevel=3)
+        return model
+    temperature.settle_loaded(model, is_given="ent_coef" in vars(model).pop("_overridden"))
+    arguments.check_normalization(model, model.env)
+    if model.env is not None:
+        continue_statistics(model._vec_normalize_env, model._normalizer)
+    return model
+
+
+def _load_as_sb3(cls: type, path: Any, options: dict[str, Any], overrides: dict[str, Any]) -> BaseAlgorithm | None:
+    """SB3's model, if SB3 wrote the file and nothing of ours is asked for. It accepts more spaces and policies."""
+    own_arguments = set(cls.argument_names()) - set(named_arguments(stable_baselines3.SAC.__init__))  # type: ignore[attr-defined]
+    if (cls.__module__, cls.__name__) != ("sb3_maxent.algorithms.sac", "SAC") or own_arguments & overrides.keys():
+        return None
+    try:
+        model = stable_baselines3.SAC.load(path, **options, **overrides)
+    except Exception:
+        return None
+    is_sb3s = isinstance(model.policy, SACPolicy) and not isinstance(model.policy, MaxEntPolicy)
+    return model if is_sb3s else None
+
+
+def translate_sb3_settings(model: MaxEntAlgorithm) -> None:
+    """Values that SB3 itself wrote into a zip are not the user's, and so are not held against them."""
+    if model._overridden is None:
+        return
+    n_episodes = vars(model).pop("n_episodes_rollout", -1)
+    if model.train_freq == -1:  # Before SB3 1.0, this stood for rollouts of whole episodes.
+        model.train_freq = (max(n_episodes, 1), "episode")
+    has_n_steps = model.n_steps != 1 or "n_steps" in model._overridden
+    if model.replay_buffer_class is NStepReplayBuffer and has_n_steps and "gamma" in model.replay_buffer_kwargs:
+        kept = {name: value for name, value in model.replay_buffer_kwargs.items() if name not in ("n_steps", "gamma")}
+        model.replay_buffer_class, model.replay_buffer_kwargs = None, kept
+
+
+def get_parameters(model: MaxEntAlgorithm) -> dict[str, dict]:
+    """The state dicts of the networks and their optimizers, by name. A learned α travels in that of its optimizer."""
+    params = BaseAlgorithm.get_parameters(model)
+    if "ent_coef_optimizer" in params:
+        params["ent_coef_optimizer"]["log_ent_coef"] = model.log_ent_coef.detach()
+    return params
+
+
+def set_parameters(
+    model: MaxEntAlgorithm, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+) -> None:
+    """
+    Take over the networks, the optimizers and a learned temperature of another model.
+
+    :param load_path_or_dict: Its zip, or what its ``get_parameters`` returned
+    :param exact_match: Whether every network and optimizer must be there
+    :param device: PyTorch device
+    """
+    source: Parameters = read_parameters(load_path_or_dict, device)
+    is_loading, params = model._overridden is not None, fitting_parameters(model, source, exact_match)
+    if is_loading:
+        temperature.make_room_for_saved(model, was_learned="ent_coef_optimizer" in params)
+    elif not model._temperature.is_learned:
+        params.pop("ent_coef_optimizer", None)
+    elif exact_match and "policy" in params:
+        params.setdefault("ent_coef_optimizer", model.ent_coef_optimizer.state_dict())
+    temperature.share_temperature(model)
+    BaseAlgorithm.set_parameters(model, params, exact_match, device)  # type: ignore[arg-type]
+    if not is_loading and (value := temperature.saved_ent_coef(source, source.variables)) is not None:
+        temperature.take_over(model, value)

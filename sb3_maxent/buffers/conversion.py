@@ -1,0 +1,98 @@
+"""Move transitions into a buffer with other settings: another size, number of envs, or way to store and sample them."""
+
+import warnings
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+
+from sb3_maxent.buffers.chained import ChainedReplayBuffer
+from sb3_maxent.buffers.holds import TIMEOUT
+from sb3_maxent.buffers.state import added_attributes, is_sb3_compact
+from sb3_maxent.observations import Observation, map_parts, parts
+
+# The attributes that decide what a buffer holds and gives. Its discount can simply be assigned.
+SETTINGS = (
+    *("buffer_size", "n_envs", "optimize_memory_usage", "handle_timeout_termination", "n_steps"),
+    *("priority_exponent", "initial_beta", "priority_epsilon", "n_sampled_goal", "goal_selection_strategy", "copy_info_dict"),
+)
+
+
+def differences(buffer: ReplayBuffer, wanted: ReplayBuffer) -> list[str]:
+    """The settings in which a buffer is not as wanted. Transitions of other shapes raise an error."""
+    for name in ("obs_shape", "action_dim"):
+        if getattr(buffer, name) != getattr(wanted, name):
+            raise ValueError(
+                f"The replay buffer has the {name} {getattr(buffer, name)}, but this model needs {getattr(wanted, name)}. "
+                "Its transitions come from another task or algorithm."
+            )
+    kind = [] if type(buffer) is type(wanted) else [f"class ({type(buffer).__name__}, not {type(wanted).__name__})"]
+    return kind + [
+        name for name in SETTINGS if getattr(buffer, name, None) != getattr(wanted, name, getattr(buffer, name, None))
+    ]
+
+
+def next_observations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Observation:
+    """The observations on which these transitions ended, however the buffer stores them."""
+    if isinstance(buffer, ChainedReplayBuffer):
+        return buffer._next_observations(rows, envs)
+    if buffer.optimize_memory_usage:
+        return buffer.observations[(rows + 1) % buffer.buffer_size, envs]
+    return map_parts(itemgetter((rows, envs)), buffer.next_observations)
+
+
+def copy_transitions(source: ReplayBuffer, target: ReplayBuffer) -> None:
+    """Add the source's transitions to an empty target, each env's in their order. If not all fit, the newest are kept."""
+    _check_convertible(source, target)
+    rows, envs = _arrange(source, target)
+    # These two would take the next row for the next step, unless a time limit says otherwise.
+    needs_cuts = isinstance(target, HerReplayBuffer | NStepReplayBuffer)
+    for step, at in enumerate(zip(rows, envs, strict=True)):
+        next_obs, dones, timeouts = next_observations(source, *at), source.dones[at] > 0, source.timeouts[at] > 0
+        if needs_cuts:
+            is_last = step + 1 == len(rows)
+            jumps = source.n_envs != target.n_envs if is_last else _differ(next_obs, source, rows[step + 1], envs[step + 1])
+            dones, timeouts = dones | jumps, timeouts | (jumps & ~dones)
+        infos: Any = source.infos[at] if getattr(target, "copy_info_dict", False) else [{}] * target.n_envs  # type: ignore[attr-defined]
+        infos = [{**info, TIMEOUT: timeout} for info, timeout in zip(infos, timeouts.tolist(), strict=True)]
+        obs = map_parts(itemgetter(at), source.observations)
+        target.add(obs, next_obs, source.actions[at], source.rewards[at], dones, infos)  # type: ignore[arg-type]
+
+
+def _arrange(source: ReplayBuffer, target: ReplayBuffer) -> tuple[np.ndarray, np.ndarray]:
+    """The source's row and env for each place in the target, twice (rows, n_envs). Envs' streams are joined, and cut anew."""
+    rows = (np.arange(source.size()) + source.pos * source.full) % source.buffer_size
+    # In a full compact buffer of SB3's, the newest next observation has overwritten the oldest row's.
+    rows = rows[1:] if source.full and is_sb3_compact(source) else rows
+    n_held = len(rows) * source.n_envs
+    n_rows = min(n_held // target.n_envs, target.buffer_size)
+    n_kept = n_rows * target.n_envs
+    if n_kept < n_held:
+        warnings.warn(
+            f"Of the replay's {n_held:,} transitions, the oldest {n_held - n_kept:,} are left out: this model's buffer_size "
+            f"and number of envs give room for {n_kept:,}.",
+            stacklevel=2,
+        )
+    steps, envs = np.divmod(np.arange(n_held - n_kept, n_held), source.n_envs)
+    by_env = np.argsort(envs, kind="stable").reshape(target.n_envs, n_rows).T
+    return rows[steps[by_env]], envs[by_env]
+
+
+def _differ(observations: Observation, source: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+    """Which of the observations are not those that the source has at these places."""
+    unequal = map_parts(
+        lambda ours, all_: (ours != all_[rows, envs]).reshape(len(rows), -1), observations, source.observations
+    )
+    return np.hstack(parts(unequal)).sum(1) > 0
+
+
+def _check_convertible(source: ReplayBuffer, target: ReplayBuffer) -> None:
+    if lost := [name for name in added_attributes(source) if isinstance(vars(source)[name], np.ndarray)]:
+        raise ValueError(
+            f"The replay buffer differs from this model's in its {', '.join(differences(source, target))}, and "
+            f"{type(source).__name__}.{lost[0]} cannot be converted. Give the model the buffer's settings."
+        )
+    if getattr(target, "copy_info_dict", False) and not getattr(source, "copy_info_dict", False):
+        raise ValueError("This model's replay has copy_info_dict=True, but the transitions were stored without their infos.")
