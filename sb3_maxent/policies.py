@@ -231,9 +231,8 @@ class MaxEntPolicy(ActingModel):
 
     def set_training_mode(self, mode: bool) -> None:
         """As in SB3, the target stays in evaluation mode. With ``dropout_rate`` only its encoder does, as in DroQ."""
-        set_mode(self, mode)
         target = self.target_updater.target
-        set_mode(target.features_extractor if self._arguments["dropout_rate"] else target, False)
+        set_mode(self, mode, evaluated=target.features_extractor if self._arguments["dropout_rate"] else target)
         for network in (self.actor, self.critic):
             if is_replaced(network, "set_training_mode"):
                 network.set_training_mode(mode)

@@ -49,6 +49,7 @@ from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.optimizers import make_optimizer, trained_weights
 from sb3_maxent.networks.threads import suitable_threads
 from sb3_maxent.observations import Observation, standard_arrays
+from sb3_maxent.saving.model_class import record_class
 from sb3_maxent.saving.zips import as_maxent_policy, safe_destination
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
@@ -297,6 +298,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         loading.translate_sb3_settings(self)
         self._check_arguments()
         hooks.warn_of_retired_methods(self)
+        record_class(self)
         self._setup_lr_schedule()
         self._inspection_rng = np.random.default_rng()
         self.set_random_seed(self.seed)

@@ -82,18 +82,20 @@ def rows_at_once(model: Model, n_actions: int) -> int:
     return max(NUMBERS_AT_ONCE // (obs_size + n_actions * max(USUAL_WIDTH, model.codec.dim)), 1)
 
 
-def set_mode(module: nn.Module, training: bool) -> None:
-    """``module.train(training)``, without ``nn.Module``'s slow attribute assignment."""
+def set_mode(module: nn.Module, training: bool, evaluated: nn.Module | None = None) -> None:
+    """``module.train(training)``, without ``nn.Module``'s slow attribute assignment. One part of it can stay ``evaluated``."""
     modules: list[Any] = [module]
     for each in modules:  # The list grows on the way.
-        if each is None:
+        if each is None or each is evaluated:
             continue
         if type(each).train is nn.Module.train:
-            attributes = vars(each)
+            attributes = each.__dict__
             attributes["training"] = training
             modules += attributes["_modules"].values()
         else:
             each.train(training)
+    if evaluated is not None:
+        set_mode(evaluated, False)
 
 
 def module_hooks(module: nn.Module) -> tuple[dict[int, Any], ...]:

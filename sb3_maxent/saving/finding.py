@@ -44,7 +44,9 @@ def open_model(path: str | PathLike[str], device: str = "cpu", with_replay: bool
     # The pickles name custom classes, whose modules may lie where the run started.
     with where_it_started(located.parent):
         model = _load_checkpoint(absolute, device) if absolute.is_dir() else _load_zip(absolute, device)
-    model._normalizer = model._active_normalizer
+    if not hasattr(model, "_normalizer"):
+        raise ValueError(f"{path} opens only as SB3's own SAC, whose policy or spaces this package cannot work with.")
+    model._normalizer = model._vec_normalize_env or model._normalizer
     model._setup_normalizer()
     if with_replay:
         _restore_replay(model, path)

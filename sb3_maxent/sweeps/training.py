@@ -19,8 +19,8 @@ from rl_zoo3.utils import ALGOS
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
 from sb3_maxent.errors import did_you_mean
-from sb3_maxent.files import file_checksum
-from sb3_maxent.runs.folders import set_aside
+from sb3_maxent.files import file_checksum, write_atomically
+from sb3_maxent.runs.folders import ENTRY, set_aside
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.saving.run_lock import lock
@@ -91,7 +91,20 @@ def _resume_or_start(job: Job) -> None:
             hyperparams, saved, self.eval_env_kwargs = pickle.loads(job.hyperparams)
             return hyperparams, saved
 
+        def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+            super()._save_config(saved_hyperparams)
+            _note_fitted(job, saved_hyperparams)
+
     _call_zoo([*job.arguments, "--log-folder", str(job.folder.parents[1])], AssignedManager)
+
+
+def _note_fitted(job: Job, saved: dict[str, Any]) -> None:
+    """A ``default`` entry is fitted to the observations only once the env exists. The run's own entry should repeat the run."""
+    planned = pickle.loads(job.hyperparams)[1]
+    fitted = {key: saved[key] for key in ("policy", "normalize") if saved.get(key) != planned.get(key)}
+    if fitted and (path := job.folder / ENTRY).is_file():
+        [(env, entry)] = yaml.safe_load(path.read_bytes()).items()
+        write_atomically(path, yaml.safe_dump({env: entry | fitted}).encode())
 
 
 def _call_zoo(arguments: list[str], manager_class: type[ExperimentManager]) -> None:

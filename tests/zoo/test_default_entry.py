@@ -12,6 +12,7 @@ from rl_zoo3.enjoy import enjoy
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.train import train
 
+from sb3_maxent.sweeps import training
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.refusals import removing_unused
 from tests.tasks import SpacesEnv, box
@@ -61,6 +62,20 @@ def test_other_observations_keep_the_mlp(unlisted, name, space):
 def test_the_wrapped_observations_count(unlisted):
     unlisted(MIXED)
     assert set_up("sql", env_wrapper="gymnasium.wrappers.FlattenObservation")[1]["policy"] == "MlpPolicy"
+
+
+def test_stacked_colour_frames_get_the_cnn(unlisted):
+    unlisted(spaces.Box(0, 255, (2, 36, 36, 3), np.uint8))
+    assert set_up("sql")[1]["policy"] == "CnnPolicy"
+
+
+def test_a_sweeps_entry_names_the_fitted_policy(zoo, unlisted):
+    unlisted(IMAGE)
+    plan = training.make_plan("sql", "Unlisted-v0", "-n 2 --eval-freq -1 --hyperparams buffer_size:4".split())
+    (folder := Path("logs/sql/Unlisted-v0_1")).mkdir(parents=True)
+    (folder / "hyperparams.yml").write_text(plan.entry)
+    training.train(plan.job(folder, seed=0))
+    assert yaml.safe_load((folder / "hyperparams.yml").read_text())["Unlisted-v0"]["policy"] == "CnnPolicy"
 
 
 def test_what_the_user_chose_stays(unlisted):
