@@ -5,6 +5,7 @@ SB3 takes the raw ones from the wrapper, which is wrong once another wrapper abo
 """
 
 import warnings
+from collections.abc import Callable
 from copy import copy, deepcopy
 from typing import Any
 
@@ -33,25 +34,58 @@ def _repeated(stats: RunningMeanStd, space: spaces.Box) -> RunningMeanStd:
     return stats
 
 
-def raw_observations(normalizer: VecNormalize, seen: Any) -> Any:
-    """The envs' latest observations, in the shape in which the model has ``seen`` them. The normalizer is a fitted one."""
+def raw_observations(normalizer: VecNormalize, seen: Any, previous: Any = None, dones: np.ndarray | None = None) -> Any:
+    """
+    The envs' latest observations, in the shape in which the model has seen them.
+
+    :param normalizer: A fitted normalizer
+    :param seen: What the model has seen
+    :param previous: The raw observations of the step before, which hold a stack's older frames, or None after a reset
+    :param dones: Which envs have begun a new episode since
+    """
+
+    def raw(original: np.ndarray, restored: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
+        if original.shape == restored.shape:
+            return original
+        # Only the padding at an episode's start has no raw frame.
+        stack = _with_frames(restored, original, earlier)
+        if dones is not None:
+            stack[dones] = _with_frames(restored, original, None)[dones]
+        return stack
+
+    others = normalizer.unnormalize_obs(seen), *([] if previous is None else [previous])
+    return _map_normalized(raw, normalizer, seen, normalizer.get_original_obs(), *others)
+
+
+def with_raw_final_observation(normalizer: VecNormalize, info: dict[str, Any], previous: Any, index: int) -> dict[str, Any]:
+    """The info of the env with this index. Its final observation exists only in normalized form, and is restored from that."""
+    if info.get("terminal_observation") is None:
+        return info
+
+    def raw(original: np.ndarray, restored: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        newest = restored[tuple(slice(-size, None) for size in original.shape[1:])]
+        return restored if newest.shape == restored.shape else _with_frames(restored, newest, earlier[index])
+
+    restored = normalizer.unnormalize_obs(info["terminal_observation"])
+    final = _map_normalized(raw, normalizer, restored, normalizer.get_original_obs(), restored, previous)
+    return {**info, "terminal_observation": final}
+
+
+def _map_normalized(function: Callable[..., np.ndarray], normalizer: VecNormalize, rest: Any, *observations: Any) -> Any:
+    """Apply the function to the parts of the observations that are normalized, and take the other parts from ``rest``."""
     if not normalizer.norm_obs:
-        return seen
-
-    def raw(original: np.ndarray, restored: np.ndarray) -> np.ndarray:
-        # Restoring cannot undo the clipping, so the original is better where it fits.
-        return original if original.shape == restored.shape else restored
-
-    originals: Any = normalizer.get_original_obs()
-    if not isinstance(seen, dict):
-        return originals if originals.shape == seen.shape else normalizer.unnormalize_obs(seen)
-    restored: Any = normalizer.unnormalize_obs(seen)
-    return restored | {key: raw(originals[key], restored[key]) for key in normalizer.norm_obs_keys or ()}
+        return rest
+    if not isinstance(rest, dict):
+        return function(*observations)
+    return rest | {key: function(*(obs[key] for obs in observations)) for key in normalizer.norm_obs_keys or ()}
 
 
-def with_raw_final_observation(normalizer: VecNormalize, info: dict[str, Any]) -> dict[str, Any]:
-    final = info.get("terminal_observation")
-    return info if final is None else {**info, "terminal_observation": normalizer.unnormalize_obs(final)}
+def _with_frames(stack: np.ndarray, newest: np.ndarray, earlier: np.ndarray | None) -> np.ndarray:
+    """The stack with its newest frame replaced, and the others by those that the earlier stack hands on, if there is one."""
+    axis = int(np.not_equal(stack.shape, newest.shape).argmax())
+    size = newest.shape[axis]
+    older = np.split(stack, [-size], axis)[0] if earlier is None else np.split(earlier, [size], axis)[1]
+    return np.concatenate([older, newest], axis)
 
 
 def check_wrapper_order(env: VecEnv, normalizer: VecNormalize | None) -> None:

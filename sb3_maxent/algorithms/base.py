@@ -8,7 +8,6 @@ import io
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -110,7 +109,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         "GMMPolicy": policies.GMMPolicy,
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
-    policy: policies.MaxEntPolicy
+    policy: policies.MaxEntPolicy = building.policy_attribute
     actor: Actor = building.network_attribute("actor")
     critic: Critic = building.network_attribute("critic")
     critic_target: Critic = building.network_attribute("critic_target")
@@ -127,8 +126,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     _collects_with_predict: ClassVar[bool] = True
     # While ``load`` builds the model, the names of the attributes that it was asked to change.
     _overridden: frozenset[str] | None = None
-    # The buffer and the settings for which it was last checked that the two agree.
-    _replay_settings: tuple[Any, ...] = ()
+    # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
+    _built_shapes: dict[str, Any] | None = None
     #: What was passed as ``extras`` to ``save_checkpoint``, if this model comes from a checkpoint.
     checkpoint_extras: Any = None
 
@@ -142,6 +141,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     # A uniform sample of the raw observations that the model has met, (N, ...), and the number that it was drawn from:
     _state_sample: Observation | None = None
     _n_states_offered = 0
+    # Whether ``set_parameters`` has given it weights that may have been trained:
+    _has_borrowed_weights = False
 
     def __init__(
         self,
@@ -232,11 +233,13 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self._logger = Logger(None, [])
         self._return_scale = ReturnScale()
         self._run = Run()
+        self._replay_agreement = replay.Agreement()
         if self.env is not None:
             self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
         if _init_setup_model:
             building.choose_encoder(self)
             self._setup_model()
+            self._built_shapes = building.weight_shapes(self)
 
     @classmethod
     def argument_names(cls) -> list[str]:
@@ -333,6 +336,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """What replay keeps as a transition's action."""
         return self.policy.codec.stored_space
 
+    def _action_meaning(self) -> str:
+        """What those actions stand for. A buffer whose actions stand for something else is refused."""
+        return "actions of the env"
+
     def _add_network(
         self, name: str, network: Any, trained: nn.Module | None = None, rate_factor: float = 1.0, **adam_kwargs: Any
     ) -> None:
@@ -421,7 +428,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         self._run.resume_generators(self)
         starts_new_episodes = reset_num_timesteps or self._last_obs is None
-        temperature.adopt_policy(self)
+        temperature.share_temperature(self)
         collecting.prepare(self)
         prepare_replay(self, starts_new_episodes)
         if starts_new_episodes:
@@ -481,7 +488,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         return self.verbose >= 1 or self._run.shows_progress
 
     def _learner(self) -> Learner:
-        temperature.adopt_policy(self)
+        temperature.share_temperature(self)
         return hooks.with_hooks(self._make_learner(), self)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
@@ -536,7 +543,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        temperature.adopt_policy(self)
+        temperature.share_temperature(self)
         if deterministic or self._run.call is None or self._run.call.is_acting:
             return super().predict(observation, state, episode_start, deterministic)
         # A callback is evaluating, which must not change the run.
@@ -630,7 +637,13 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         :param keep: How many checkpoints the folder keeps. The older ones stand in if the newest is damaged.
         :param extras: Numbers, strings and arrays of your own, in lists and dicts. They come back as ``checkpoint_extras``.
         """
-        self._run.save(self, folder, keep, extras, partial(replay.check_restorable, self))
+        self._run.save(self, folder, keep, extras, self._prepare_checkpoint)
+
+    def _prepare_checkpoint(self) -> None:
+        """Refuse what was assigned in a way that ``load_checkpoint`` could not follow."""
+        self._check_arguments()
+        building.check_shapes(self)
+        replay.prepare_checkpoint(self)
 
     @classmethod
     def load_checkpoint(
@@ -662,7 +675,15 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         networks = ["actor", "critic", "critic_target", "value_net", "value_net_target", "_added_networks"]
         derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
-        transient = ["checkpoint_extras", "_run", "_inspection_rng", "_compile_switch", "_acting_switch", "_replay_settings"]
+        transient = [
+            "checkpoint_extras",
+            "_run",
+            "_inspection_rng",
+            "_compile_switch",
+            "_acting_switch",
+            "_replay_agreement",
+            "_built_shapes",
+        ]
         return [*super()._excluded_save_params(), *networks, *derived, *transient]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

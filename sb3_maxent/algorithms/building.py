@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch as th
+from torch.nn.parameter import is_lazy
 
-from sb3_maxent.algorithms.temperature import share_temperature
+from sb3_maxent.algorithms.temperature import adopt_actor, share_temperature
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
 from sb3_maxent.policies import MlpPolicy
@@ -25,26 +26,57 @@ def network_attribute(name: str) -> Any:
     def write(model: MaxEntAlgorithm, network: Any) -> None:
         setattr(model.policy, name, network)
         vars(model)[name] = network
+        adopt_actor(model)
 
     return property(lambda model: getattr(model.policy, name), write)
 
 
+def _read_policy(model: MaxEntAlgorithm) -> Any:
+    if "policy" not in vars(model):
+        raise AttributeError("The model has no policy before it is set up.")
+    return vars(model)["policy"]
+
+
+def _assign_policy(model: MaxEntAlgorithm, policy: Any) -> None:
+    vars(model)["policy"] = policy
+    adopt_actor(model)
+
+
+policy_attribute: Any = property(_read_policy, _assign_policy)
+
+
+def weight_shapes(model: MaxEntAlgorithm) -> dict[str, Any]:
+    """By the names in the policy's state dict. A lazy layer has no shape yet."""
+    state = model.get_parameters()["policy"]
+    return {name: None if is_lazy(value) else getattr(value, "shape", None) for name, value in state.items()}
+
+
+def check_shapes(model: MaxEntAlgorithm) -> None:
+    """Refuse networks that were replaced by others than the model's arguments build."""
+    built, shapes = model._built_shapes, weight_shapes(model)
+    if built is None:
+        return
+    if names := sorted(built.keys() ^ shapes.keys()) or [name for name in built if built[name] not in (None, shapes[name])]:
+        raise ValueError(
+            f"The policy's {names[0]} is not as the model's arguments build it, so a checkpoint could not be loaded. Describe "
+            "the networks with policy_kwargs, or replace them in a subclass's _setup_model."
+        )
+
+
 def choose_encoder(model: MaxEntAlgorithm) -> None:
     """A new model reads stacked frames as channels. That goes into its arguments, since older files flatten them."""
-    kwargs = model.policy_kwargs
+    kwargs, policy_class = model.policy_kwargs, as_maxent_policy(model.policy_class)
     is_open = "features_extractor_class" not in kwargs and kwargs.get("normalize_images", True)
-    if (
-        is_open
-        and has_frame_stack(model.observation_space)
-        and not issubclass(as_maxent_policy(model.policy_class), MlpPolicy)
-    ):
+    # A policy class of the user's may choose an encoder itself.
+    is_stock = policy_class.__module__ == MlpPolicy.__module__ and policy_class is not MlpPolicy
+    if is_open and is_stock and has_frame_stack(model.observation_space):
         kwargs["features_extractor_class"] = FrameStackExtractor
 
 
 def build_policy(model: MaxEntAlgorithm) -> None:
     """The networks and their optimizers."""
     model.policy_class = as_maxent_policy(model.policy_class)
-    model.policy = model.policy_class(*model._policy_spaces(), model.lr_schedule, **model._policy_arguments())
+    vars(model)["policy"] = model.policy_class(*model._policy_spaces(), model.lr_schedule, **model._policy_arguments())
     model.policy.to(model.device)
     # Properties serve these names. As in SB3, `vars(model)` lists them too.
     vars(model).update(model.policy.named_children())
@@ -64,6 +96,7 @@ def switching_actor(model: MaxEntAlgorithm, actor_class: type[Actor]) -> Iterato
     except BaseException:
         model.policy.use_actor(previous)
         raise
+    model._built_shapes = model._built_shapes and weight_shapes(model)
 
 
 def mend_normalizer(model: MaxEntAlgorithm) -> None:

@@ -49,7 +49,7 @@ def sample_action(
 
 def _is_trained(model: MaxEntAlgorithm) -> bool:
     """A policy that has learned, also in another model, acts from the first step. Random actions can damage a robot."""
-    return model._n_updates > 0 or model.policy.starts_trained or bool(model.critic.optimizer.state)
+    return model._n_updates > 0 or model.policy.starts_trained or model._has_borrowed_weights
 
 
 def _smoothed_noise(model: MaxEntAlgorithm, n_envs: int) -> th.Tensor | None:
@@ -99,9 +99,9 @@ def store_transition(
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
         model._return_scale.update(reward, dones, truncated, model._step_discount())
     if normalizer is not None:
-        raw_obs, raw_reward = raw_observations(normalizer, new_obs), normalizer.get_original_reward()
-        infos = [with_raw_final_observation(normalizer, info) for info in infos]
-        model._last_obs = model._last_original_obs
+        model._last_obs = previous = model._last_original_obs
+        raw_obs, raw_reward = raw_observations(normalizer, new_obs, previous, dones), normalizer.get_original_reward()
+        infos = [with_raw_final_observation(normalizer, info, previous, index) for index, info in enumerate(infos)]
     model._n_states_offered += 1
     model._state_sample = offer_state(model._state_sample, model._last_obs, model._n_states_offered)
 
@@ -130,5 +130,11 @@ def prepare(model: MaxEntAlgorithm) -> None:
         warnings.warn(
             f"{type(model).__name__} does not collect with its own predict, since training chooses the skills or latents. To "
             "limit the actions in training, put a gymnasium.ActionWrapper around the env.",
+            stacklevel=4,
+        )
+    if model.policy.is_resampled and drop_in.has_custom_call(model.actor):
+        warnings.warn(
+            "Your forward or hook on the actor has no effect, since the critic takes part in choosing this policy's actions. "
+            "Put it on model.policy instead.",
             stacklevel=4,
         )

@@ -177,6 +177,9 @@ class DIAYN(SQL):
         """The skill is a last entry of the action, the one column that no buffer normalizes or shares between steps."""
         return spaces.Box(-np.inf, np.inf, (get_action_dim(super()._stored_action_space()) + 1,), np.float32)
 
+    def _action_meaning(self) -> str:
+        return f"actions of {self.n_skills} skills"
+
     def _on_new_episodes(self) -> None:
         self._episode_skills = np.random.randint(self.n_skills, size=self.n_envs)
 

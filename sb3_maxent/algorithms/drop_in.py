@@ -41,21 +41,22 @@ def has_custom_prediction(model: MaxEntAlgorithm) -> bool:
     """Whether anything between ``model.predict`` and the actor's layers is the user's."""
     if is_replaced(model, "predict") or is_replaced(model.policy, "predict", "_predict", "obs_to_tensor"):
         return True
-    return _has_custom_call(model.policy) or _has_custom_call(model.actor) or has_custom_distribution(model.actor)
+    return has_custom_call(model.policy) or has_custom_call(model.actor) or has_custom_distribution(model.actor)
 
 
 def custom_members(model: MaxEntAlgorithm) -> list[str]:
     """Those of the user's changes that SB3's update would call, and the Learner does not."""
     critics = {name: network for name in ("critic", "critic_target") if (network := getattr(model, name, None)) is not None}
     names = [
-        f"{name}.forward" for name, critic in critics.items() if _has_custom_call(critic) or not isinstance(critic, Critic)
+        f"{name}.forward" for name, critic in critics.items() if has_custom_call(critic) or not isinstance(critic, Critic)
     ]
     if has_custom_distribution(model.actor) or is_replaced(model.actor, "action_log_prob"):
         names.append("actor.action_log_prob (or the action_dist or get_action_dist_params behind it)")
     return names
 
 
-def _has_custom_call(module: Any) -> bool:
+def has_custom_call(module: Any) -> bool:
+    """Whether calling the module runs a ``forward`` or a hook of the user's."""
     return is_replaced(module, "forward") or any(module_hooks(module))
 
 
@@ -94,6 +95,7 @@ def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:
 
 def train_as_sb3(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -> None:
     model._compile_switch.stand_by(model.compile, model._is_verbose, "SB3's own update serves the members that you changed")
+    model.target_entropy = float(model.target_entropy)
     sac.SAC.train(model, gradient_steps, batch_size)  # type: ignore[arg-type]
     for name in ("critic_loss", "actor_loss"):
         if not math.isfinite(model.logger.name_to_value[f"train/{name}"]):

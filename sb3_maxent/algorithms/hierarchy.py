@@ -145,6 +145,9 @@ class HierarchicalSAC(SAC):
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         return self.observation_space, spaces.Box(-1.0, 1.0, (self._env_codec.dim,), np.float32)
 
+    def _action_meaning(self) -> str:
+        return f"latents of {len(self._blueprints)} lower levels, held for {self._period} steps"
+
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = super()._policy_arguments()
         actor_class = UPPER_ACTORS.get(arguments["actor_class"])

@@ -13,7 +13,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_maxent.acting.normalization import continue_statistics
-from sb3_maxent.algorithms import arguments, temperature
+from sb3_maxent.algorithms import arguments, building, temperature
 from sb3_maxent.checks import named_arguments
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.saving.zips import Parameters, fitting_parameters, read_parameters, unmasked_errors
@@ -48,6 +48,7 @@ def load(
         warnings.warn(f"This zip of SB3's opens as SB3's own SAC, because ours cannot hold it. {error}", stacklevel=3)
         return model
     temperature.settle_loaded(model, is_given="ent_coef" in vars(model).pop("_overridden"))
+    model._built_shapes = building.weight_shapes(model)
     arguments.check_normalization(model, model.env)
     if model.env is not None:
         continue_statistics(model._vec_normalize_env, model._normalizer)
@@ -82,6 +83,7 @@ def translate_sb3_settings(model: MaxEntAlgorithm) -> None:
 
 def get_parameters(model: MaxEntAlgorithm) -> dict[str, dict]:
     """The state dicts of the networks and their optimizers, by name. A learned α travels in that of its optimizer."""
+    temperature.share_temperature(model)
     params = BaseAlgorithm.get_parameters(model)
     if "ent_coef_optimizer" in params:
         params["ent_coef_optimizer"]["log_ent_coef"] = model.log_ent_coef.detach()
@@ -108,5 +110,8 @@ def set_parameters(
         params.setdefault("ent_coef_optimizer", model.ent_coef_optimizer.state_dict())
     temperature.share_temperature(model)
     BaseAlgorithm.set_parameters(model, params, exact_match, device)  # type: ignore[arg-type]
+    # An optimizer without state shows that the source has never trained.
+    if not is_loading and "policy" in source and source.get("critic.optimizer", {"state": True})["state"]:
+        model._has_borrowed_weights = True
     if not is_loading and (value := temperature.saved_ent_coef(source, source.variables)) is not None:
         temperature.take_over(model, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,18 +12,36 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_maxent.buffers import ChainedReplayBuffer, PrioritizedReplayBuffer, make_replay_buffer
-from sb3_maxent.buffers.conversion import copy_transitions, differences
+from sb3_maxent.buffers.conversion import copy_transitions, describe, differences
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
 # The classes that follow from a model's settings. Any other is somebody's choice.
 STANDARD_CLASSES = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, ChainedReplayBuffer, PrioritizedReplayBuffer)
+# These can be changed on a buffer at any time.
+TUNABLE = ("priority_exponent", "initial_beta", "priority_epsilon")
+
+
+@dataclass
+class Agreement:
+    """
+    What was last found when a model's buffer was held to its settings. Building a buffer to compare with can be slow, or
+    overwrite a file that holds the live one, so it is done only when a setting changes.
+
+    :param settings: Those settings
+    :param wanted: The description of the buffer that they ask for
+    :param buffer: The buffer that was accepted
+    """
+
+    settings: list[Any] | None = None
+    wanted: Any = None
+    buffer: ReplayBuffer | None = None
 
 
 def empty_buffer(model: MaxEntAlgorithm) -> ReplayBuffer:
     """The buffer that the model's settings ask for."""
-    return make_replay_buffer(
+    buffer: Any = make_replay_buffer(
         model.buffer_size,
         model.observation_space,
         model._stored_action_space(),
@@ -36,13 +55,15 @@ def empty_buffer(model: MaxEntAlgorithm) -> ReplayBuffer:
         n_steps=model.n_steps,
         gamma=model.gamma,
     )
+    buffer.action_meaning = model._action_meaning()
+    return buffer
 
 
 def build_replay(model: MaxEntAlgorithm) -> None:
     """A model without an env can only predict, so it gets no buffer until it has one."""
     if model.replay_buffer is None and model.env is not None:
-        model.replay_buffer = empty_buffer(model)
-        model._replay_settings = _settings(model)
+        model.replay_buffer = buffer = empty_buffer(model)
+        model._replay_agreement = Agreement(_settings(model), describe(buffer), buffer)
 
 
 def load_replay_buffer(model: MaxEntAlgorithm, path: str | Path | io.BufferedIOBase, truncate_last_traj: bool = True) -> None:
@@ -55,66 +76,76 @@ def load_replay_buffer(model: MaxEntAlgorithm, path: str | Path | io.BufferedIOB
     previous = model.replay_buffer
     try:
         OffPolicyAlgorithm.load_replay_buffer(model, path, truncate_last_traj)
-        loaded, wanted = model.replay_buffer, empty_buffer(model)
-        if loaded is not None and differences(loaded, wanted):
-            copy_transitions(loaded, wanted)
-            model.replay_buffer = wanted
+        follow_settings(model, is_loaded=True)
     except BaseException:
         model.replay_buffer = previous
         raise
-    model._replay_settings = _settings(model)
-    follow_settings(model)
 
 
-def follow_settings(model: MaxEntAlgorithm) -> None:
+def follow_settings(model: MaxEntAlgorithm, is_loaded: bool = False) -> None:
     """Make an assignment to the buffer, or to a setting such as ``n_steps`` or ``gamma``, take effect."""
-    buffer: Any = model.replay_buffer
+    buffer, last = model.replay_buffer, model._replay_agreement
     if buffer is None:
         return
-    if model._replay_settings != _settings(model):
-        buffer = model.replay_buffer = _fitting_buffer(model, buffer)
-        model._replay_settings = _settings(model)
-    if isinstance(buffer, NStepReplayBuffer | ChainedReplayBuffer) and "gamma" not in model.replay_buffer_kwargs:
-        buffer.gamma = model.gamma
+    if model.n_steps > 1 and "gamma" in model.replay_buffer_kwargs:
+        model.replay_buffer_kwargs = model.replay_buffer_kwargs | {"gamma": model.gamma}
+    has_same_settings = last.settings == _settings(model)
+    if not has_same_settings or buffer is not last.buffer:
+        if not has_same_settings:
+            model._check_arguments()
+        wanted = last.wanted if has_same_settings else describe(empty_buffer(model))
+        if unequal := differences(buffer, wanted):
+            is_assigned = buffer is not last.buffer and not is_loaded
+            is_kept = not is_loaded and _is_chosen(model, buffer, wanted, is_assigned)
+            model.replay_buffer = buffer = buffer if is_kept else _converted(model, buffer, unequal if is_assigned else [])
+        model._replay_agreement = Agreement(_settings(model), wanted, buffer)
+    if isinstance(buffer, NStepReplayBuffer | ChainedReplayBuffer):
+        buffer.gamma = model.replay_buffer_kwargs.get("gamma", model.gamma)
 
 
-def _fitting_buffer(model: MaxEntAlgorithm, buffer: ReplayBuffer) -> ReplayBuffer:
-    wanted = empty_buffer(model)
-    if not (unequal := differences(buffer, wanted)):
-        return buffer
-    # Whoever assigns an empty buffer, or one of a special class, wants that very buffer, and gets it in SB3.
-    is_assigned = model._replay_settings[:1] != (id(buffer),)
-    is_chosen = (is_assigned and buffer.size() == 0) or type(buffer) not in (*STANDARD_CLASSES, type(wanted))
-    if is_chosen and buffer.n_envs == wanted.n_envs:
-        lacks = {"n_steps": getattr(buffer, "n_steps", 1) != model.n_steps > 1}
-        lacks["prioritized_replay"] = model.prioritized_replay and not isinstance(buffer, PrioritizedReplayBuffer)
-        if name := next(filter(lacks.get, lacks), None):
-            raise ValueError(
-                f"The assigned {type(buffer).__name__} does not follow {name}={getattr(model, name)}. Drop either."
-            )
-        return buffer
-    copy_transitions(buffer, wanted)
-    if is_assigned:
+def _is_chosen(model: MaxEntAlgorithm, buffer: ReplayBuffer, wanted: dict[str, Any], is_assigned: bool) -> bool:
+    """Whoever assigns an empty buffer, or one of a special class, wants that very buffer, and gets it in SB3."""
+    is_special = type(buffer) not in (*STANDARD_CLASSES, wanted["class"])
+    if buffer.n_envs != model.n_envs or not (is_special or (is_assigned and buffer.size() == 0)):
+        return False
+    lacks = {
+        "n_steps": model.n_steps > 1 and getattr(buffer, "n_steps", 1) != model.n_steps,
+        "prioritized_replay": model.prioritized_replay and not isinstance(buffer, PrioritizedReplayBuffer),
+    }
+    if name := next(filter(lacks.get, lacks), None):
+        raise ValueError(f"The assigned {type(buffer).__name__} does not follow {name}={getattr(model, name)}. Drop either.")
+    return True
+
+
+def _converted(model: MaxEntAlgorithm, buffer: ReplayBuffer, surprises: list[str]) -> ReplayBuffer:
+    copy_transitions(buffer, converted := empty_buffer(model))
+    if surprises:
         warnings.warn(
-            f"The assigned replay buffer differs from the model's settings in its {', '.join(unequal)}, so its transitions "
+            f"The assigned replay buffer differs from the model's settings in its {', '.join(surprises)}, so its transitions "
             "were copied into a new one. To keep it as it is, give the model the same settings.",
             stacklevel=4,
         )
-    return wanted
+    return converted
 
 
-def check_restorable(model: MaxEntAlgorithm) -> None:
+def prepare_checkpoint(model: MaxEntAlgorithm) -> None:
     """A checkpoint's transitions return into the buffer that the model's settings ask for, so it must be that one."""
     follow_settings(model)
-    if model.replay_buffer is not None and (unequal := differences(model.replay_buffer, empty_buffer(model))):
-        raise ValueError(
-            f"The assigned replay buffer differs from the model's settings in its {', '.join(unequal)}, so a checkpoint could "
-            "not bring it back. Describe it with buffer_size, replay_buffer_class and replay_buffer_kwargs instead."
-        )
-
-
-def _settings(model: MaxEntAlgorithm) -> tuple[Any, ...]:
-    """What tells, cheaply enough for every round, that neither the buffer nor a setting has been assigned."""
     buffer: Any = model.replay_buffer
-    own = model.buffer_size, model.n_envs, model.n_steps, model.prioritized_replay, model.optimize_memory_usage
-    return id(buffer), type(buffer), buffer.buffer_size, buffer.n_envs, *own, model.replay_buffer_class
+    agreement = model._replay_agreement
+    unequal = differences(buffer, agreement.wanted)
+    if fixed := [name for name in unequal if name not in TUNABLE]:
+        raise ValueError(
+            f"The replay buffer differs from the model's settings in its {', '.join(fixed)}, so a checkpoint could not bring "
+            "it back. Describe it with buffer_size, replay_buffer_class and replay_buffer_kwargs instead."
+        )
+    model.replay_buffer_kwargs = model.replay_buffer_kwargs | {name: getattr(buffer, name) for name in unequal}
+    agreement.settings, agreement.wanted = _settings(model), agreement.wanted | describe(buffer)
+
+
+def _settings(model: MaxEntAlgorithm) -> list[Any]:
+    """What the buffer depends on, apart from the discount. Of arguments that are objects, only the names count."""
+    kwargs = model.replay_buffer_kwargs
+    plain = {name: isinstance(value, int | float | str) and value for name, value in kwargs.items() if name != "gamma"}
+    options = model.n_steps, model.prioritized_replay, model.optimize_memory_usage
+    return [model.buffer_size, model.n_envs, options, model.replay_buffer_class, plain, model._action_meaning()]

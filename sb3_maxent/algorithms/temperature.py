@@ -24,14 +24,20 @@ def owned_attribute(name: str) -> Any:
 
     def write(model: MaxEntAlgorithm, value: Any) -> None:
         owner = getattr(model, "_temperature", None)
-        if owner is not None and value is None and owner.ent_coef_tensor is None and owner.is_learned:
-            # Dropping the optimizer holds α where it is.
-            owner.ent_coef_tensor = owner()
+        if owner is not None and value is None and name != "ent_coef_tensor" and owner.is_learned:
+            _hold(owner)
         if name == "ent_coef_tensor" and value is not None:
             value = th.as_tensor(value, dtype=th.float32, device=model.device)
         vars(model)[name] = vars(owner or model)[name] = value
 
     return property(read, write)
+
+
+def _hold(owner: Temperature) -> None:
+    """Dropping the optimizer holds α where it is, unless the user has assigned a value to hold."""
+    if owner.ent_coef_tensor is None or hasattr(owner.ent_coef_tensor, "was_learned"):
+        owner.ent_coef_tensor = owner()
+        vars(owner.ent_coef_tensor)["was_learned"] = True
 
 
 def _assign_ent_coef(model: MaxEntAlgorithm, ent_coef: str | float) -> None:
@@ -67,18 +73,17 @@ def build_temperature(model: MaxEntAlgorithm) -> None:
 
 
 def share_temperature(model: MaxEntAlgorithm) -> None:
-    """SQL's actors read α from its owner."""
+    """SQL's actors read α from its owner. An actor that two models share reads that of the one which uses it."""
     actor = model.actor
     if isinstance(actor, TemperedActor) and actor.temperature is not model._temperature:
         actor.temperature = model._temperature
 
 
-def adopt_policy(model: MaxEntAlgorithm) -> None:
+def adopt_actor(model: MaxEntAlgorithm) -> None:
     """After the policy or the actor was assigned: if that brings an α along, the model goes on from it."""
-    actor = model.actor
-    if isinstance(actor, TemperedActor) and actor.temperature is not model._temperature:
+    if hasattr(model, "_temperature") and isinstance(actor := model.actor, TemperedActor):
         take_over(model, actor.current_ent_coef())
-        actor.temperature = model._temperature
+        share_temperature(model)
 
 
 def saved_ent_coef(params: dict[str, Any], variables: dict[str, Any]) -> th.Tensor | None:

@@ -13,6 +13,8 @@ from sb3_maxent.buffers.holds import TIMEOUT
 from sb3_maxent.buffers.state import added_attributes, is_sb3_compact
 from sb3_maxent.observations import Observation, map_parts, parts
 
+# What the transitions are, which no conversion changes. Only the buffers that our models build have the last.
+CONTENTS = ("obs_shape", "action_dim", "action_meaning")
 # The attributes that decide what a buffer holds and gives. Its discount can simply be assigned.
 SETTINGS = (
     *("buffer_size", "n_envs", "optimize_memory_usage", "handle_timeout_termination", "n_steps"),
@@ -20,18 +22,21 @@ SETTINGS = (
 )
 
 
-def differences(buffer: ReplayBuffer, wanted: ReplayBuffer) -> list[str]:
-    """The settings in which a buffer is not as wanted. Transitions of other shapes raise an error."""
-    for name in ("obs_shape", "action_dim"):
-        if getattr(buffer, name) != getattr(wanted, name):
-            raise ValueError(
-                f"The replay buffer has the {name} {getattr(buffer, name)}, but this model needs {getattr(wanted, name)}. "
-                "Its transitions come from another task or algorithm."
-            )
-    kind = [] if type(buffer) is type(wanted) else [f"class ({type(buffer).__name__}, not {type(wanted).__name__})"]
-    return kind + [
-        name for name in SETTINGS if getattr(buffer, name, None) != getattr(wanted, name, getattr(buffer, name, None))
-    ]
+def describe(buffer: ReplayBuffer) -> dict[str, Any]:
+    """The buffer's class, and those of the contents and settings that it has."""
+    return {"class": type(buffer), **{name: getattr(buffer, name) for name in (*CONTENTS, *SETTINGS) if hasattr(buffer, name)}}
+
+
+def differences(buffer: ReplayBuffer, wanted: dict[str, Any]) -> list[str]:
+    """The settings in which a buffer is not as described. Transitions of another kind raise an error."""
+    found = describe(buffer)
+    unequal = [name for name, value in wanted.items() if found.get(name, value) != value]
+    if name := next(filter(CONTENTS.__contains__, unequal), None):
+        raise ValueError(
+            f"The replay buffer has the {name} {found[name]!r}, but this model needs {wanted[name]!r}. Its transitions "
+            "come from another task or algorithm."
+        )
+    return unequal
 
 
 def next_observations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Observation:
@@ -91,7 +96,7 @@ def _differ(observations: Observation, source: ReplayBuffer, rows: np.ndarray, e
 def _check_convertible(source: ReplayBuffer, target: ReplayBuffer) -> None:
     if lost := [name for name in added_attributes(source) if isinstance(vars(source)[name], np.ndarray)]:
         raise ValueError(
-            f"The replay buffer differs from this model's in its {', '.join(differences(source, target))}, and "
+            f"The replay buffer differs from this model's in its {', '.join(differences(source, describe(target)))}, and "
             f"{type(source).__name__}.{lost[0]} cannot be converted. Give the model the buffer's settings."
         )
     if getattr(target, "copy_info_dict", False) and not getattr(source, "copy_info_dict", False):

@@ -22,7 +22,7 @@ Arrays = dict[str, np.ndarray]
 # The attributes of SB3's buffers and ours. Any other was added by a user's subclass.
 _KNOWN_ATTRIBUTES = {
     *("buffer_size", "observation_space", "action_space", "obs_shape", "action_dim", "device", "n_envs", "pos", "full"),
-    *("optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma"),
+    *("optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma", "action_meaning"),
     *("observations", "next_observations", "actions", "rewards", "dones", "timeouts"),
     *("env", "copy_info_dict", "goal_selection_strategy", "infos", "ep_start", "ep_length", "_current_ep_start"),
     *("n_sampled_goal", "her_ratio", "continues", "final_observations", "last_next_observations"),

@@ -99,7 +99,7 @@ def _resume_or_start(job: Job) -> None:
 
 
 def _note_fitted(job: Job, saved: dict[str, Any]) -> None:
-    """A ``default`` entry is fitted to the observations only once the env exists. The run's own entry should repeat the run."""
+    """A ``default`` entry is fitted only once the env exists, and the run's own entry should repeat the run."""
     planned = pickle.loads(job.hyperparams)[1]
     fitted = {key: saved[key] for key in ("policy", "normalize") if saved.get(key) != planned.get(key)}
     if fitted and (path := job.folder / ENTRY).is_file():

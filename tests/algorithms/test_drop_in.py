@@ -101,6 +101,12 @@ def test_a_distribution_of_the_users_cannot_be_smoothed():
         model.learn(1)
 
 
+def test_a_hook_that_a_resampled_policy_cannot_call_is_named():
+    limit_by_hook(model := tiny_model(algorithm=SQL))
+    with pytest.warns(UserWarning, match="hook on the actor has no effect"):
+        model.learn(1)
+
+
 def test_a_predict_that_cannot_collect_is_named():
     with pytest.warns(UserWarning, match="does not collect with its own predict"):
         tiny_model(algorithm=gentle(DIAYN)).learn(1)
@@ -121,6 +127,7 @@ def test_changed_members_train_exactly_as_in_sb3(change):
     ours, unchanged = (reopened(theirs, env=short_pendulum()) for _ in range(2))
     for model in (theirs, ours, unchanged):
         model.replay_buffer, model._current_progress_remaining = theirs.replay_buffer, 1
+        model.target_entropy = -2.0 if model is theirs else -2
         if model is not unchanged:
             change(model)
         model.set_random_seed(1)

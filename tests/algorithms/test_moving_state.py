@@ -17,9 +17,9 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_maxent import SAC, SQL, compose
+from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, compose
 from sb3_maxent.buffers import PrioritizedReplayBuffer
-from tests.checkpoint.runs import short_pendulum, tiny_model
+from tests.checkpoint.runs import lower_level, short_pendulum, tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
 KINDS = {"sac": (SAC, short_pendulum), "sql": (SQL, short_pendulum), "discrete": (SQL, lambda: gym.make("CartPole-v1"))}
@@ -105,6 +105,24 @@ def test_an_assigned_policy_brings_its_temperature():
     assert behaviour(model) == pytest.approx(expected, abs=1e-4) and model.log_ent_coef.exp().item() == pytest.approx(5)
 
 
+def test_a_shared_policy_leaves_the_sources_temperature_and_saves_its_own():
+    source, fixed, learned = (tiny_model(algorithm=SQL, ent_coef=each) for each in ("auto_0.01", 5.0, "auto"))
+    learned.policy = source.policy
+    assert float(SQL.load(as_file(learned))._temperature()) == pytest.approx(0.01)
+    with pytest.warns(UserWarning, match="keeps its own 5"):
+        fixed.policy = source.policy
+    behaviour(fixed), behaviour(source)
+    assert float(source._temperature()) == pytest.approx(0.01)
+
+
+def test_a_second_freeze_holds_the_value_of_that_time():
+    model = tiny_model(learning_rate=0.05)
+    optimizer, model.ent_coef_optimizer = model.ent_coef_optimizer, None
+    model.ent_coef_optimizer = optimizer
+    learned, model.ent_coef_optimizer = float(model.learn(20)._temperature()), None
+    assert float(model._temperature()) == learned != 1
+
+
 def test_models_that_took_the_same_parameters_share_no_moments():
     source, model = tiny_model().learn(20), tiny_model()
     model.set_parameters(source.get_parameters())
@@ -117,11 +135,13 @@ def test_a_custom_object_that_the_file_lacks_takes_effect():
     assert SAC.load(file, custom_objects={"max_grad_norm": 2.0}).max_grad_norm == 2.0
 
 
-@pytest.mark.parametrize("route", ["load", "set_parameters", "compose"])
+@pytest.mark.parametrize("route", ["load", "set_parameters", "weights alone", "compose"])
 def test_a_trained_policy_acts_from_the_first_step(route):
     source = tiny_model().learn(20)
     if route == "set_parameters":
         (model := tiny_model()).set_parameters(source.get_parameters())
+    elif route == "weights alone":
+        (model := tiny_model()).set_parameters({"policy": source.policy.state_dict()}, exact_match=False)
     else:
         model = SAC.load(as_file(source)) if route == "load" else compose([source], gradient_steps=0)
         model.set_env(short_pendulum())
@@ -227,6 +247,59 @@ def test_transitions_of_another_task_are_refused_and_the_models_own_stay(tmp_pat
     with pytest.raises(ValueError, match="obs_shape"):
         model.load_replay_buffer(tmp_path / "replay")
     assert model.replay_buffer.size() == 7
+
+
+@pytest.mark.parametrize(
+    ("saved", "wanted"),
+    [
+        (lambda: lower_level(), lambda: tiny_model(algorithm=HierarchicalSAC, lower_level=lower_level())),
+        (lambda: tiny_model(algorithm=DIAYN, n_skills=9).learn(3), lambda: tiny_model(algorithm=DIAYN, n_skills=2)),
+    ],
+)
+def test_actions_that_mean_something_else_are_refused(saved, wanted, tmp_path):
+    saved().save_replay_buffer(tmp_path / "replay")
+    with pytest.raises(ValueError, match="action_meaning"):
+        wanted().load_replay_buffer(tmp_path / "replay")
+
+
+class Counted(ReplayBuffer):
+    n_built = 0
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        Counted.n_built += 1
+
+
+def test_no_second_buffer_is_built_without_need(tmp_path):
+    """A class that keeps its arrays in a file would wipe the first."""
+    model = tiny_model(replay_buffer_class=Counted).learn(18)
+    before = Counted.n_built
+    model.save_replay_buffer(tmp_path / "replay")
+    model.load_replay_buffer(tmp_path / "replay")
+    model.learn(2).save_checkpoint(tmp_path / "checkpoints")
+    assert Counted.n_built == before
+
+
+def test_a_tuned_priority_and_an_assigned_discount_come_back():
+    model = tiny_model(prioritized_replay=True, n_steps=2, replay_buffer_kwargs=dict(gamma=0.99)).learn(18)
+    model.replay_buffer.priority_exponent, model.gamma = 0.3, 0.5
+    buffer = by_checkpoint(model, short_pendulum()).replay_buffer
+    assert (buffer.priority_exponent, buffer.gamma, model.replay_buffer.gamma) == (0.3, 0.5, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("n_steps", lambda: 3, "n_steps above 1"),
+        ("policy", lambda: tiny_model(policy="GMMPolicy").policy, "not as the model's"),
+    ],
+)
+def test_an_assignment_that_loading_would_refuse_stops_the_checkpoint(name, value, message, tmp_path):
+    model = tiny_model(algorithm=DIAYN).learn(3)
+    setattr(model, name, value())
+    with pytest.raises(ValueError, match=message):
+        model.save_checkpoint(tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_correction_from_n_step_parents_is_called_biased():

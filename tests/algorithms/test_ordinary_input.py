@@ -10,12 +10,13 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.torch_layers import CombinedExtractor
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.vec_env import VecExtractDictObs, VecFrameStack, VecNormalize
 
 from sb3_maxent import SAC, SQL, ValueSAC
 from sb3_maxent.networks import base_model
 from sb3_maxent.networks.actors import categorical
+from sb3_maxent.policies import MaxEntPolicy
 from tests.checkpoint.runs import run_python, short_pendulum, tiny_model
 from tests.tasks import SpacesEnv, box
 
@@ -47,14 +48,14 @@ def test_replay_holds_under_vec_normalize_what_it_holds_without(space, policy, o
 
 
 def test_frames_that_are_stacked_above_vec_normalize_are_stored_raw_and_sampled_as_seen():
-    normalizer = VecNormalize(vec_env(box(2)), training=False)
-    normalizer.obs_rms.mean[:], normalizer.obs_rms.var[:] = [0.5, -1], [4, 0.25]
-    model = tiny_model(VecFrameStack(normalizer, 3)).learn(18)
+    model = tiny_model(VecFrameStack(VecNormalize(vec_env(box(2))), 3)).learn(18)
     plain = tiny_model(VecFrameStack(vec_env(box(2)), 3)).learn(18)
-    # From the third step on, a stack has no padding.
+    # From the third step on, a stack has no padding. The seventh step ends the episode.
     assert model.replay_buffer.next_observations[1:7] == pytest.approx(plain.replay_buffer.next_observations[1:7], abs=1e-5)
+    assert model.replay_buffer.observations[7, :, -2:] == pytest.approx(plain.replay_buffer.observations[7, :, -2:])
+    assert model._normalized(model.replay_buffer.observations[7])[:, :4] == pytest.approx(0, abs=0.3)
     newest = model._make_sources()["critic"].draw(200).next_observations.numpy()
-    assert np.abs(newest - model._last_obs[0]).max(1).min() < 1e-5
+    assert np.abs(newest - model._last_obs[0])[:, -2:].max(1).min() < 1e-5
     model.save(file := io.BytesIO())
     raw = model._last_original_obs
     assert SAC.load(file).q_values(raw, [[0], [0]]) == pytest.approx(model.q_values(raw, [[0], [0]]))
@@ -85,6 +86,13 @@ def test_a_model_that_flattened_its_frames_still_opens():
     del model.policy_kwargs["features_extractor_class"]
     model.save(file := io.BytesIO())
     assert SAC.load(file).actor.features_dim == np.prod(FRAMES.shape)
+
+
+def test_a_policy_class_of_the_users_keeps_its_encoder_for_frames():
+    class Flat(MaxEntPolicy):
+        default_extractor = FlattenExtractor
+
+    assert type(tiny_model(SpacesEnv(FRAMES, box(1)), policy=Flat, buffer_size=1).actor.features_extractor) is FlattenExtractor
 
 
 def test_a_small_image_is_refused_with_the_remedy():

@@ -71,7 +71,7 @@ def test_stacked_colour_frames_get_the_cnn(unlisted):
 
 def test_a_sweeps_entry_names_the_fitted_policy(zoo, unlisted):
     unlisted(IMAGE)
-    plan = training.make_plan("sql", "Unlisted-v0", "-n 2 --eval-freq -1 --hyperparams buffer_size:4".split())
+    plan = training.make_plan("sql", "Unlisted-v0", ["-n", "2", "--eval-freq", "-1", "--hyperparams", "buffer_size:4"])
     (folder := Path("logs/sql/Unlisted-v0_1")).mkdir(parents=True)
     (folder / "hyperparams.yml").write_text(plan.entry)
     training.train(plan.job(folder, seed=0))
