@@ -130,8 +130,8 @@ def span(values: np.ndarray) -> str:
     return f"{values.min():.2f} to {values.max():.2f}"
 
 
-# Axes, peaks and updates
-BANDITS = [(1, 2, 6000), (1, 8, 12_000), (2, 4, 8000), (2, 8, 12_000), (6, 2, 8000), (6, 8, 14_000)]
+# Axes, peaks and updates. The critics are slow to fit eight peaks on one axis, and after 12,000 updates can still lack one.
+BANDITS = [(1, 2, 6000), (1, 8, 24_000), (2, 4, 8000), (2, 8, 12_000), (6, 2, 8000), (6, 8, 14_000)]
 # Name -> the task, and what the table says of its figures on all seeds (seeds, figures)
 TASKS: dict[str, tuple[Callable[[Train], np.ndarray], Callable[[np.ndarray], str]]] = {
     **{

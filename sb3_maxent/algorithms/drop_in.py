@@ -10,8 +10,8 @@ import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from stable_baselines3 import sac
 from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.sac.sac import SAC as SB3SAC
 
 from sb3_maxent.algorithms import hooks
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
@@ -96,7 +96,7 @@ def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:
 def train_as_sb3(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -> None:
     model._compile_switch.stand_by(model.compile, model._is_verbose, "SB3's own update serves the members that you changed")
     model.target_entropy = float(model.target_entropy)
-    sac.SAC.train(model, gradient_steps, batch_size)  # type: ignore[arg-type]
+    SB3SAC.train(model, gradient_steps, batch_size)  # type: ignore[arg-type]
     for name in ("critic_loss", "actor_loss"):
         if not math.isfinite(model.logger.name_to_value[f"train/{name}"]):
             raise NonFiniteError(name, model.num_timesteps, DIVERGENCE_ADVICE)

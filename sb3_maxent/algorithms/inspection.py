@@ -20,7 +20,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.export import DeployedPolicy, write_onnx
-from sb3_maxent.networks.base_model import rows_at_once
+from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.observations import Observation, batch_size, n_rows, split_batch
 from sb3_maxent.spaces import make_codec
@@ -131,7 +131,9 @@ def _inspecting(model: MaxEntAlgorithm) -> Iterator[None]:
 
 def _chunks(model: MaxEntAlgorithm, obs: Observation, n_actions: int) -> Iterator[PyTorchObs]:
     """Raw observations as normalized batches of tensors, small enough to have this many actions for each row."""
-    for chunk in split_batch(obs, model.observation_space, rows_at_once(model.policy, n_actions)):
+    # However few actions are asked for, a resampled policy weighs a whole pool.
+    size = rows_at_once(model.policy, max(n_actions, ACTIONS_PER_PREDICTION))
+    for chunk in split_batch(obs, model.observation_space, size):
         yield model._policy_input(model._normalized(chunk))[0]
 
 

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import stable_baselines3
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.sac.sac import SAC as SB3SAC
 
 from sb3_maxent.acting.normalization import continue_statistics
 from sb3_maxent.algorithms import arguments, building, temperature
@@ -57,11 +57,11 @@ def load(
 
 def _load_as_sb3(cls: type, path: Any, options: dict[str, Any], overrides: dict[str, Any]) -> BaseAlgorithm | None:
     """SB3's model, if SB3 wrote the file and nothing of ours is asked for. It accepts more spaces and policies."""
-    own_arguments = set(cls.argument_names()) - set(named_arguments(stable_baselines3.SAC.__init__))  # type: ignore[attr-defined]
+    own_arguments = set(cls.argument_names()) - set(named_arguments(SB3SAC.__init__))  # type: ignore[attr-defined]
     if (cls.__module__, cls.__name__) != ("sb3_maxent.algorithms.sac", "SAC") or own_arguments & overrides.keys():
         return None
     try:
-        model = stable_baselines3.SAC.load(path, **options, **overrides)
+        model = SB3SAC.load(path, **options, **overrides)
     except Exception:
         return None
     is_sb3s = isinstance(model.policy, SACPolicy) and not isinstance(model.policy, MaxEntPolicy)

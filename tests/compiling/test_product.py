@@ -25,6 +25,8 @@ def multiply(*matrices):
     return [left @ right for a, b, c, d in groups for left in (a, c.T) for right in (b, d[:, 3:].T)]
 
 graph = make_fx(multiply, decomposition_table=products.DECOMPOSITIONS)(*inputs)
+for node in graph.graph.nodes:
+    node.meta.clear()
 results = inductor.load_library(graph, inputs, verbose=False)(list(inputs))
 th.testing.assert_close([x.double() for x in results], multiply(*[x.double() for x in inputs]), atol=2e-4, rtol=0)
 print(th.backends.cpu.get_cpu_capability(), len(graph.graph.find_nodes(op="call_function", target=[*products.C_FUNCTIONS][0])))

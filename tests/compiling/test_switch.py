@@ -180,6 +180,6 @@ def test_of_several_processes_one_compiles_and_a_damaged_library_is_built_again(
 
     results, have_compiled = run(3)
     assert len(results) == 1 and have_compiled == ["False", "False", "True"]
-    [library] = tmp_path.glob("sb3_maxent/*/*.so")
-    library.write_bytes(library.read_bytes()[:5000])
+    for library in tmp_path.glob("sb3_maxent/*/*.so"):  # The update's, and the matrix kernel's
+        library.write_bytes(library.read_bytes()[:5000])
     assert run(1) == (results, ["True"])
