@@ -102,16 +102,18 @@ def set_parameters(
     """
     source: Parameters = read_parameters(load_path_or_dict, device)
     is_loading, params = model._overridden is not None, fitting_parameters(model, source, exact_match)
+    ent_coef = temperature.saved_ent_coef(source, source.variables)
     if is_loading:
         temperature.make_room_for_saved(model, was_learned="ent_coef_optimizer" in params)
     elif not model._temperature.is_learned:
         params.pop("ent_coef_optimizer", None)
-    elif exact_match and "policy" in params:
+    elif ent_coef is not None:
+        # The source's temperature may be fixed, and so have no optimizer.
         params.setdefault("ent_coef_optimizer", model.ent_coef_optimizer.state_dict())
     temperature.share_temperature(model)
     BaseAlgorithm.set_parameters(model, params, exact_match, device)  # type: ignore[arg-type]
     # An optimizer without state shows that the source has never trained.
     if not is_loading and "policy" in source and source.get("critic.optimizer", {"state": True})["state"]:
         model._has_borrowed_weights = True
-    if not is_loading and (value := temperature.saved_ent_coef(source, source.variables)) is not None:
-        temperature.take_over(model, value)
+    if not is_loading and ent_coef is not None:
+        temperature.take_over(model, ent_coef)

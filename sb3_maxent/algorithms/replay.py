@@ -73,7 +73,7 @@ def load_replay_buffer(model: MaxEntAlgorithm, path: str | Path | io.BufferedIOB
     :param path: The pickled buffer
     :param truncate_last_traj: Whether hindsight replay takes the last episode for finished
     """
-    previous = model.replay_buffer
+    previous = getattr(model, "replay_buffer", None)
     try:
         OffPolicyAlgorithm.load_replay_buffer(model, path, truncate_last_traj)
         follow_settings(model, is_loaded=True)

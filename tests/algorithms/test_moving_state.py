@@ -130,6 +130,14 @@ def test_models_that_took_the_same_parameters_share_no_moments():
     assert next(iter(source.critic.optimizer.state.values()))["step"] == 4
 
 
+def test_a_learned_temperature_goes_on_from_a_fixed_one_only_if_the_source_tells_it():
+    source, model = tiny_model(ent_coef=0.2), tiny_model()
+    with pytest.raises(ValueError, match="ent_coef_optimizer"):
+        model.set_parameters(source.get_parameters())
+    model.set_parameters(as_file(source))
+    assert model.log_ent_coef.exp().item() == pytest.approx(0.2)
+
+
 def test_a_custom_object_that_the_file_lacks_takes_effect():
     tiny_model().save(file := io.BytesIO(), exclude=["max_grad_norm"])
     assert SAC.load(file, custom_objects={"max_grad_norm": 2.0}).max_grad_norm == 2.0
@@ -275,6 +283,7 @@ def test_no_second_buffer_is_built_without_need(tmp_path):
     model = tiny_model(replay_buffer_class=Counted).learn(18)
     before = Counted.n_built
     model.save_replay_buffer(tmp_path / "replay")
+    del model.replay_buffer
     model.load_replay_buffer(tmp_path / "replay")
     model.learn(2).save_checkpoint(tmp_path / "checkpoints")
     assert Counted.n_built == before
