@@ -37,8 +37,8 @@ CONTESTANTS: dict[str, tuple[Any, str, dict[str, Any], dict[str, Any]]] = {
     "sac_lsp": (SAC, "LatentSpacePolicy", {}, {}),
     "sb3_sac": (stable_baselines3.SAC, "MlpPolicy", {}, {}),
 }
-# Critics of 3x64 missed the narrow peaks in six dimensions.
-NET_ARCH = {"pi": [64, 64], "qf": [64] * 5}
+# Three layers missed the narrow peaks in six dimensions.
+N_CRITIC_LAYERS = 5
 N_ACTIONS, N_ROLLOUTS, N_DRAWN = 10_000, 1000, 40
 # A peak with less than this part of its due share counts as lost.
 LOST = 0.25
@@ -46,9 +46,12 @@ LOST = 0.25
 Train = Callable[..., Any]
 
 
-def train(contestant: str, seed: int, env: gym.Env, updates: int, warm_up: int = 10_000, ent_coef: float = 1.0) -> Any:
+def train(
+    contestant: str, seed: int, env: gym.Env, updates: int, warm_up: int = 10_000, ent_coef: float = 1.0, width: int = 64
+) -> Any:
     algorithm, policy, kwargs, policy_kwargs = CONTESTANTS[contestant]
-    settings = {"ent_coef": ent_coef, "learning_starts": warm_up, "policy_kwargs": {"net_arch": NET_ARCH, **policy_kwargs}}
+    networks = {"net_arch": {"pi": [64, 64], "qf": [width] * N_CRITIC_LAYERS}, **policy_kwargs}
+    settings = {"ent_coef": ent_coef, "learning_starts": warm_up, "policy_kwargs": networks}
     return algorithm(policy, env, seed=seed, device="cpu", **settings, **kwargs).learn(warm_up + updates)
 
 
@@ -75,10 +78,10 @@ def play(model: Any, envs: list[gym.Env], deterministic: bool = False) -> tuple[
 # Each task trains a model, and returns the figures to record.
 
 
-def bandit(train: Train, dim: int, count: int, updates: int) -> np.ndarray:
+def bandit(train: Train, dim: int, count: int, updates: int, width: int) -> np.ndarray:
     """The share of the actions on each peak."""
     env = Bandit(unequal_peaks(dim, count))
-    return env.peaks.shares(actions_in(train(env, updates), env.OBS))
+    return env.peaks.shares(actions_in(train(env, updates, width=width), env.OBS))
 
 
 def fork(train: Train) -> np.ndarray:
@@ -130,16 +133,16 @@ def span(values: np.ndarray) -> str:
     return f"{values.min():.2f} to {values.max():.2f}"
 
 
-# Axes, peaks and updates. The critics are slow to fit eight peaks on one axis, and after 12,000 updates can still lack one.
-BANDITS = [(1, 2, 6000), (1, 8, 24_000), (2, 4, 8000), (2, 8, 12_000), (6, 2, 8000), (6, 8, 14_000)]
+# Axes, peaks, updates and the critics' width. With 64 units, they can smooth over some of eight peaks on one axis.
+BANDITS = [(1, 2, 6000, 64), (1, 8, 12_000, 128), (2, 4, 8000, 64), (2, 8, 12_000, 64), (6, 2, 8000, 64), (6, 8, 14_000, 64)]
 # Name -> the task, and what the table says of its figures on all seeds (seeds, figures)
 TASKS: dict[str, tuple[Callable[[Train], np.ndarray], Callable[[np.ndarray], str]]] = {
     **{
         f"bandit-{dim}d-{count}": (
-            partial(bandit, dim=dim, count=count, updates=updates),
+            partial(bandit, dim=dim, count=count, updates=updates, width=width),
             partial(describe_shares, due=unequal_peaks(dim, count).weights),
         )
-        for dim, count, updates in BANDITS
+        for dim, count, updates, width in BANDITS
     },
     "fork": (fork, lambda figures: "; ".join(f"{side[np.abs(side).argmax()]:.2f}" for side in figures[:, :2].T)),
     "late-peak": (late_peak, lambda figures: span(figures[:, 1])),
