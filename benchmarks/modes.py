@@ -160,7 +160,7 @@ def print_table() -> None:
     print(f"| Task | {' | '.join(CONTESTANTS)} |\n|{'---|' * (1 + len(CONTESTANTS))}")
     for task, (_, describe) in TASKS.items():
         figures = [[row.split() for row in runs.get((task, contestant), [])] for contestant in CONTESTANTS]
-        cells = [f"{describe(np.array(rows, float))} [{len(rows)} seeds]" if rows else "" for rows in figures]
+        cells = [f"{describe(np.array(rows, float))} [seeds: {len(rows)}]" if rows else "" for rows in figures]
         print(f"| {task} | {' | '.join(cells)} |")
 
 
