@@ -11,7 +11,7 @@ import torch as th
 
 from sb3_maxent import SAC
 from sb3_maxent.acting import explorer
-from sb3_maxent.algorithms import base, collecting
+from sb3_maxent.algorithms import collecting, training
 
 N_ROUNDS = 15
 ROUND_STEPS = 100
@@ -63,8 +63,8 @@ def time_the_checks() -> None:
 
         return call
 
-    explorer.check_step, collecting.is_finite, base.mean_metrics = map(
-        timed, (explorer.check_step, collecting.is_finite, base.mean_metrics)
+    explorer.check_step, collecting.is_finite, training.mean_metrics = map(
+        timed, (explorer.check_step, collecting.is_finite, training.mean_metrics)
     )
     total = sum(seconds_per_round(model) for _ in range(N_ROUNDS))
     print(f"Checks for non-finite numbers, with reading the losses: {sum(spent) / total:.2%} of a step")

@@ -43,6 +43,11 @@ def raw_observations(normalizer: VecNormalize, seen: Any, previous: Any = None, 
     :param previous: The raw observations of the step before, which hold a stack's older frames, or None after a reset
     :param dones: Which envs have begun a new episode since
     """
+    if not normalizer.norm_obs:
+        return seen
+    originals: Any = normalizer.get_original_obs()
+    if not isinstance(seen, dict) and originals.shape == seen.shape:
+        return originals
 
     def raw(original: np.ndarray, restored: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
         if original.shape == restored.shape:
@@ -54,12 +59,12 @@ def raw_observations(normalizer: VecNormalize, seen: Any, previous: Any = None, 
         return stack
 
     others = normalizer.unnormalize_obs(seen), *([] if previous is None else [previous])
-    return _map_normalized(raw, normalizer, seen, normalizer.get_original_obs(), *others)
+    return _map_normalized(raw, normalizer, seen, originals, *others)
 
 
 def with_raw_final_observation(normalizer: VecNormalize, info: dict[str, Any], previous: Any, index: int) -> dict[str, Any]:
     """The info of the env with this index. Its final observation exists only in normalized form, and is restored from that."""
-    if info.get("terminal_observation") is None:
+    if info.get("terminal_observation") is None or not normalizer.norm_obs:
         return info
 
     def raw(original: np.ndarray, restored: np.ndarray, earlier: np.ndarray) -> np.ndarray:
@@ -73,8 +78,6 @@ def with_raw_final_observation(normalizer: VecNormalize, info: dict[str, Any], p
 
 def _map_normalized(function: Callable[..., np.ndarray], normalizer: VecNormalize, rest: Any, *observations: Any) -> Any:
     """Apply the function to the parts of the observations that are normalized, and take the other parts from ``rest``."""
-    if not normalizer.norm_obs:
-        return rest
     if not isinstance(rest, dict):
         return function(*observations)
     return rest | {key: function(*(obs[key] for obs in observations)) for key in normalizer.norm_obs_keys or ()}

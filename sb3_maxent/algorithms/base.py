@@ -29,24 +29,33 @@ from torch import nn
 from sb3_maxent import policies
 from sb3_maxent.acting import explorer
 from sb3_maxent.acting.normalization import continue_statistics, fitted, raw_observations
-from sb3_maxent.algorithms import arguments, building, collecting, drop_in, hooks, inspection, loading, replay, temperature
+from sb3_maxent.algorithms import (
+    arguments,
+    building,
+    collecting,
+    drop_in,
+    hooks,
+    inspection,
+    loading,
+    replay,
+    temperature,
+    training,
+)
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
-from sb3_maxent.buffers import can_sample, check_fits_in_memory
+from sb3_maxent.buffers import check_fits_in_memory
 from sb3_maxent.buffers.sources import Source, as_batch, replay_sources
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
-from sb3_maxent.learning.batch import Batch, Scalars
+from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
-from sb3_maxent.learning.metrics import mean_metrics
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.critics import Critic
-from sb3_maxent.networks.optimizers import make_optimizer, trained_weights
-from sb3_maxent.networks.threads import suitable_threads
+from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import Observation, standard_arrays
 from sb3_maxent.saving.model_class import record_class
 from sb3_maxent.saving.zips import as_maxent_policy, safe_destination
@@ -311,7 +320,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
         temperature.build_temperature(self)
-        self._apply_own_rates(self.lr_schedule(1), 1)
+        self._apply_own_rates(progress_remaining=1)
         self._setup_replay()
         self._setup_normalizer()
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
@@ -446,37 +455,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _on_new_episodes(self) -> None:
         """Called before ``learn`` resets all envs. An algorithm that keeps state for each episode starts it here."""
 
-    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        """Make ``gradient_steps`` updates, unless the buffer has nothing to sample yet."""
-        replay.follow_settings(self)
-        if self.replay_buffer is None or not can_sample(self.replay_buffer):
-            return
-        if drop_in.needs_sb3s_update(self):
-            drop_in.train_as_sb3(self, gradient_steps, batch_size)
-        else:
-            self._train_learner(gradient_steps, batch_size)
-        if self._run.call is not None and self._run.call.n_collected:
-            self.logger.record("train/updates_per_transition", gradient_steps / self._run.call.n_collected)
-
-    def _train_learner(self, gradient_steps: int, batch_size: int) -> None:
-        self.policy.set_training_mode(True)
-        optimizers = self._optimizers()
-        self._update_learning_rate(optimizers)
-        learner, sources, history = self._learner(), self._make_sources(), []
-        scalars = Scalars(self._reward_factor(), self.tau, float(self.target_entropy))
-        self._compile_switch.start_round(learner, arguments.checked_compile(self.compile), self._is_verbose)
-        with suitable_threads(self.critic.features_extractor, trained_weights(optimizers), batch_size):
-            for _ in range(gradient_steps):
-                phase = learner.phase(self._n_updates + 1)
-                batches = {step: source.draw(batch_size) for step, source in sources.items() if step in phase}
-                metrics, errors = self._compile_switch.update(batches, scalars, phase, self._n_updates)
-                if errors is not None:
-                    sources["critic"].report(errors)
-                self._n_updates += 1
-                history.append(metrics)
-        for name, mean in mean_metrics(history, self.num_timesteps).items():
-            self.logger.record(f"train/{name}", mean)
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+    train = training.train
 
     @property
     def is_compiled(self) -> bool:
@@ -497,12 +476,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         super()._update_learning_rate(optimizers)
-        self._apply_own_rates(self.lr_schedule(self._current_progress_remaining), self._current_progress_remaining)
+        self._apply_own_rates(self._current_progress_remaining)
 
-    def _apply_own_rates(self, learning_rate: float, progress_remaining: float) -> None:
+    def _apply_own_rates(self, progress_remaining: float) -> None:
         if (rate := self.critic_learning_rate) is not None:
             update_learning_rate(self.critic.optimizer, float(rate(progress_remaining) if callable(rate) else rate))
-        self._apply_rate_factors(learning_rate)
+        self._apply_rate_factors(self.lr_schedule(progress_remaining))
 
     def _apply_rate_factors(self, learning_rate: float) -> None:
         for name, factor in self._added_networks.items():
@@ -563,9 +542,9 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """
         return GreedyPolicy(self.policy)
 
-    def _policy_input(self, obs: Observation) -> tuple[PyTorchObs, bool]:
-        """The tensors that the networks read for normalized observations, and whether those were a batch."""
-        return self.policy.obs_to_tensor(obs)
+    def _policy_input(self, obs: Observation) -> PyTorchObs:
+        """The batch of tensors that the networks read for normalized observations."""
+        return self.policy.obs_to_tensor(obs)[0]
 
     def _actions_for_latents(self, obs: PyTorchObs, latents: th.Tensor) -> th.Tensor:
         """The coded actions (B, N, A) that the actor's outputs lead to. Only in a hierarchy do the two differ."""

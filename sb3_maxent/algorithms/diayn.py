@@ -307,9 +307,9 @@ class DIAYN(SQL):
     def _chosen_skill(self) -> int:
         return 0 if self.skill is None else check_count("skill, unless None,", self.skill, 0, self.n_skills - 1)
 
-    def _policy_input(self, obs: Observation) -> tuple[PyTorchObs, bool]:
-        obs_tensor, is_batch = self.classifier.obs_to_tensor(obs)
-        return with_skill(obs_tensor, th.tensor(self._chosen_skill(), device=self.device), self.n_skills), is_batch
+    def _policy_input(self, obs: Observation) -> PyTorchObs:
+        obs_tensor, _ = self.classifier.obs_to_tensor(obs)
+        return with_skill(obs_tensor, th.tensor(self._chosen_skill(), device=self.device), self.n_skills)
 
     def _greedy_network(self) -> nn.Module:
         return FixedSkill(super()._greedy_network(), th.tensor(self._chosen_skill(), device=self.device), self.n_skills)

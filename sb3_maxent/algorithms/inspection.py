@@ -134,7 +134,7 @@ def _chunks(model: MaxEntAlgorithm, obs: Observation, n_actions: int) -> Iterato
     # However few actions are asked for, a resampled policy weighs a whole pool.
     size = rows_at_once(model.policy, max(n_actions, ACTIONS_PER_PREDICTION))
     for chunk in split_batch(obs, model.observation_space, size):
-        yield model._policy_input(model._normalized(chunk))[0]
+        yield model._policy_input(model._normalized(chunk))
 
 
 def _batch_shape(model: MaxEntAlgorithm, obs: Observation) -> tuple[int, ...]:

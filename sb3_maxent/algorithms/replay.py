@@ -12,15 +12,13 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_maxent.buffers import ChainedReplayBuffer, PrioritizedReplayBuffer, make_replay_buffer
-from sb3_maxent.buffers.conversion import copy_transitions, describe, differences
+from sb3_maxent.buffers.conversion import TUNABLE, copy_transitions, describe, differences
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
 # The classes that follow from a model's settings. Any other is somebody's choice.
 STANDARD_CLASSES = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, ChainedReplayBuffer, PrioritizedReplayBuffer)
-# These can be changed on a buffer at any time.
-TUNABLE = ("priority_exponent", "initial_beta", "priority_epsilon")
 
 
 @dataclass

@@ -15,10 +15,13 @@ from sb3_maxent.observations import Observation, map_parts, parts
 
 # What the transitions are, which no conversion changes. Only the buffers that our models build have the last.
 CONTENTS = ("obs_shape", "action_dim", "action_meaning")
+# These settings can be changed on a buffer at any time.
+TUNABLE = ("priority_exponent", "initial_beta", "priority_epsilon")
 # The attributes that decide what a buffer holds and gives. Its discount can simply be assigned.
 SETTINGS = (
     *("buffer_size", "n_envs", "optimize_memory_usage", "handle_timeout_termination", "n_steps"),
-    *("priority_exponent", "initial_beta", "priority_epsilon", "n_sampled_goal", "goal_selection_strategy", "copy_info_dict"),
+    *TUNABLE,
+    *("n_sampled_goal", "goal_selection_strategy", "copy_info_dict"),
 )
 
 

@@ -64,9 +64,9 @@ class ActingModel(Model, BasePolicy):
         predict = super().predict
         chunks = split_batch(observation, self.observation_space, rows_at_once(self, ACTIONS_PER_PREDICTION))
         actions = [predict(chunk, state, episode_start, deterministic)[0] for chunk in chunks]
-        return (actions[0] if len(actions) == 1 else np.concatenate(actions)).astype(
-            self.action_space.dtype, copy=False
-        ), state
+        # A single discrete action has no axis to join along.
+        joined = actions[0] if len(actions) == 1 else np.concatenate(actions)
+        return joined.astype(self.action_space.dtype, copy=False), state
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         return self.codec.from_env(action)

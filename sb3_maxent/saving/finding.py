@@ -15,10 +15,9 @@ from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sb3_maxent
-from sb3_maxent.buffers.state import write_bookkeeping
 from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.checkpoint.plain_data import from_bytes
-from sb3_maxent.checkpoint.replay import read_segments
+from sb3_maxent.checkpoint.replay import restore_replay
 from sb3_maxent.checkpoint.run import STATE_FILE
 from sb3_maxent.saving.model_class import CLASS_KEY, recorded_class
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, settings_folder, where_it_started
@@ -127,5 +126,5 @@ def _read_checkpoint_replay(model: MaxEntAlgorithm, folder: Path) -> None:
     model._setup_replay()
     model.env = None
     assert model.replay_buffer is not None
-    read_segments(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments)
-    write_bookkeeping(model.replay_buffer, from_bytes((checkpoint.path / STATE_FILE).read_bytes())["replay"])
+    bookkeeping = from_bytes((checkpoint.path / STATE_FILE).read_bytes())["replay"]
+    restore_replay(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments, bookkeeping)
