@@ -1,6 +1,6 @@
 """An observation is one array or a flat dictionary of arrays. These functions treat both alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -44,6 +44,21 @@ def split_batch(observation: Any, space: Any, size: int) -> list[Any]:
     if count <= size:
         return [observation]
     return [map_parts(itemgetter(slice(start, start + size)), observation) for start in range(0, count, size)]
+
+
+def join_results(results: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """
+    Join the results of chunks, ``count`` rows in all, as they come.
+
+    Kept in a list, the small arrays would lie between each chunk's large ones, whose memory could then not be used again.
+    """
+    joined, start = np.empty(0), 0
+    for result in results:
+        if start == 0:
+            joined = np.empty((count, *result.shape[1:]), result.dtype)
+        joined[start : start + len(result)] = result
+        start += len(result)
+    return joined
 
 
 def standard_arrays(observation: Any) -> Any:

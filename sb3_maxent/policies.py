@@ -267,11 +267,13 @@ class MaxEntPolicy(ActingModel):
         if not isinstance(actor, actors.ParticleActor):
             return actor.draw(features, n).actions
         critic_features = self.critic.features(obs)
-        chunks = [
-            actor.resample(features[rows], partial(self.critic.lowest_of, critic_features[rows]))
-            for rows in th.arange(len(features), device=features.device).repeat_interleave(n).split(POOLS_AT_ONCE)
-        ]
-        return th.cat(chunks).unflatten(0, (-1, n))
+        states = th.arange(len(features), device=features.device).repeat_interleave(n)
+        actions = features.new_empty(len(states), self.codec.dim)
+        for start in range(0, len(states), POOLS_AT_ONCE):
+            rows = states[start : start + POOLS_AT_ONCE]
+            q = partial(self.critic.lowest_of, critic_features[rows])
+            actions[start : start + POOLS_AT_ONCE] = actor.resample(features[rows], q)
+        return actions.unflatten(0, (-1, n))
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if not deterministic:

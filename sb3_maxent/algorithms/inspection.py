@@ -22,7 +22,7 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.export import DeployedPolicy, write_onnx
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.normalization import observation_moments
-from sb3_maxent.observations import Observation, batch_size, n_rows, split_batch
+from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch
 from sb3_maxent.spaces import make_codec
 
 if TYPE_CHECKING:
@@ -53,9 +53,8 @@ def soft_value(model: MaxEntAlgorithm, obs: Observation, n_samples: int = 64) ->
     :param n_samples: Number of continuous actions in each state's estimate
     """
     learner, n_samples = model._learner(), check_count("n_samples", n_samples, low=2)
-    with _inspecting(model):
-        values = [learner.soft_value(chunk, n_samples).cpu().numpy() for chunk in _chunks(model, obs, n_samples)]
-    return np.concatenate(values).reshape(_batch_shape(model, obs)) * model._reward_unit()
+    values = _in_chunks(lambda chunk: learner.soft_value(chunk, n_samples).cpu().numpy(), model, obs, n_samples)
+    return values * model._reward_unit()
 
 
 def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarray:
@@ -72,8 +71,7 @@ def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarr
         stored = codec.decode(model._actions_for_latents(obs_tensor, model.policy.draw(obs_tensor, n)))
         return codec.to_env(stored.cpu().numpy().reshape(-1, n, *codec.shape))
 
-    with _inspecting(model):
-        return np.concatenate([*map(draw, _chunks(model, obs, n))]).reshape(*_batch_shape(model, obs), n, *codec.shape)
+    return _in_chunks(draw, model, obs, n)
 
 
 def log_prob(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> np.ndarray:
@@ -122,19 +120,18 @@ def separate_randomness(model: MaxEntAlgorithm) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _inspecting(model: MaxEntAlgorithm) -> Iterator[None]:
+def _in_chunks(
+    function: Callable[[PyTorchObs], np.ndarray], model: MaxEntAlgorithm, obs: Observation, n_actions: int
+) -> np.ndarray:
+    """Apply a function to raw observations, as normalized batches that are small enough to have this many actions a row."""
+    # However few actions are asked for, a resampled policy weighs a whole pool.
+    chunks = split_batch(obs, model.observation_space, rows_at_once(model.policy, max(n_actions, ACTIONS_PER_PREDICTION)))
+    batch_shape = _batch_shape(model, obs)
     model.policy.set_training_mode(False)
     with th.no_grad(), separate_randomness(model):
-        yield
-
-
-def _chunks(model: MaxEntAlgorithm, obs: Observation, n_actions: int) -> Iterator[PyTorchObs]:
-    """Raw observations as normalized batches of tensors, small enough to have this many actions for each row."""
-    # However few actions are asked for, a resampled policy weighs a whole pool.
-    size = rows_at_once(model.policy, max(n_actions, ACTIONS_PER_PREDICTION))
-    for chunk in split_batch(obs, model.observation_space, size):
-        yield model._policy_input(model._normalized(chunk))
+        results = (function(model._policy_input(model._normalized(chunk))) for chunk in chunks)
+        joined = join_results(results, math.prod(batch_shape))
+    return joined.reshape(batch_shape + joined.shape[1:])
 
 
 def _batch_shape(model: MaxEntAlgorithm, obs: Observation) -> tuple[int, ...]:
@@ -153,11 +150,13 @@ def _for_each_action(
         expected = (*batch_shape, *codec.shape)
         raise ValueError(f"actions must have shape {expected}, or a further axis for N of them, not {actions.shape}.")
     stored = codec.from_env(actions).reshape(*(batch_shape or (1,)), -1, math.prod(codec.shape)).astype(np.float32)
-    remaining, results = th.as_tensor(stored, device=model.device), []
-    with _inspecting(model):
-        for chunk in _chunks(model, obs, stored.shape[1]):
-            own, remaining = remaining.tensor_split([n_rows(chunk)])
-            # One observation alone can have more actions than fit.
-            values = [function(chunk, codec.encode(part)) for part in own.split(rows_at_once(model.policy, 1), dim=1)]
-            results.append(th.cat(values, dim=1).cpu().numpy())
-    return np.concatenate(results).reshape(shape)
+    remaining = th.as_tensor(stored, device=model.device)
+
+    def apply(chunk: PyTorchObs) -> np.ndarray:
+        nonlocal remaining
+        own, remaining = remaining.tensor_split([n_rows(chunk)])
+        # One observation alone can have more actions than fit.
+        values = (function(chunk, codec.encode(part)).T.cpu().numpy() for part in own.split(rows_at_once(model.policy, 1), 1))
+        return join_results(values, own.shape[1]).T
+
+    return _in_chunks(apply, model, obs, stored.shape[1]).reshape(shape)

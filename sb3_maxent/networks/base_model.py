@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_maxent.observations import Observation, parts, split_batch, standard_arrays
+from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays
 from sb3_maxent.spaces import make_codec
 
 # The dictionaries in which PyTorch keeps the hooks that were registered for all modules.
@@ -63,9 +63,9 @@ class ActingModel(Model, BasePolicy):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         predict = super().predict
         chunks = split_batch(observation, self.observation_space, rows_at_once(self, ACTIONS_PER_PREDICTION))
-        actions = [predict(chunk, state, episode_start, deterministic)[0] for chunk in chunks]
-        # A single discrete action has no axis to join along.
-        joined = actions[0] if len(actions) == 1 else np.concatenate(actions)
+        actions = (predict(chunk, state, episode_start, deterministic)[0] for chunk in chunks)
+        # A single observation's action has no axis to join along.
+        joined = next(actions) if len(chunks) == 1 else join_results(actions, sum(map(n_rows, chunks)))
         return joined.astype(self.action_space.dtype, copy=False), state
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
