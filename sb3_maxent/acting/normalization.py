@@ -113,7 +113,7 @@ def continue_statistics(normalizer: VecNormalize | None, trained_with: VecNormal
     elif normalizer is None or _shapes(normalizer) != _shapes(trained_with):
         return
     elif _n_seen(normalizer) < 1:
-        vars(normalizer).update(deepcopy({name: vars(trained_with)[name] for name in _statistics(trained_with)}))
+        vars(normalizer).update(deepcopy(_statistics(trained_with)))
     elif _n_seen(normalizer) < _n_seen(trained_with) / 2:
         warnings.warn(
             "This env's VecNormalize has statistics of its own, from far fewer steps than the model was trained on, so the "

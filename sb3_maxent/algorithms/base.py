@@ -22,7 +22,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs, RolloutReturn, Schedule
-from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_wrapper
 from torch import nn
 
@@ -37,6 +37,7 @@ from sb3_maxent.algorithms import (
     hooks,
     inspection,
     loading,
+    rates,
     replay,
     temperature,
     training,
@@ -320,7 +321,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
         temperature.build_temperature(self)
-        self._apply_own_rates(progress_remaining=1)
+        rates.apply_own_rates(self, progress_remaining=1)
         self._setup_replay()
         self._setup_normalizer()
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
@@ -476,17 +477,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         super()._update_learning_rate(optimizers)
-        self._apply_own_rates(self._current_progress_remaining)
-
-    def _apply_own_rates(self, progress_remaining: float) -> None:
-        if (rate := self.critic_learning_rate) is not None:
-            update_learning_rate(self.critic.optimizer, float(rate(progress_remaining) if callable(rate) else rate))
-        self._apply_rate_factors(self.lr_schedule(progress_remaining))
-
-    def _apply_rate_factors(self, learning_rate: float) -> None:
-        for name, factor in self._added_networks.items():
-            if factor != 1:
-                update_learning_rate(getattr(self, name).optimizer, factor * learning_rate)
+        rates.apply_own_rates(self, self._current_progress_remaining)
 
     def _reward_factor(self) -> float:
         return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale

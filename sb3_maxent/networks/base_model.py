@@ -23,7 +23,7 @@ NUMBERS_AT_ONCE = 2**22
 USUAL_WIDTH = 256
 # A policy that asks the critics tries about this many actions for each state.
 ACTIONS_PER_PREDICTION = 32
-# The packages whose methods the shortcuts know.
+# The packages whose classes and methods are not the user's.
 OWN_PACKAGES = ("sb3_maxent.", "stable_baselines3.")
 
 

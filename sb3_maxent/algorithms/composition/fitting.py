@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor, update
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composition.parents import States, draw_states, draw_transitions
+from sb3_maxent.algorithms.rates import apply_rate_factors
 from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.learning.auxiliary import Reward
 from sb3_maxent.learning.batch import Batch, Scalars
@@ -87,7 +88,7 @@ def _fit(model: MaxEntAlgorithm, learner: Learner, draw: Callable[[], Batches], 
         rate = schedule(1 - step / n_updates)
         for optimizer in model._optimizers():
             update_learning_rate(optimizer, rate)
-        model._apply_rate_factors(rate)
+        apply_rate_factors(model, rate)
         update = switch.update(draw(), scalars, phase, step)
         mean_metrics([update.metrics], step)  # Nothing is logged, but a divergence stops here.
     model.policy.set_training_mode(False)
