@@ -8,7 +8,7 @@ from sb3_maxent.algorithms import arguments, drop_in, replay
 from sb3_maxent.buffers import can_sample
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.metrics import mean_metrics
-from sb3_maxent.networks.optimizers import trained_weights
+from sb3_maxent.networks.optimizers import all_weights
 from sb3_maxent.networks.threads import suitable_threads
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _train_learner(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int)
     learner, sources, history = model._learner(), model._make_sources(), []
     scalars = Scalars(model._reward_factor(), model.tau, float(model.target_entropy))
     model._compile_switch.start_round(learner, arguments.checked_compile(model.compile), model._is_verbose)
-    with suitable_threads(model.critic.features_extractor, trained_weights(optimizers), batch_size):
+    with suitable_threads(model.critic.features_extractor, all_weights(optimizers), batch_size):
         for _ in range(gradient_steps):
             phase = learner.phase(model._n_updates + 1)
             batches = {step: source.draw(batch_size) for step, source in sources.items() if step in phase}

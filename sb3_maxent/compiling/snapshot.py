@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from numbers import Number
-from operator import attrgetter, getitem, is_
+from operator import getitem, is_
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -18,6 +18,7 @@ import torch as th
 from gymnasium import Space
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
+from torch._C._dynamo.guards import TensorGuards
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils.hooks import RemovableHandle
 
@@ -71,8 +72,8 @@ class Snapshot:
             self._visit(learner)
         except _Obstacle as obstacle:
             self.obstacle = str(obstacle)
-        # Assigning to a tensor's `data`, as a move to another device does, keeps the object but parts it from its alias.
-        self._aliases = [tensor.detach() for tensor in self.tensors]
+        # Freezing a tensor keeps the object, and so does assigning to its `data`, as a move to another device does.
+        self._layouts = TensorGuards(*self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         self._parts, self._values, self._facts = _leaves(learner), list(self._read_values()), self._read_facts()
 
     def is_current(self, learner: Any, is_forced: bool) -> bool:
@@ -82,9 +83,8 @@ class Snapshot:
             return False
         has_same_parts = all(map(is_, parts, self._parts)) or all(map(_is_same, parts, self._parts))
         try:
-            has_same_values = all(map(is_, self._read_values(), self._values))
-            return has_same_parts and has_same_values and all(map(th.Tensor.is_set_to, self._aliases, self.tensors))
-        except (KeyError, RuntimeError):  # An entry is gone, or a tensor is on another kind of device.
+            return has_same_parts and all(map(is_, self._read_values(), self._values)) and self._layouts.check(*self.tensors)
+        except KeyError:  # An entry is gone.
             return False
 
     def equals(self, other: "Snapshot") -> bool:
@@ -95,11 +95,10 @@ class Snapshot:
         return map(getitem, self._holders, self._keys)
 
     def _read_facts(self) -> tuple[Any, ...]:
-        """What changes, while every object stays in its place, if something is added, hooked or frozen."""
+        """What changes, while every object stays in its place, if something is added or hooked."""
         return (
             list(map(len, self._containers)),
             RemovableHandle.next_id,  # Every new hook, of any kind and on any object, counts this up.
-            list(map(attrgetter("requires_grad"), self.tensors)),
             th.is_autocast_enabled("cpu"),
         )
 

@@ -1,6 +1,6 @@
 """Build optimizers, and take their steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch as th
@@ -45,5 +45,8 @@ def _align_moments(optimizer: th.optim.Optimizer, weights: list[th.Tensor]) -> N
 
 def trained_weights(optimizers: Iterable[th.optim.Optimizer]) -> list[th.Tensor]:
     """The optimizers' weights, without those that are frozen."""
-    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-    return [weight for group in groups for weight in group["params"] if weight.requires_grad]
+    return [weight for weight in all_weights(optimizers) if weight.requires_grad]
+
+
+def all_weights(optimizers: Iterable[th.optim.Optimizer]) -> Iterator[th.Tensor]:
+    return (weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"])
