@@ -38,7 +38,7 @@ def train(
 def curve(run: Run, logs: Path) -> pd.DataFrame:
     """The mean deterministic return at each evaluation, and for MultiGoal the final share of rollouts at each goal."""
     steps, seconds, returns = astuple(run.evaluations)
-    table = pd.DataFrame({"step": steps, "seconds": seconds.round(), "return": returns.round(1)})
+    table = pd.DataFrame({"step": steps.astype(int), "seconds": seconds.round(), "return": returns.round(1)})
     if "MultiGoal" in run.env:
         model = ZOO_ALGOS[run.algo].load(next((logs / run.name).glob("*MultiGoal*.zip")))
         table.loc[len(table) - 1, "goal_shares"] = " ".join(f"{share:.3f}" for share in goal_shares(model, n_rollouts=1000))

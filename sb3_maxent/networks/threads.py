@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import torch as th
 from torch import nn
 
-LARGEST_SERIAL_PRODUCT = 2**20
+# In multiplications. A second thread slows 2x128 networks with batches of 128, whose products are of this size.
+LARGEST_SERIAL_PRODUCT = 2**21
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def suitable_threads(encoder: nn.Module, weights: Iterable[th.Tensor], batch_siz
     n_threads = th.get_num_threads()
     # Only OpenMP's thread count can be changed after its first use.
     may_limit = n_threads > 1 and th.backends.openmp.is_available() and next(encoder.parameters(), None) is None
-    if not may_limit or any(batch_size * weight.numel() > LARGEST_SERIAL_PRODUCT for weight in weights):
+    if not may_limit or batch_size * max(map(th.Tensor.numel, weights), default=0) > LARGEST_SERIAL_PRODUCT:
         yield
         return
     th.set_num_threads(1)

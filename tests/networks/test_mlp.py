@@ -184,8 +184,8 @@ class LinearEncoder(BaseFeaturesExtractor):
 @pytest.mark.parametrize(
     ("policy_kwargs", "expected"),
     [
-        ({"net_arch": [64, 64]}, 1),
-        ({"net_arch": [64, 65]}, 2),
+        ({"net_arch": [64, 128]}, 1),
+        ({"net_arch": [64, 129]}, 2),
         ({"net_arch": [8], "features_extractor_class": LinearEncoder}, 2),
     ],
 )
