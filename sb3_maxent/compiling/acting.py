@@ -10,6 +10,7 @@ import torch as th
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import StatelessGraph, flatten, trace_function
+from sb3_maxent.networks.threads import one_thread
 
 # Acting gains less than a millisecond a step, so only a run that has made this many updates waits for the compiler.
 UPDATES_BEFORE_COMPILING = 2000
@@ -46,7 +47,7 @@ class ActingSwitch:
         if not mode or n_updates < UPDATES_BEFORE_COMPILING or not self._traces_left:
             return act(*arguments)
         snapshot, data = self._current_snapshot(act, mode is True), []  # type: ignore[var-annotated]
-        variant = flatten(arguments, data), th.get_num_threads()
+        variant = flatten(arguments, data)
         if variant not in self._programs and snapshot.obstacle is None:
             self._compile(variant, act, arguments, snapshot, verbose)
         if variant not in self._programs:
@@ -71,7 +72,8 @@ class ActingSwitch:
         if not _has_compiler():
             return
         try:
-            with COMPILER_LOCK:
+            # Inductor would share even the smallest loops between threads. Large products are shared all the same.
+            with COMPILER_LOCK, one_thread():
                 graph = trace_function(act, snapshot, arguments)
                 if snapshot.equals(Snapshot(act, snapshot.is_forced, UNREAD)):
                     self._programs[variant] = graph, load_library(graph.module, graph.examples, verbose, "acting")

@@ -1,7 +1,7 @@
 """Keep small updates on one thread: waking others for each operation takes longer than the operation."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch as th
 from torch import nn
@@ -10,8 +10,7 @@ from torch import nn
 LARGEST_SERIAL_PRODUCT = 2**21
 
 
-@contextmanager
-def suitable_threads(encoder: nn.Module, weights: Iterable[th.Tensor], batch_size: int) -> Iterator[None]:
+def suitable_threads(encoder: nn.Module, weights: Iterable[th.Tensor], batch_size: int) -> AbstractContextManager[None]:
     """
     Inside, PyTorch uses one thread if every product is small.
 
@@ -19,12 +18,18 @@ def suitable_threads(encoder: nn.Module, weights: Iterable[th.Tensor], batch_siz
     :param weights: Those that are trained
     :param batch_size: Rows in each product
     """
-    n_threads = th.get_num_threads()
-    # Only OpenMP's thread count can be changed after its first use.
-    may_limit = n_threads > 1 and th.backends.openmp.is_available() and next(encoder.parameters(), None) is None
-    if not may_limit or batch_size * max(map(th.Tensor.numel, weights), default=0) > LARGEST_SERIAL_PRODUCT:
+    may_limit = th.get_num_threads() > 1 and next(encoder.parameters(), None) is None
+    is_small = may_limit and batch_size * max(map(th.Tensor.numel, weights), default=0) <= LARGEST_SERIAL_PRODUCT
+    return one_thread() if is_small else nullcontext()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Inside, PyTorch uses one thread. That needs OpenMP: no other thread count can be changed after its first use."""
+    if not th.backends.openmp.is_available():
         yield
         return
+    n_threads = th.get_num_threads()
     th.set_num_threads(1)
     try:
         yield

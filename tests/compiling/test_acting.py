@@ -1,5 +1,7 @@
 """Compiled acting takes the actions of uncompiled acting, and follows every change to the policy."""
 
+from functools import partial
+
 import pytest
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
@@ -77,3 +79,14 @@ def test_a_failed_compilation_warns_once_and_costs_no_action(graphs, monkeypatch
     with pytest.warns(UserWarning, match="Acting goes on uncompiled.*No space left") as caught:
         assert not check_twins(lambda: (None, {}))._acting_switch.is_compiled
     assert len(caught) == 1
+
+
+@pytest.mark.skipif(not th.backends.openmp.is_available(), reason="the thread count cannot be changed")
+def test_acting_is_compiled_for_one_thread_however_many_there_are(request, graphs):
+    request.addfinalizer(partial(th.set_num_threads, th.get_num_threads()))
+    for n_threads in (1, 2):
+        th.set_num_threads(n_threads)
+        tiny_model(learning_starts=0, gradient_steps=0).learn(2)
+        assert th.get_num_threads() == n_threads
+    first_key, second_key = graphs
+    assert first_key == second_key
