@@ -1,6 +1,7 @@
 """One policy class that joins an actor and critics, and the names under which it is offered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, TypeVar, cast
@@ -22,6 +23,7 @@ from sb3_maxent.networks.actors.base import pick
 from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
 from sb3_maxent.networks.optimizers import make_optimizer
+from sb3_maxent.networks.privileged import check_critic_only_keys, without_keys
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation
@@ -58,6 +60,7 @@ class MaxEntPolicy(ActingModel):
     :param weight_projection: Whether each critic unit's weights are kept at length 1, as in XQC
     :param n_atoms: If given, critics predict a distribution over this many values in [-5, 5], as in XQC
     :param dueling: Whether critics of discrete actions have a dueling head
+    :param critic_only_keys: Entries of a ``Dict`` observation that only the critics see, and that acting does not need
     :param actor_class: The actor; by default the one that the policy's name or the algorithm suggests
     :param with_value_net: Whether a state-value network and its target replace the target critics; ``ValueSAC`` sets it
     :param actor_kwargs: The arguments of the actor's ``build``
@@ -67,6 +70,7 @@ class MaxEntPolicy(ActingModel):
     default_extractor: ClassVar[type[BaseFeaturesExtractor] | None] = None
     #: Whether the policy is of use as it is built, and so needs no random warm-up
     starts_trained: ClassVar[bool] = False
+    critic_only_keys: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -90,6 +94,7 @@ class MaxEntPolicy(ActingModel):
         weight_projection: bool = False,
         n_atoms: int | None = None,
         dueling: bool = False,
+        critic_only_keys: Sequence[str] | None = None,
         actor_class: type[actors.Actor] | None = None,
         with_value_net: bool = False,
         **actor_kwargs: Any,
@@ -115,12 +120,14 @@ class MaxEntPolicy(ActingModel):
         )
         is_boltzmann = issubclass(actor_class, actors.BoltzmannActor)
         self.share_features_extractor = check_flag("share_features_extractor", share_features_extractor) or is_boltzmann
+        self.critic_only_keys = check_critic_only_keys(critic_only_keys, observation_space)
+        self._check_acts_without_critic(actor_class)
 
         critic_class = self._critic_class(check_flag("dueling", dueling), n_atoms)
         critic_kwargs = {name: arguments[name] for name in CRITIC_SETTINGS} | ({} if n_atoms is None else {"n_atoms": n_atoms})
         critic = self._make(critic_class, critic_arch, None, **critic_kwargs)
         shared = critic.features_extractor if self.share_features_extractor else None
-        self.actor = self._make(
+        self.actor = self._as_the_actor_sees()._make(
             actor_class, actor_arch, shared, **actor_kwargs, **({"critic": critic} if is_boltzmann else {})
         )
         self.critic = critic
@@ -171,6 +178,22 @@ class MaxEntPolicy(ActingModel):
             raise ValueError(f"use_sde needs the Gaussian actor, not {actor_class.__name__}. Use action_smoothing instead.")
         return actor_class
 
+    def _check_acts_without_critic(self, actor_class: type[actors.Actor]) -> None:
+        """With ``critic_only_keys``, no part of the critics may have a say in an action."""
+        if self.critic_only_keys and issubclass(actor_class, actors.TemperedActor):
+            remedy = "SAC" if issubclass(actor_class, actors.BoltzmannActor) else "SQL's ImplicitActor"
+            raise ValueError(f"critic_only_keys cannot work with {actor_class.__name__}, which acts by Q. Use {remedy}.")
+        if self.critic_only_keys and self.share_features_extractor:
+            raise ValueError("With critic_only_keys the actor needs an encoder of its own. Drop share_features_extractor.")
+
+    def _as_the_actor_sees(self) -> "MaxEntPolicy":
+        """A view of the policy that builds networks, and their encoders, without the entries that only the critics see."""
+        if not self.critic_only_keys:
+            return self
+        view = copy(self)
+        view.observation_space = without_keys(self.observation_space, self.critic_only_keys)
+        return view
+
     def _critic_class(self, dueling: bool, n_atoms: int | None) -> type[Critic]:
         if isinstance(self.action_space, spaces.Box):
             if dueling:
@@ -205,7 +228,9 @@ class MaxEntPolicy(ActingModel):
 
     def other_actor(self, actor_class: type[actors.Actor]) -> actors.Actor:
         """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
-        actor = self._make(actor_class, self.actor.net_arch, self.actor.features_extractor).to(self.device)
+        self._check_acts_without_critic(actor_class)
+        actor = self._as_the_actor_sees()._make(actor_class, self.actor.net_arch, self.actor.features_extractor)
+        actor.to(self.device)
         self._make_optimizer(actor, self.actor.optimizer.param_groups[0]["lr"])
         return actor
 
@@ -278,7 +303,7 @@ class MaxEntPolicy(ActingModel):
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if not deterministic:
             return self.codec.decode(self.explore(obs)) if self.is_resampled else self.actor(obs, False)
-        if getattr(type(self.actor), "candidates", None) in (None, actors.Actor.candidates):
+        if self.critic_only_keys or getattr(type(self.actor), "candidates", None) in (None, actors.Actor.candidates):
             return self.actor(obs, True)
         candidates = self.actor.candidates(self.actor.features(obs))
         if candidates.shape[1] == 1:

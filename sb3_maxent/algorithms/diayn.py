@@ -33,6 +33,7 @@ from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
+from sb3_maxent.networks.privileged import check_critic_only_keys
 from sb3_maxent.networks.skills import (
     FixedSkill,
     SkillClassifier,
@@ -164,6 +165,7 @@ class DIAYN(SQL):
 
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = super()._policy_arguments()
+        check_critic_only_keys(arguments.get("critic_only_keys"), self.observation_space)
         encoder_class = arguments.get("features_extractor_class") or as_maxent_policy(self.policy_class)._usual_extractor(
             self.observation_space, arguments.get("normalize_images", True)
         )

@@ -72,14 +72,17 @@ class HierarchicalSAC(SAC):
         weights = None if self._blueprints else self._adopt_lower_level()
         self.lower_level = str(self.lower_level) if isinstance(self.lower_level, str | Path) else None
         holds = [blueprint["latent_hold"] for blueprint in self._blueprints[1:]] + [self.latent_hold]
-        self.lower_levels = LevelStack([_build_level(blueprint) for blueprint in self._blueprints], holds).to(self.device)
-        for level, state in zip(self.lower_levels.levels, weights or [], strict=False):
+        levels = [_build_level(blueprint) for blueprint in self._blueprints]
+        self.lower_levels = LevelStack(levels, holds).to(self.device)
+        for level, state in zip(levels, weights or [], strict=False):
             level.get_submodule("actor").load_state_dict(state)
         self._env_codec = make_codec(self.action_space)
         super()._setup_model()
         check_number("target_entropy, which is minus a KL divergence here,", self.target_entropy, high=0, ends="()")
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self._check_goals_can_be_replaced()
+        if not all(is_part_of(level.actor.observation_space, self.actor.observation_space) for level in levels):
+            raise ValueError("A lower level observes one of the critic_only_keys. Train it with the same critic_only_keys.")
 
     def _check_goals_can_be_replaced(self) -> None:
         if self._period > 1:

@@ -22,6 +22,7 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.export import DeployedPolicy, write_onnx
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.normalization import observation_moments
+from sb3_maxent.networks.privileged import without_keys
 from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch
 from sb3_maxent.spaces import make_codec
 
@@ -104,7 +105,7 @@ def export_onnx(model: MaxEntAlgorithm, path: str | Path) -> Path:
     :return: The file
     """
     moments = observation_moments(model._active_normalizer)
-    env_spaces = model.observation_space, model.action_space
+    env_spaces = without_keys(model.observation_space, model.policy.critic_only_keys), model.action_space
     return write_onnx(DeployedPolicy(model._greedy_network(), *env_spaces, moments, model._channels_last), model.device, path)
 
 

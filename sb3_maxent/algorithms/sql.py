@@ -138,7 +138,9 @@ class SQL(MaxEntAlgorithm):
             return BoltzmannActor
         # All of these take the sampler for the policy itself, which only the implicit one is.
         is_plain = self.value_estimator != "auto" or self.sampler_update == "ras" or hooks.overrides(self, *hooks.ACTOR_HOOKS)
-        return self._actor_of_arguments() or self._loaded_actor or (ImplicitActor if is_plain else ParticleActor)
+        # Resampling asks the critics, which cannot answer without the entries that only they see.
+        may_resample = not (is_plain or self.policy_kwargs.get("critic_only_keys"))
+        return self._actor_of_arguments() or self._loaded_actor or (ParticleActor if may_resample else ImplicitActor)
 
     def _actor_of_arguments(self) -> type[Actor] | None:
         """The sampler that ``policy_kwargs`` has arguments for, if any."""

@@ -122,9 +122,9 @@ def is_replaced(owner: Any, *names: str) -> bool:
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:
-    """SB3's preprocessing needs scalars to have an axis, and discrete values to start at zero."""
+    """SB3's preprocessing needs scalars to have an axis, discrete values to start at zero, and no key beyond the space's."""
     if isinstance(space, spaces.Dict):
-        return {key: _as_sb3_expects(value, space[key]) for key, value in obs.items()}
+        return {key: _as_sb3_expects(value, space[key]) for key, value in obs.items() if key in space.spaces}
     if isinstance(space, spaces.Box):
         return obs if space.shape else obs.unsqueeze(-1)
     start = getattr(space, "start", 0)

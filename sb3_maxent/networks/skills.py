@@ -13,6 +13,7 @@ from torch.nn.functional import one_hot
 from sb3_maxent.checks import check_count
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
+from sb3_maxent.networks.privileged import without_keys
 
 SKILL_KEY, PLAIN_KEY = "skill", "observation"
 
@@ -49,6 +50,9 @@ class SkillExtractor(BaseFeaturesExtractor):
         encoder_class: type[BaseFeaturesExtractor],
         encoder_kwargs: dict[str, Any],
     ) -> None:
+        if isinstance(env_space, spaces.Dict):
+            # An actor's space lacks the entries that only the critics see.
+            env_space = without_keys(env_space, env_space.keys() - observation_space.keys())
         encoder = encoder_class(env_space, **encoder_kwargs)
         super().__init__(observation_space, spaces.flatdim(observation_space[SKILL_KEY]) + encoder.features_dim)
         self.encoder = encoder

@@ -89,6 +89,10 @@ TRACED_CASES = {
     "hierarchy": lambda: (short_pendulum(), dict(algorithm=HierarchicalSAC, lower_level=lower_level())),
     "sparse-targets": lambda: (short_pendulum(), dict(target_update_interval=3, tau=0.5, gradient_steps=2)),
     "clipped-delayed-value": lambda: (short_pendulum(), dict(algorithm=ValueSAC, max_grad_norm=0.1, policy_delay=2)),
+    "critic-only": lambda: (
+        gym.make("MaxEnt/MazeA-v0", max_episode_steps=5),
+        dict(algorithm=SQL, policy="MultiInputPolicy", **networks(critic_only_keys=["achieved_goal"])),
+    ),
     "many-actions": lambda: (SpacesEnv(box(2), spaces.Discrete(300)), dict(critic_learning_rate=1e-3)),
     "component-wise": lambda: (SpacesEnv(box(2), spaces.MultiBinary(9)), dict(algorithm=SQL)),
 }

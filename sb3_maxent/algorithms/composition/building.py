@@ -27,7 +27,7 @@ LEARNING_RATE = 1e-3
 # The result takes its other settings from the first parent, and of that one's policy_kwargs, these and the actor's.
 NOT_INHERITED = {"policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"}
 INHERITED_POLICY_KWARGS = (
-    *("net_arch", "activation_fn", "normalize_images", "optimizer_class", "optimizer_kwargs"),
+    *("net_arch", "activation_fn", "critic_only_keys", "normalize_images", "optimizer_class", "optimizer_kwargs"),
     *("n_critics", "dropout_rate", "layer_norm"),
 )
 
