@@ -198,7 +198,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=["sb3", *PEERS, *OURS])
+    parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=["sb3", "sbx", *OURS])
     parser.add_argument("--envs", type=int, nargs="+", default=[1], help="envs, and so updates in each call of train")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--steps", type=int, default=200, help="steps per round")
