@@ -75,7 +75,7 @@ class HierarchicalSAC(SAC):
         levels = [_build_level(blueprint) for blueprint in self._blueprints]
         self.lower_levels = LevelStack(levels, holds).to(self.device)
         for level, state in zip(levels, weights or [], strict=False):
-            level.get_submodule("actor").load_state_dict(state)
+            level.actor.load_state_dict(state)
         self._env_codec = make_codec(self.action_space)
         super()._setup_model()
         check_number("target_entropy, which is minus a KL divergence here,", self.target_entropy, high=0, ends="()")

@@ -15,7 +15,7 @@ def suitable_threads(encoder: nn.Module, weights: Iterable[th.Tensor], batch_siz
     Inside, PyTorch uses one thread if every product is small.
 
     :param encoder: The features extractor. If it has weights, such as a convolution's, their size does not tell their cost.
-    :param weights: Those that are trained
+    :param weights: Those of the optimizers
     :param batch_size: Rows in each product
     """
     may_limit = th.get_num_threads() > 1 and next(encoder.parameters(), None) is None

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent import DIAYN, SAC, SQL, VDS, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.networks.actors import ParticleActor
 from tests.checkpoint.runs import tiny_model, weights
+from tests.compiling.twins import slow_unless
 from tests.oracles.fitting import learn
 from tests.tasks import SpacesEnv, box
 
@@ -64,7 +65,7 @@ def test_a_loaded_model_acts_without_the_key_which_its_critics_read(name, tmp_pa
     assert model.q_values(obs, actions[0]) != pytest.approx(model.q_values(heavier, actions[0]), abs=1e-4)
 
 
-@pytest.mark.parametrize("name", [name if name == "sac" else pytest.param(name, marks=pytest.mark.slow) for name in MODELS])
+@pytest.mark.parametrize("name", slow_unless(MODELS, ["sac"]))
 def test_the_exported_graph_does_not_ask_for_the_key(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     model, obs = MODELS[name](), observations()
@@ -124,7 +125,7 @@ class HiddenWind(gym.Env):
         return self.obs, -float((action - self.obs["cue"] - self.obs["wind"])[0] ** 2) / 0.08, True, False, {}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", slow_unless(range(3), [0]))
 @pytest.mark.parametrize("algorithm", [SAC, SQL])
 def test_the_actor_follows_q_averaged_over_what_it_cannot_see(algorithm, seed):
     """Q is the reward in each wind, and π ∝ exp(E_wind Q) = N(cue, 0.2²). An actor that saw the wind would be 0.2 off."""

@@ -8,6 +8,7 @@ import torch as th
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_maxent import SAC
+from sb3_maxent.networks.optimizers import all_weights
 from tests.checkpoint.runs import TINY, tiny_model
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="needs a C++ compiler")
@@ -21,11 +22,10 @@ def slow_unless(names, quick):
 def state(model):
     """Every tensor that training changes, and the gradients that it leaves."""
     parameters = model.get_parameters()
-    trained = [weight for optimizer in model._optimizers() for group in optimizer.param_groups for weight in group["params"]]
     return {
         **{name: value.get("state", value) for name, value in parameters.items()},
         "ent_coef": model._temperature(),
-        "gradients": [weight.grad for weight in trained],
+        "gradients": [weight.grad for weight in all_weights(model._optimizers())],
     }
 
 
