@@ -11,6 +11,7 @@ def _register(name: str, entry_point: str, horizon: int, **kwargs: Any) -> None:
 
 _register("MultiGoal", "multigoal:MultiGoalEnv", 30)
 _register("Pusher", "pusher:PusherEnv", 300)
+_register("Gripper", "gripper:GripperEnv", 60)
 _register("MultiDirectionPoint", "point_mass:MultiDirectionPointEnv", 50)
 _register("CrossMazePoint", "point_mass:CrossMazePointEnv", 150)
 _register("MultiDirectionSwimmer", "locomotion:MultiDirectionSwimmerEnv", 1000)
