@@ -50,6 +50,33 @@ MountainCarContinuous-v0:  # measured
   ent_coef: 0.1
   action_smoothing: 0.98
 
+# Tasks that need memory, to compare with sac_lstm
+
+PendulumNoVel-v1: &partial  # measured
+  <<: *pendulum
+  n_timesteps: 50_000
+  gamma: 0.98
+
+CartPoleNoVel-v1:  # measured
+  <<: *discrete
+  n_timesteps: 100_000
+
+MaxEnt/Gripper-v0:  # measured
+  <<: *partial
+  policy: MultiInputPolicy
+  n_timesteps: 60_000
+  action_masking: true
+  policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
+
+popgym-RepeatFirstEasy-v0:  # measured
+  <<: *partial
+  train_freq: 8
+  gamma: 0.5
+  tau: 0.05
+  reward_scale: 50
+  # Stacking needs a Box.
+  env_wrapper: gymnasium.wrappers.FlattenObservation
+
 # MuJoCo
 
 Ant-v5: &mujoco  # the paper's settings

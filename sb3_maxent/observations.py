@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,24 @@ from sb3_maxent.errors import NonFiniteError
 
 T = TypeVar("T")
 Observation = np.ndarray | dict[str, np.ndarray]
+
+
+class Windowed(NamedTuple):
+    """
+    A recurrent policy's batch of B observations: W windows of T steps, and the place of each observation in them.
+
+    :param observations: The windows' observations, (T, W, ...)
+    :param previous_actions: The coded action before each step and a 1, or zeros at an episode's start, (T, W, A + 1)
+    :param is_real: 1 for the steps of a window's episode, and 0 for padding, (T, W, 1)
+    :param burn_in: The number of first steps that only fill the memory
+    :param positions: For step ``burn_in + t`` of window w, the number t·W + w, (B,)
+    """
+
+    observations: Any
+    previous_actions: Any
+    is_real: Any
+    burn_in: int
+    positions: Any = None
 
 
 def parts(structure: T | dict[str, T]) -> list[T]:
@@ -26,7 +44,12 @@ def map_parts(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 
 def n_rows(batch: Any) -> int:
     """The size of a batch of observations."""
-    return len(parts(batch)[0])
+    return len(batch.positions if isinstance(batch, Windowed) else parts(batch)[0])
+
+
+def map_rows(function: Callable[[Any], Any], batch: Any) -> Any:
+    """The observations that a function picks from a batch."""
+    return batch._replace(positions=function(batch.positions)) if isinstance(batch, Windowed) else map_parts(function, batch)
 
 
 def batch_size(observation: Any, space: Any) -> int | None:

@@ -18,12 +18,15 @@ from torch import nn
 from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
 from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.functional.densities import unsquash
-from sb3_maxent.networks import actors
+from sb3_maxent.masks import MASK_KEY, has_mask_key
+from sb3_maxent.networks import actors, context
 from sb3_maxent.networks.actors.base import pick
 from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
+from sb3_maxent.networks.masked import MaskedExtractor
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.privileged import check_critic_only_keys, without_keys
+from sb3_maxent.networks.recurrent import RecurrentExtractor
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation
@@ -34,6 +37,7 @@ ModelT = TypeVar("ModelT", bound=Model)
 POOLS_AT_ONCE = 512
 CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection")
 MOST_WEIGHTS = 10**9
+LSTM_HIDDEN_SIZE = 64
 
 
 @SACPolicy.register
@@ -61,16 +65,23 @@ class MaxEntPolicy(ActingModel):
     :param n_atoms: If given, critics predict a distribution over this many values in [-5, 5], as in XQC
     :param dueling: Whether critics of discrete actions have a dueling head
     :param critic_only_keys: Entries of a ``Dict`` observation that only the critics see, and that acting does not need
-    :param actor_class: The actor; by default the one that the policy's name or the algorithm suggests
+    :param lstm_hidden_size: If given, the actor and the critics each have an LSTM of this size. The LSTM policies' is 64.
+    :param n_lstm_layers: Its number of layers
+    :param action_masking: Whether the networks obey action masks; the algorithm's argument of this name sets it
+    :param actor_class: The actor, or with hybrid actions that of their continuous part; by default the one that the
+        policy's name or the algorithm suggests
     :param with_value_net: Whether a state-value network and its target replace the target critics; ``ValueSAC`` sets it
     :param actor_kwargs: The arguments of the actor's ``build``
     """
 
     default_actor: ClassVar[type[actors.Actor] | None] = None
     default_extractor: ClassVar[type[BaseFeaturesExtractor] | None] = None
+    default_lstm_hidden_size: ClassVar[int | None] = None
     #: Whether the policy is of use as it is built, and so needs no random warm-up
     starts_trained: ClassVar[bool] = False
     critic_only_keys: tuple[str, ...] = ()
+    lstm_hidden_size: int | None = None
+    action_masking = False
 
     def __init__(
         self,
@@ -95,6 +106,9 @@ class MaxEntPolicy(ActingModel):
         n_atoms: int | None = None,
         dueling: bool = False,
         critic_only_keys: Sequence[str] | None = None,
+        lstm_hidden_size: int | None = None,
+        n_lstm_layers: int = 1,
+        action_masking: bool = False,
         actor_class: type[actors.Actor] | None = None,
         with_value_net: bool = False,
         **actor_kwargs: Any,
@@ -122,13 +136,16 @@ class MaxEntPolicy(ActingModel):
         self.share_features_extractor = check_flag("share_features_extractor", share_features_extractor) or is_boltzmann
         self.critic_only_keys = check_critic_only_keys(critic_only_keys, observation_space)
         self._check_acts_without_critic(actor_class)
+        self.lstm_hidden_size = self.default_lstm_hidden_size if lstm_hidden_size is None else lstm_hidden_size
+        self.n_lstm_layers, self.action_masking = n_lstm_layers, action_masking
+        self._check_context()
 
         critic_class = self._critic_class(check_flag("dueling", dueling), n_atoms)
         critic_kwargs = {name: arguments[name] for name in CRITIC_SETTINGS} | ({} if n_atoms is None else {"n_atoms": n_atoms})
         critic = self._make(critic_class, critic_arch, None, **critic_kwargs)
         shared = critic.features_extractor if self.share_features_extractor else None
-        self.actor = self._as_the_actor_sees()._make(
-            actor_class, actor_arch, shared, **actor_kwargs, **({"critic": critic} if is_boltzmann else {})
+        self.actor = self._make_actor(
+            actor_class, actor_arch, shared, actor_kwargs | ({"critic": critic} if is_boltzmann else {})
         )
         self.critic = critic
         if with_value_net:
@@ -168,10 +185,12 @@ class MaxEntPolicy(ActingModel):
         return cls.default_extractor or (NatureCNN if is_image_space(space) else FlattenExtractor)
 
     def _checked_actor(self, actor_class: type[actors.Actor] | None, use_sde: bool) -> type[actors.Actor]:
-        is_continuous = isinstance(self.action_space, spaces.Box)
+        is_continuous = self.codec.continuous is not None
         actor_class = actor_class or (actors.GaussianActor if is_continuous else actors.CategoricalActor)
         if not issubclass(actor_class, actors.ContinuousActor if is_continuous else actors.DiscreteActor):
             raise ValueError(f"{actor_class.__name__} cannot act in {self.action_space}. Use MlpPolicy, which fits the space.")
+        if use_sde and self.codec.discrete is not None:
+            raise ValueError(f"use_sde needs continuous actions alone, not {self.action_space}. Leave it out.")
         if use_sde and actor_class is actors.GaussianActor:
             return actors.StateDependentNoiseActor
         if use_sde and not issubclass(actor_class, actors.StateDependentNoiseActor):
@@ -186,6 +205,29 @@ class MaxEntPolicy(ActingModel):
         if self.critic_only_keys and self.share_features_extractor:
             raise ValueError("With critic_only_keys the actor needs an encoder of its own. Drop share_features_extractor.")
 
+    def _check_context(self) -> None:
+        if self.n_lstm_layers != 1 and not self.is_recurrent:
+            raise ValueError("n_lstm_layers needs a recurrent policy. Use MlpLstmPolicy, or give lstm_hidden_size too.")
+        if not self.action_masking:
+            return
+        if self.codec.discrete is None:
+            raise ValueError(f"action_masking needs discrete actions, which {self.action_space} lacks. Leave it out.")
+        if MASK_KEY in self.critic_only_keys:
+            raise ValueError(f"The actor must see the {MASK_KEY!r} to obey it. Take it out of critic_only_keys.")
+        shape, space = (sum(self.codec.discrete.sizes),), cast(spaces.Dict, self.observation_space)
+        if has_mask_key(space) and space[MASK_KEY].shape != shape:
+            raise ValueError(f"The observation's {MASK_KEY!r} must have the shape {shape}, not {space[MASK_KEY].shape}.")
+
+    def _make_actor(
+        self, actor_class: type[actors.Actor], net_arch: list[int], extractor: nn.Module | None, settings: dict[str, Any]
+    ) -> actors.Actor:
+        if self.codec.continuous is not None and self.codec.discrete is not None:
+            actor_class, settings = actors.HybridActor, settings | {"continuous_class": actor_class}
+        actor = self._as_the_actor_sees()._make(actor_class, net_arch, extractor, **settings)
+        if extractor is None and isinstance(actor.features_extractor, RecurrentExtractor):
+            actor.features_extractor.role = "actor"
+        return actor
+
     def _as_the_actor_sees(self) -> "MaxEntPolicy":
         """A view of the policy that builds networks, and their encoders, without the entries that only the critics see."""
         if not self.critic_only_keys:
@@ -195,12 +237,12 @@ class MaxEntPolicy(ActingModel):
         return view
 
     def _critic_class(self, dueling: bool, n_atoms: int | None) -> type[Critic]:
-        if isinstance(self.action_space, spaces.Box):
-            if dueling:
-                raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
+        if dueling and self.codec.continuous is not None:
+            raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
+        if n_atoms is not None and self.codec.discrete is not None:
+            raise ValueError("n_atoms needs continuous actions. Set it to None for a discrete or a hybrid action space.")
+        if self.codec.continuous is not None:
             return Critic if n_atoms is None else CategoricalCritic
-        if n_atoms is not None:
-            raise ValueError("n_atoms needs continuous actions. Set it to None for a discrete action space.")
         return DuelingCritic if dueling else DiscreteCritic
 
     def _make(self, network: Callable[..., ModelT], net_arch: list[int], extractor: nn.Module | None, **kwargs: Any) -> ModelT:
@@ -210,6 +252,20 @@ class MaxEntPolicy(ActingModel):
         )
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
+        """The encoder of observations, inside those that add the action mask and the memory."""
+        extractor = self._make_encoder()
+        if self.action_masking:
+            extractor = MaskedExtractor(self._reader(extractor), self.codec.discrete)  # type: ignore[arg-type]
+        if self.lstm_hidden_size is not None:
+            extractor = RecurrentExtractor(self._reader(extractor), self.lstm_hidden_size, self.n_lstm_layers)
+        return extractor
+
+    def _reader(self, encoder: BaseFeaturesExtractor) -> Model:
+        return Model(
+            self.observation_space, self.action_space, features_extractor=encoder, normalize_images=self.normalize_images
+        )
+
+    def _make_encoder(self) -> BaseFeaturesExtractor:
         try:
             return super().make_features_extractor()
         except RuntimeError as error:
@@ -229,7 +285,7 @@ class MaxEntPolicy(ActingModel):
     def other_actor(self, actor_class: type[actors.Actor]) -> actors.Actor:
         """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
         self._check_acts_without_critic(actor_class)
-        actor = self._as_the_actor_sees()._make(actor_class, self.actor.net_arch, self.actor.features_extractor)
+        actor = self._make_actor(actor_class, self.actor.net_arch, self.actor.features_extractor, {})
         actor.to(self.device)
         self._make_optimizer(actor, self.actor.optimizer.param_groups[0]["lr"])
         return actor
@@ -271,25 +327,35 @@ class MaxEntPolicy(ActingModel):
     @property
     def is_resampled(self) -> bool:
         """Whether the critic takes part in choosing random actions."""
-        return isinstance(self.actor, actors.ParticleActor)
+        return isinstance(actors.unwrapped(self.actor), actors.ParticleActor)
+
+    @property
+    def asks_critic(self) -> bool:
+        """Whether the critic takes part in choosing any actions: it picks the deterministic one among candidates."""
+        candidates = getattr(type(actors.unwrapped(self.actor)), "candidates", None)
+        return not self.critic_only_keys and candidates not in (None, actors.Actor.candidates)
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.lstm_hidden_size is not None
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
         """The shape of the standard normal noise that determines one continuous action."""
-        actor = cast(actors.ContinuousActor, self.actor)
+        actor = actors.unwrapped(self.actor)
         return (actor.pool_size, actor.noise_dim) if isinstance(actor, actors.ParticleActor) else (actor.noise_dim,)
 
     def explore(self, obs: PyTorchObs, noise: th.Tensor | None = None) -> th.Tensor:
         """The coded action (B, A) to try in the environment, for fresh noise or the given one, (B, *noise_shape)."""
-        actor, features = self.actor, self.actor.features(obs)
-        if isinstance(actor, actors.ParticleActor):
+        actor, features = cast(Any, self.actor), self.actor.features(obs)
+        if self.is_resampled:
             return actor.resample(features, partial(self.critic.lowest, obs), noise)
-        return actor.explore(features) if noise is None else cast(actors.ContinuousActor, actor).act(features, noise)
+        return actor.explore(features) if noise is None else actor.act(features, noise)
 
     def draw(self, obs: PyTorchObs, n: int) -> th.Tensor:
         """``n`` independent coded actions for each observation, (B, n, A)."""
-        actor, features = self.actor, self.actor.features(obs)
-        if not isinstance(actor, actors.ParticleActor):
+        actor, features = cast(Any, self.actor), self.actor.features(obs)
+        if not self.is_resampled:
             return actor.draw(features, n).actions
         critic_features = self.critic.features(obs)
         states = th.arange(len(features), device=features.device).repeat_interleave(n)
@@ -303,7 +369,7 @@ class MaxEntPolicy(ActingModel):
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if not deterministic:
             return self.codec.decode(self.explore(obs)) if self.is_resampled else self.actor(obs, False)
-        if self.critic_only_keys or getattr(type(self.actor), "candidates", None) in (None, actors.Actor.candidates):
+        if not self.asks_critic:
             return self.actor(obs, True)
         candidates = self.actor.candidates(self.actor.features(obs))
         if candidates.shape[1] == 1:
@@ -316,6 +382,19 @@ class MaxEntPolicy(ActingModel):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+        """As the model's ``predict``."""
+        if self.is_recurrent or self.action_masking or action_masks is not None or self.codec.layout is not None:
+            return context.predict(self, observation, state, episode_start, deterministic, action_masks)
+        return super().predict(observation, state, episode_start, deterministic)
 
     def reset_noise(self, batch_size: int = 1) -> None:
         """Draw new gSDE noise functions, one for each of ``batch_size`` environments."""
@@ -340,6 +419,24 @@ class MultiInputPolicy(MaxEntPolicy):
     """The algorithm's usual actor, on ``Dict`` observations."""
 
     default_extractor = CombinedExtractor
+
+
+class MlpLstmPolicy(MlpPolicy):
+    """``MlpPolicy`` with a memory of the episode."""
+
+    default_lstm_hidden_size = LSTM_HIDDEN_SIZE
+
+
+class CnnLstmPolicy(CnnPolicy):
+    """``CnnPolicy`` with a memory of the episode."""
+
+    default_lstm_hidden_size = LSTM_HIDDEN_SIZE
+
+
+class MultiInputLstmPolicy(MultiInputPolicy):
+    """``MultiInputPolicy`` with a memory of the episode."""
+
+    default_lstm_hidden_size = LSTM_HIDDEN_SIZE
 
 
 class GMMPolicy(MaxEntPolicy):
@@ -376,6 +473,8 @@ class LatentSpacePolicy(MaxEntPolicy):
         return latents if is_batch else latents[0]
 
     def _actor_features(self, obs: Observation) -> tuple[th.Tensor, bool]:
+        if self.is_recurrent or self.codec.layout is not None:
+            raise ValueError("decode and encode need a policy without memory, and a Box action space.")
         self.set_training_mode(False)
         obs_tensor, is_batch = self.obs_to_tensor(obs)
         return self.actor.features(obs_tensor), is_batch

@@ -12,7 +12,6 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.observations import check_from_env
 from sb3_maxent.policies import MaxEntPolicy
-from sb3_maxent.spaces import BoxCodec
 
 
 @dataclass
@@ -76,8 +75,10 @@ def check_step(new_obs: Any, raw_rewards: np.ndarray, dones: np.ndarray, infos: 
 
 def check_exploration(actor: Actor, action_noise: ActionNoise | None, smoothing: float, use_sde: bool) -> None:
     """Refuse ways to explore that do not fit the actions, or each other."""
-    if not isinstance(actor.codec, BoxCodec) and (action_noise is not None or smoothing > 0):
+    if actor.codec.continuous is None and (action_noise is not None or smoothing > 0):
         raise ValueError("action_noise and action_smoothing need continuous actions. Raise the temperature to explore more.")
+    if actor.codec.discrete is not None and action_noise is not None:
+        raise ValueError("action_noise would change the discrete part of a hybrid action. Use action_smoothing instead.")
     # SB3's noises keep their mean in this attribute.
     n_entries, action_size = np.size(getattr(action_noise, "_mu", 0)), math.prod(actor.codec.shape)
     if n_entries not in (1, action_size):

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import check_wrapper_order
-from sb3_maxent.checks import check_choice, check_count, check_flag, check_number
+from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number
 from sb3_maxent.networks.precision import supports_bf16
 from sb3_maxent.spaces import check_observation_space, make_codec
 
@@ -22,13 +22,22 @@ if TYPE_CHECKING:
 
 def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     """Refuse meaningless values, and put the others into their standard form."""
-    for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval", "policy_delay"):
+    for name in (
+        "buffer_size",
+        "batch_size",
+        "n_steps",
+        "target_update_interval",
+        "policy_delay",
+        "n_windows",
+        "window_length",
+    ):
         setattr(model, name, check_count(name, getattr(model, name)))
     for name in ("tau", "gamma", "action_smoothing"):
         check_number(name, getattr(model, name), 0, 1)
-    for name in ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup"):
+    for name in ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "action_masking"):
         check_flag(name, getattr(model, name))
     model.learning_starts = check_count("learning_starts", model.learning_starts, low=0)
+    model.burn_in = check_count("burn_in", model.burn_in, low=0)
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
@@ -43,6 +52,26 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     _check_train_freq(model)
     if model.policy_kwargs.get("n_atoms") and model.reward_scale == 1 and model._vec_normalize_env is None:
         warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
+
+
+def check_features(model: MaxEntAlgorithm) -> None:
+    """Refuse what the built policy or the algorithm would ignore or get wrong."""
+    if not model._has_all_features and (features := special_features(model)):
+        raise ValueError(f"{type(model).__name__} cannot work with {' or '.join(features)}. SAC and SQL can.")
+    if not model.policy.is_recurrent and (model.n_windows, model.window_length, model.burn_in) != (16, 16, 0):
+        raise ValueError("n_windows, window_length and burn_in need a recurrent policy, such as MlpLstmPolicy.")
+    if (n_steps := model.n_windows * (model.window_length + model.burn_in)) > LIMITS["batch_size"]:
+        raise ValueError(f"n_windows · (window_length + burn_in) is {n_steps:,}, and the limit is {LIMITS['batch_size']:,}.")
+
+
+def special_features(model: MaxEntAlgorithm) -> list[str]:
+    """Those of the model's features that only ``SAC`` and ``SQL`` have."""
+    found = {
+        "a recurrent policy": model.policy.is_recurrent,
+        "action_masking": model.action_masking,
+        "Dict or Tuple actions": isinstance(model.action_space, spaces.Dict | spaces.Tuple),
+    }
+    return [name for name, is_used in found.items() if is_used]
 
 
 def _check_rate(name: str, rate: Any) -> None:

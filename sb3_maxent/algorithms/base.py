@@ -8,6 +8,7 @@ import io
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -28,15 +29,17 @@ from torch import nn
 
 from sb3_maxent import policies
 from sb3_maxent.acting import explorer
-from sb3_maxent.acting.normalization import continue_statistics, fitted, raw_observations
+from sb3_maxent.acting.normalization import continue_statistics, fitted
 from sb3_maxent.algorithms import (
     arguments,
     building,
     collecting,
     drop_in,
     hooks,
+    hybrid,
     inspection,
     loading,
+    masking,
     rates,
     replay,
     temperature,
@@ -44,13 +47,14 @@ from sb3_maxent.algorithms import (
 )
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import check_fits_in_memory
-from sb3_maxent.buffers.sources import Source, as_batch, replay_sources
+from sb3_maxent.buffers.sources import Source, as_batch
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
 from sb3_maxent.learning.batch import Batch
+from sb3_maxent.learning.hybrid import DiscreteTemperature
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import SoftValue, Value
@@ -70,7 +74,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
-    :param policy: MlpPolicy, CnnPolicy, MultiInputPolicy, GMMPolicy or LatentSpacePolicy, by name or as a class
+    :param policy: MlpPolicy, CnnPolicy, MultiInputPolicy, their recurrent forms such as MlpLstmPolicy, GMMPolicy or
+        LatentSpacePolicy, by name or as a class
     :param env: The environment, or its Gymnasium id
     :param learning_rate: Rate of all optimizers, or a function of the remaining progress (1 to 0)
     :param buffer_size: Capacity of the replay buffer, in transitions
@@ -110,12 +115,21 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         ``True`` compiles at once, your own modules too, and raises an error without a C++ compiler.
     :param critic_learning_rate: A rate or schedule for the critics alone; ``learning_rate`` by default
     :param max_grad_norm: If given, each network's gradient is clipped to this norm
+    :param action_masking: Whether to obey the env's ``action_masks()``, or the observation's entry ``"action_mask"``
+    :param discrete_ent_coef: The temperature of a hybrid action's discrete part; set like ``ent_coef`` by default
+    :param discrete_target_entropy: What that aims at if it is learned. ``"auto"`` is 30% of the largest entropy.
+    :param n_windows: For a recurrent policy, the number of windows from which a batch takes its transitions
+    :param window_length: The steps of a window. Gradients reach this far back.
+    :param burn_in: Further steps in front of a window, which only fill the memory
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         "MlpPolicy": policies.MlpPolicy,
         "CnnPolicy": policies.CnnPolicy,
         "MultiInputPolicy": policies.MultiInputPolicy,
+        "MlpLstmPolicy": policies.MlpLstmPolicy,
+        "CnnLstmPolicy": policies.CnnLstmPolicy,
+        "MultiInputLstmPolicy": policies.MultiInputLstmPolicy,
         "GMMPolicy": policies.GMMPolicy,
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
@@ -126,6 +140,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     batch_norm_stats: list[th.Tensor]
     batch_norm_stats_target: list[th.Tensor]
     _temperature: Temperature
+    #: With hybrid actions, the owner of the discrete part's temperature, which calling it gives
+    discrete_temperature: DiscreteTemperature
     # The name of each network that was added to the policy's, and the factor on its learning rate.
     _added_networks: dict[str, float]
     ent_coef: str | float = temperature.ent_coef_attribute
@@ -134,6 +150,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     ent_coef_optimizer = temperature.owned_attribute("ent_coef_optimizer")
     # Whether the envs get the actions of ``predict``. They do not where training chooses skills or latents.
     _collects_with_predict: ClassVar[bool] = True
+    # Whether it takes recurrent policies, action masks, and Dict and Tuple actions.
+    _has_all_features: ClassVar[bool] = True
     # While ``load`` builds the model, the names of the attributes that it was asked to change.
     _overridden: frozenset[str] | None = None
     # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
@@ -148,6 +166,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     _channels_last = True
     # The actor's noise in each env, (n_envs, noise_dim), which action smoothing carries from step to step:
     _smoothed_noise: np.ndarray | None = None
+    # The envs' action masks (n_envs, M), a recurrent policy's state, and whether ``learn`` has just cleared that:
+    _last_masks: np.ndarray | None = None
+    _memory: tuple[np.ndarray, ...] | None = None
+    _was_reset = False
     # A uniform sample of the raw observations that the model has met, (N, ...), and the number that it was drawn from:
     _state_sample: Observation | None = None
     _n_states_offered = 0
@@ -194,6 +216,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         compile: bool | str = "auto",
         critic_learning_rate: float | Schedule | None = None,
         max_grad_norm: float | None = None,
+        action_masking: bool = False,
+        discrete_ent_coef: str | float | None = None,
+        discrete_target_entropy: str | float = "auto",
+        n_windows: int = 16,
+        window_length: int = 16,
+        burn_in: int = 0,
         **unknown: Any,
     ) -> None:
         check_known(type(self).__name__, unknown, self.argument_names())
@@ -238,6 +266,9 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.compile = compile
         self.critic_learning_rate = critic_learning_rate
         self.max_grad_norm = max_grad_norm
+        self.action_masking = action_masking
+        self.discrete_ent_coef, self.discrete_target_entropy = discrete_ent_coef, discrete_target_entropy
+        self.n_windows, self.window_length, self.burn_in = n_windows, window_length, burn_in
         self._compile_switch, self._acting_switch = CompileSwitch(), ActingSwitch()
         # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
         self._logger = Logger(None, [])
@@ -281,8 +312,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             self.policy,
             self.critic,
             self._temperature,
-            self._make_value(),
-            self._make_actor_loss(),
+            *hybrid.over_choices(self, self._make_value(), self._make_actor_loss()),
             averages_critics=self.n_target_critics is not None,
             policy_delay=self.policy_delay,
             target_update_interval=self.target_update_interval,
@@ -292,8 +322,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _make_sources(self) -> dict[str, Source]:
         """The source of each step that has one of its own, in the order in which they draw."""
-        assert self.replay_buffer is not None
-        return replay_sources(self.replay_buffer, self._env_normalizer, self._as_batch, self._current_progress_remaining)
+        return replay.sources(self)
 
     def _as_batch(self, samples: Any) -> Batch:
         return as_batch(samples, self.critic.codec, self.gamma)
@@ -316,12 +345,15 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self._inspection_rng = np.random.default_rng()
         self.set_random_seed(self.seed)
         building.build_policy(self)
+        arguments.check_features(self)
         self._check_actor()
         explorer.check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
         temperature.build_temperature(self)
+        hybrid.build_temperature(self)
         rates.apply_own_rates(self, progress_remaining=1)
+        masking.check_env(self)
         self._setup_replay()
         self._setup_normalizer()
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
@@ -335,8 +367,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _policy_arguments(self) -> dict[str, Any]:
         if "with_value_net" in self.policy_kwargs:
             raise ValueError("with_value_net is the algorithm's to set. Use ValueSAC for a state-value network.")
+        if "action_masking" in self.policy_kwargs:
+            raise ValueError("action_masking is an argument of the algorithm. Move it out of policy_kwargs.")
         default_actor = as_maxent_policy(self.policy_class).default_actor or self._default_actor()
-        return {"actor_class": default_actor, **self.policy_kwargs}
+        return {"actor_class": default_actor, **self.policy_kwargs} | ({"action_masking": True} if self.action_masking else {})
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         """What the networks observe and choose."""
@@ -381,6 +415,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         trained_with = self._vec_normalize_env or self._normalizer
         super().set_env(env, force_reset)
         continue_statistics(self._vec_normalize_env, trained_with)
+        masking.check_env(self)
         self._setup_replay()
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.env = self.env
@@ -445,13 +480,14 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             self._on_new_episodes()
         with hidden_from_setup(self, starts_new_episodes):
             last_step, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
-        if starts_new_episodes and (normalizer := self._env_normalizer) is not None:
-            self._last_original_obs = raw_observations(normalizer, self._last_obs)
+        collecting.start(self, starts_new_episodes)
         # Schedules follow the run's original length, even if this call stops before its end.
         if reset_num_timesteps:
             self._run.planned_timesteps = 0
         self._total_timesteps = max(last_step, self._run.planned_timesteps)
-        return last_step, self._init_callback(callback, progress_bar)
+        callback = self._init_callback(callback, progress_bar)
+        masking.mask_evaluations(self, callback)
+        return last_step, callback
 
     def _on_new_episodes(self) -> None:
         """Called before ``learn`` resets all envs. An algorithm that keeps state for each episode starts it here."""
@@ -512,18 +548,31 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+        """
+        The action for one observation, or the actions for a batch. Those of a ``Dict`` or ``Tuple`` space come in a list.
+
+        :param observation: One observation or a batch, normalized as in training
+        :param state: For a recurrent policy, what the last call returned, or None where all episodes begin
+        :param episode_start: Which observations begin an episode, and so clear their part of the state
+        :param deterministic: Whether to take the deterministic action
+        :param action_masks: With ``action_masking``, what the env's ``action_masks()`` gives for each observation
+        :return: The actions, and the next state
+        """
         temperature.share_temperature(self)
-        if deterministic or self._run.call is None or self._run.call.is_acting:
-            return super().predict(observation, state, episode_start, deterministic)
-        # A callback is evaluating, which must not change the run.
-        with inspection.separate_randomness(self):
-            return super().predict(observation, state, episode_start, deterministic)
+        # A callback that evaluates must not change the run.
+        is_evaluating = not (deterministic or self._run.call is None or self._run.call.is_acting)
+        # A policy of the user's may not know the argument.
+        masks = {} if action_masks is None else {"action_masks": action_masks}
+        with inspection.separate_randomness(self) if is_evaluating else nullcontext():
+            return self.policy.predict(observation, state, episode_start, deterministic, **masks)
 
     q_values = inspection.q_values
     soft_value = inspection.soft_value
     sample_actions = inspection.sample_actions
     log_prob = inspection.log_prob
+    remember = inspection.remember
     export_onnx = inspection.export_onnx
 
     def _greedy_network(self) -> nn.Module:

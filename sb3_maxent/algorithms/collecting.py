@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,15 +11,19 @@ import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.acting import explorer
 from sb3_maxent.acting.normalization import raw_observations, with_raw_final_observation
 from sb3_maxent.acting.state_sample import offer_state
-from sb3_maxent.algorithms import arguments, drop_in
+from sb3_maxent.algorithms import arguments, drop_in, masking
+from sb3_maxent.buffers.chained import AFTER_RESET
 from sb3_maxent.checkpoint.run import LearnCall
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.masks import masks_from
 from sb3_maxent.networks.actors.base import using_noise
 from sb3_maxent.networks.base_model import is_replaced
+from sb3_maxent.networks.context import Context, as_arrays, initial_state, restarted
 from sb3_maxent.observations import check_from_env, is_finite, map_parts
 
 if TYPE_CHECKING:
@@ -33,18 +38,40 @@ def sample_action(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each env's action, and the form of it that replay stores."""
     policy = model.policy
+    # A recurrent policy follows the episode during the warm-up too.
+    inputs, context = _perceive(model)
     is_early = model.num_timesteps < learning_starts and not (model.use_sde and model.use_sde_at_warmup)
     if is_early and not _is_trained(model):
-        stored = policy.scale_action(np.array([model.action_space.sample() for _ in range(n_envs)]))
+        stored = _uniform(model, n_envs)
     else:
-        choose = _predicted if drop_in.has_custom_prediction(model) else _explored
-        stored = choose(model, _smoothed_noise(model, n_envs))
+        noise = _smoothed_noise(model, n_envs)
+        stored = _predicted(model, noise) if drop_in.has_custom_prediction(model) else _explored(model, inputs, noise)
         if not is_finite(stored):
             check_from_env("observation", model._last_obs, model.num_timesteps)
             raise NonFiniteError("action", model.num_timesteps, DIVERGENCE_ADVICE)
     if action_noise is not None:
         stored = explorer.add_action_noise(stored, action_noise)
+    if context.state:
+        taken = th.as_tensor(stored.reshape(n_envs, -1).astype(np.float32), device=model.device)
+        model._memory = as_arrays(context.state_after(policy.codec.encode(taken)))
     return policy.unscale_action(stored), stored
+
+
+def _perceive(model: MaxEntAlgorithm) -> tuple[PyTorchObs, Context]:
+    """What the networks read of the envs now, with their masks and the memory of their episodes."""
+    obs, to_tensor = model._acting_observations(), partial(th.as_tensor, device=model.device)
+    if model._last_masks is None and model._memory is None:
+        return obs, Context()
+    masks = None if model._last_masks is None else to_tensor(model._last_masks)
+    with th.no_grad():
+        return Context(masks, tuple(map(to_tensor, model._memory or ()))).perceive(model.policy, obs)
+
+
+def _uniform(model: MaxEntAlgorithm, n_envs: int) -> np.ndarray:
+    """The warm-up's actions. As in SB3 they come from the space, unless that has masks, or generators for its parts."""
+    if model.action_masking or model.policy.codec.layout is not None:
+        return model.policy.codec.random(n_envs, model._last_masks)  # type: ignore[arg-type]
+    return model.policy.scale_action(np.array([model.action_space.sample() for _ in range(n_envs)]))
 
 
 def _is_trained(model: MaxEntAlgorithm) -> bool:
@@ -59,11 +86,11 @@ def _smoothed_noise(model: MaxEntAlgorithm, n_envs: int) -> th.Tensor | None:
     return th.as_tensor(model._smoothed_noise, device=model.device)
 
 
-def _explored(model: MaxEntAlgorithm, noise: th.Tensor | None) -> np.ndarray:
+def _explored(model: MaxEntAlgorithm, inputs: PyTorchObs, noise: th.Tensor | None) -> np.ndarray:
     """The short way, straight to the networks. gSDE's noise function changes too often to be part of a graph."""
     mode = False if model.use_sde else arguments.checked_compile(model.compile)
-    inputs = model._acting_observations(), noise
-    actions = model._acting_switch.run(explorer.Explorer(model.policy), inputs, mode, model._n_updates, model._is_verbose)
+    act = explorer.Explorer(model.policy)
+    actions = model._acting_switch.run(act, (inputs, noise), mode, model._n_updates, model._is_verbose)
     return actions.cpu().numpy().reshape(-1, *model.policy.codec.shape)
 
 
@@ -76,8 +103,9 @@ def _predicted(model: MaxEntAlgorithm, noise: th.Tensor | None) -> np.ndarray:
     call = model._run.call or LearnCall()
     call.is_acting = True
     try:
-        with using_noise(noise):
-            return model.policy.scale_action(owner.predict(obs, deterministic=False)[0])
+        with using_noise(noise), masks_from(model.env):  # type: ignore[arg-type]
+            state = {} if model._memory is None else {"state": model._memory}
+            return model.policy.scale_action(owner.predict(obs, deterministic=False, **state)[0])
     finally:
         call.is_acting = False
 
@@ -95,6 +123,10 @@ def store_transition(
     normalizer, raw_obs, raw_reward = model._env_normalizer, new_obs, reward
     explorer.check_step(new_obs, reward if normalizer is None else normalizer.old_reward, dones, infos, model.num_timesteps)
     explorer.restart_noise(model._smoothed_noise, dones)
+    if model._memory is not None:
+        model._memory = restarted(model._memory, dones)
+        infos, model._was_reset = [infos[0] | {AFTER_RESET: model._was_reset}, *infos[1:]], False
+    replay_buffer = masking.advance(model, replay_buffer, new_obs, dones, infos)
     if model.reward_scale == "auto":
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
         model._return_scale.update(reward, dones, truncated, model._step_discount())
@@ -113,6 +145,16 @@ def store_transition(
         model._vec_normalize_env = wrapper
     if normalizer is not None:
         model._last_obs, model._last_original_obs = new_obs, raw_obs
+
+
+def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
+    """After ``learn`` has reset the envs, or found them in the middle of their episodes."""
+    masking.start(model, starts_new_episodes)
+    if starts_new_episodes and model.policy.is_recurrent:
+        model._memory = initial_state(model.policy, model.n_envs, with_critic=model.policy.asks_critic)
+        model._was_reset = True
+    if starts_new_episodes and (normalizer := model._env_normalizer) is not None:
+        model._last_original_obs = raw_observations(normalizer, model._last_obs)
 
 
 def prepare(model: MaxEntAlgorithm) -> None:

@@ -68,7 +68,7 @@ class DIAYN(SQL):
     #: With None, episodes cycle through the skills, and whatever knows no episodes uses skill 0.
     skill: int | None = None
     classifier: SkillClassifier
-    _collects_with_predict = False
+    _collects_with_predict = _has_all_features = False
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.sac.sac import SAC as SB3SAC
 
-from sb3_maxent.algorithms import hooks
+from sb3_maxent.algorithms import arguments, hooks
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.networks.actors import Actor, GaussianActor
 from sb3_maxent.networks.base_model import is_replaced, module_hooks
@@ -77,7 +77,7 @@ def beyond_sb3(model: MaxEntAlgorithm) -> list[str]:
         **{name: bool(model.policy_kwargs.get(name)) for name in FOREIGN_POLICY_KWARGS},
         "VecFrameStack around VecNormalize": model._env_normalizer is not model._vec_normalize_env,
     }
-    return [name for name, is_used in found.items() if is_used]
+    return [name for name, is_used in found.items() if is_used] + arguments.special_features(model)
 
 
 def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:

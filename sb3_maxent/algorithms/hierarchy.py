@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, RolloutRet
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
+from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.buffers.holds import HoldCollector
@@ -47,7 +48,7 @@ class HierarchicalSAC(SAC):
     """
 
     actor: UpperActor
-    _collects_with_predict = False
+    _collects_with_predict = _has_all_features = False
 
     def __init__(
         self,
@@ -124,6 +125,8 @@ class HierarchicalSAC(SAC):
                 f"lower_level must be a model with a LatentSpacePolicy, a hierarchy, or the path of one, not {lower!r}. "
                 "In the Zoo, train with --algo sac_lsp first, and pass --hyperparams lower_level:\"'PATH'\"."
             )
+        if features := special_features(lower):
+            raise ValueError(f"lower_level has {' and '.join(features)}, which a level cannot have.")
         if not isinstance(lower.actor, FlowActor | UpperActor):
             raise ValueError(
                 f"lower_level has a {type(lower.actor).__name__}. Train it with LatentSpacePolicy (--algo sac_lsp)."

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch as th
@@ -20,7 +20,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.export import DeployedPolicy, write_onnx
+from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
+from sb3_maxent.networks.context import as_arrays, make_context
 from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.networks.privileged import without_keys
 from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch
@@ -30,41 +32,54 @@ if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
 
-def q_values(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> np.ndarray:
+def q_values(
+    model: MaxEntAlgorithm, obs: Observation, actions: Any, *, state: Any = None, action_masks: Any = None
+) -> np.ndarray:
     """
     The lowest of the critics' soft Q-values, in units of the environment's reward.
 
     :param obs: One observation, or a batch of B
     :param actions: One action or N for each observation
+    :param state: For a recurrent policy, what ``remember`` returned for the episode so far, or None at its start
+    :param action_masks: As in ``predict``
     :return: One value for each action
     """
 
     def values(obs_tensor: PyTorchObs, coded: th.Tensor) -> th.Tensor:
         return model.critic.lowest(obs_tensor, model._latents_for_actions(obs_tensor, coded)[0])
 
-    return _for_each_action(values, model, obs, actions) * model._reward_unit()
+    return _for_each_action(values, model, obs, actions, state, action_masks) * model._reward_unit()
 
 
-def soft_value(model: MaxEntAlgorithm, obs: Observation, n_samples: int = 64) -> np.ndarray:
+def soft_value(
+    model: MaxEntAlgorithm, obs: Observation, n_samples: int = 64, *, state: Any = None, action_masks: Any = None
+) -> np.ndarray:
     """
     The expected discounted sum of rewards and entropy bonuses, in units of the environment's reward.
     As in training, entropy is that of actions scaled to [-1, 1].
 
     :param obs: One observation, or a batch
     :param n_samples: Number of continuous actions in each state's estimate
+    :param state: For a recurrent policy, what ``remember`` returned for the episode so far, or None at its start
+    :param action_masks: As in ``predict``
     """
     learner, n_samples = model._learner(), check_count("n_samples", n_samples, low=2)
-    values = _in_chunks(lambda chunk: learner.soft_value(chunk, n_samples).cpu().numpy(), model, obs, n_samples)
-    return values * model._reward_unit()
+
+    def values(chunk: PyTorchObs) -> np.ndarray:
+        return learner.soft_value(chunk, n_samples).cpu().numpy()
+
+    return _in_chunks(values, model, obs, n_samples, state, action_masks) * model._reward_unit()
 
 
-def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarray:
+def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int, *, state: Any = None, action_masks: Any = None) -> Any:
     """
     Independent draws from the policy.
 
     :param obs: One observation, or a batch of B
     :param n: Number of actions for each
-    :return: (n, ...) or (B, n, ...)
+    :param state: For a recurrent policy, what ``remember`` returned for the episode so far, or None at its start
+    :param action_masks: As in ``predict``
+    :return: (n, ...) or (B, n, ...), as lists for a ``Dict`` or ``Tuple`` space
     """
     codec, n = make_codec(model.action_space), check_count("n", n)
 
@@ -72,27 +87,59 @@ def sample_actions(model: MaxEntAlgorithm, obs: Observation, n: int) -> np.ndarr
         stored = codec.decode(model._actions_for_latents(obs_tensor, model.policy.draw(obs_tensor, n)))
         return codec.to_env(stored.cpu().numpy().reshape(-1, n, *codec.shape))
 
-    return _in_chunks(draw, model, obs, n)
+    return codec.as_actions(_in_chunks(draw, model, obs, n, state, action_masks))
 
 
-def log_prob(model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray) -> np.ndarray:
+def log_prob(
+    model: MaxEntAlgorithm, obs: Observation, actions: Any, *, state: Any = None, action_masks: Any = None
+) -> np.ndarray:
     """
     The policy's log density per unit of the environment's actions, or its log probability if they are discrete.
 
     :param obs: One observation, or a batch of B
     :param actions: One action or N for each observation
+    :param state: For a recurrent policy, what ``remember`` returned for the episode so far, or None at its start
+    :param action_masks: As in ``predict``
     """
 
     def coded_log_prob(obs_tensor: PyTorchObs, coded: th.Tensor) -> th.Tensor:
         latents, log_det = model._latents_for_actions(obs_tensor, coded)
-        return model.actor.log_prob(model.actor.features(obs_tensor), latents) + log_det
+        log_probs = model.actor.log_prob(model.actor.features(obs_tensor), latents) + log_det
+        return log_probs.masked_fill(log_probs < FORBIDDEN / 2, -math.inf)
 
-    log_probs = _for_each_action(coded_log_prob, model, obs, actions) - make_codec(model.action_space).log_scale
-    if isinstance(space := model.action_space, spaces.Box):
-        actions = np.asarray(actions, space.dtype)
+    codec = make_codec(model.action_space)
+    log_probs = _for_each_action(coded_log_prob, model, obs, actions, state, action_masks) - codec.log_scale
+    if isinstance(space := codec.space, spaces.Box):
+        actions = codec.as_array(actions).astype(space.dtype)
         is_inside = ((space.low <= actions) & (actions <= space.high)).reshape(*log_probs.shape, -1).all(-1)
         return np.where(is_inside, log_probs, -np.inf)[()]
     return log_probs
+
+
+def remember(
+    model: MaxEntAlgorithm, obs: Observation, actions: Any, *, state: Any = None, action_masks: Any = None
+) -> tuple[np.ndarray, ...]:
+    """
+    A recurrent policy's state after a step, with the memories of both the actor and the critics.
+
+    :param obs: The step's observation, or a batch
+    :param actions: The action that was taken at each
+    :param state: What the last call returned, or None at the episode's start
+    :param action_masks: As in ``predict``
+    """
+    if not model.policy.is_recurrent:
+        raise ValueError("remember needs a recurrent policy, such as MlpLstmPolicy.")
+    model.policy.set_training_mode(False)
+    inputs = model._policy_input(model._normalized(obs))
+    stored = model.policy.scale_action(actions).astype(np.float32)
+    if stored.size != n_rows(inputs) * math.prod(model.policy.codec.shape):
+        raise ValueError(f"actions must hold one action for each of {n_rows(inputs)} observations.")
+    coded = model.policy.codec.encode(th.as_tensor(stored.reshape(n_rows(inputs), -1), device=model.device))
+    with th.no_grad():
+        _, context = make_context(model.policy, obs, n_rows(inputs), state, None, action_masks, with_critic=True).perceive(
+            model.policy, inputs
+        )
+    return as_arrays(context.state_after(coded))
 
 
 def export_onnx(model: MaxEntAlgorithm, path: str | Path) -> Path:
@@ -122,16 +169,29 @@ def separate_randomness(model: MaxEntAlgorithm) -> Iterator[None]:
 
 
 def _in_chunks(
-    function: Callable[[PyTorchObs], np.ndarray], model: MaxEntAlgorithm, obs: Observation, n_actions: int
+    function: Callable[[PyTorchObs], np.ndarray],
+    model: MaxEntAlgorithm,
+    obs: Observation,
+    n_actions: int,
+    state: Any,
+    masks: Any,
 ) -> np.ndarray:
     """Apply a function to raw observations, as normalized batches that are small enough to have this many actions a row."""
     # However few actions are asked for, a resampled policy weighs a whole pool.
     chunks = split_batch(obs, model.observation_space, rows_at_once(model.policy, max(n_actions, ACTIONS_PER_PREDICTION)))
     batch_shape = _batch_shape(model, obs)
+    context = make_context(model.policy, obs, math.prod(batch_shape), state, None, masks, with_critic=True)
+
+    def results() -> Iterator[np.ndarray]:
+        stop = 0
+        for chunk in chunks:
+            inputs = model._policy_input(model._normalized(chunk))
+            start, stop = stop, stop + n_rows(inputs)
+            yield function(context.rows(slice(start, stop)).perceive(model.policy, inputs)[0])
+
     model.policy.set_training_mode(False)
     with th.no_grad(), separate_randomness(model):
-        results = (function(model._policy_input(model._normalized(chunk))) for chunk in chunks)
-        joined = join_results(results, math.prod(batch_shape))
+        joined = join_results(results(), math.prod(batch_shape))
     return joined.reshape(batch_shape + joined.shape[1:])
 
 
@@ -142,10 +202,16 @@ def _batch_shape(model: MaxEntAlgorithm, obs: Observation) -> tuple[int, ...]:
 
 
 def _for_each_action(
-    function: Callable[[PyTorchObs, th.Tensor], th.Tensor], model: MaxEntAlgorithm, obs: Observation, actions: np.ndarray
+    function: Callable[[PyTorchObs, th.Tensor], th.Tensor],
+    model: MaxEntAlgorithm,
+    obs: Observation,
+    actions: Any,
+    state: Any,
+    masks: Any,
 ) -> np.ndarray:
     """Apply a function, from observations and coded actions (B, N, A) to (B, N), to raw ones and the env's actions."""
-    codec, actions, batch_shape = make_codec(model.action_space), np.asarray(actions), _batch_shape(model, obs)
+    codec, batch_shape = make_codec(model.action_space), _batch_shape(model, obs)
+    actions = codec.as_array(actions)
     shape = actions.shape[: actions.ndim - len(codec.shape)]
     if actions.shape != (*shape, *codec.shape) or shape[: len(batch_shape)] != batch_shape:
         expected = (*batch_shape, *codec.shape)
@@ -160,4 +226,4 @@ def _for_each_action(
         values = (function(chunk, codec.encode(part)).T.cpu().numpy() for part in own.split(rows_at_once(model.policy, 1), 1))
         return join_results(values, own.shape[1]).T
 
-    return _in_chunks(apply, model, obs, stored.shape[1]).reshape(shape)
+    return _in_chunks(apply, model, obs, stored.shape[1], state, masks).reshape(shape)

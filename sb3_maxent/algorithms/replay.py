@@ -11,8 +11,12 @@ from typing import TYPE_CHECKING, Any
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_maxent.algorithms import masking
 from sb3_maxent.buffers import ChainedReplayBuffer, PrioritizedReplayBuffer, make_replay_buffer
 from sb3_maxent.buffers.conversion import TUNABLE, copy_transitions, describe, differences
+from sb3_maxent.buffers.factory import check_gives_windows
+from sb3_maxent.buffers.sources import Source, replay_sources
+from sb3_maxent.buffers.windows import Windows
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -41,7 +45,7 @@ def empty_buffer(model: MaxEntAlgorithm) -> ReplayBuffer:
     """The buffer that the model's settings ask for."""
     buffer: Any = make_replay_buffer(
         model.buffer_size,
-        model.observation_space,
+        masking.replay_space(model),
         model._stored_action_space(),
         device=model.device,
         env=model.env,
@@ -52,6 +56,7 @@ def empty_buffer(model: MaxEntAlgorithm) -> ReplayBuffer:
         prioritized=model.prioritized_replay,
         n_steps=model.n_steps,
         gamma=model.gamma,
+        windows=model.policy.is_recurrent,
     )
     buffer.action_meaning = model._action_meaning()
     return buffer
@@ -62,6 +67,17 @@ def build_replay(model: MaxEntAlgorithm) -> None:
     if model.replay_buffer is None and model.env is not None:
         model.replay_buffer = buffer = empty_buffer(model)
         model._replay_agreement = Agreement(_settings(model), describe(buffer), buffer)
+
+
+def sources(model: MaxEntAlgorithm) -> dict[str, Source]:
+    """Single transitions from the model's buffer, or windows of them for a recurrent policy."""
+    buffer: Any = model.replay_buffer
+    normalizer = masking.replay_normalizer(model)
+    if not model.policy.is_recurrent:
+        return replay_sources(buffer, normalizer, model._as_batch, model._current_progress_remaining)
+    check_gives_windows(type(buffer))
+    windows = Windows(buffer, model.policy.codec, model.n_windows, model.window_length, model.burn_in)
+    return {"critic": Source(windows.sample, normalizer, model._as_batch)}
 
 
 def load_replay_buffer(model: MaxEntAlgorithm, path: str | Path | io.BufferedIOBase, truncate_last_traj: bool = True) -> None:
@@ -142,8 +158,15 @@ def prepare_checkpoint(model: MaxEntAlgorithm) -> None:
 
 
 def _settings(model: MaxEntAlgorithm) -> list[Any]:
-    """What the buffer depends on, apart from the discount. Of arguments that are objects, only the names count."""
+    """What replay depends on, apart from the discount. Of arguments that are objects, only the names count."""
     kwargs = model.replay_buffer_kwargs
     plain = {name: isinstance(value, int | float | str) and value for name, value in kwargs.items() if name != "gamma"}
-    options = model.n_steps, model.prioritized_replay, model.optimize_memory_usage
+    options = (
+        model.n_steps,
+        model.prioritized_replay,
+        model.optimize_memory_usage,
+        model.n_windows,
+        model.window_length,
+        model.burn_in,
+    )
     return [model.buffer_size, model.n_envs, options, model.replay_buffer_class, plain, model._action_meaning()]

@@ -15,7 +15,8 @@ from gymnasium import spaces
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.learning.actor_losses import ActorLoss, ReparameterizedLoss
 from sb3_maxent.learning.values import SoftValue, Value
-from sb3_maxent.networks.actors import Actor, BoltzmannActor, CategoricalActor, GaussianActor
+from sb3_maxent.networks.actors import Actor, BoltzmannActor, CategoricalActor, GaussianActor, unwrapped
+from sb3_maxent.spaces import is_continuous
 
 
 @stable_baselines3.SAC.register
@@ -36,16 +37,16 @@ class SAC(MaxEntAlgorithm):
         return usual_actor(self.action_space)
 
     def _check_actor(self) -> None:
-        if not can_train(self.actor):
+        if not can_train(actor := unwrapped(self.actor)):
             raise ValueError(
                 f"{type(self).__name__} needs an actor with a density and weights of its own, which "
-                f"{type(self.actor).__name__} is not. Use SQL with it, or GMMPolicy or LatentSpacePolicy here."
+                f"{type(actor).__name__} is not. Use SQL with it, or GMMPolicy or LatentSpacePolicy here."
             )
 
 
 def usual_actor(action_space: spaces.Space) -> type[Actor]:
     """SAC's actor for a space."""
-    return GaussianActor if isinstance(action_space, spaces.Box) else CategoricalActor
+    return GaussianActor if is_continuous(action_space) else CategoricalActor
 
 
 def can_train(actor: Actor) -> bool:

@@ -13,7 +13,6 @@ With discrete actions nothing is approximate: V is a sum, and π is the softmax 
 from typing import Any
 
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
@@ -27,9 +26,10 @@ from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss
 from sb3_maxent.learning.temperature import parse_ent_coef
 from sb3_maxent.learning.transport import TransportLoss
 from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, ResampledValue, SamplerValue, Value
-from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor, ParticleActor
+from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor, ParticleActor, unwrapped
 from sb3_maxent.networks.discriminator import Discriminator
 from sb3_maxent.saving.zips import read_parameters
+from sb3_maxent.spaces import is_continuous
 
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
@@ -97,7 +97,7 @@ class SQL(MaxEntAlgorithm):
         super().__init__(policy, env, *args, **kwargs)
 
     def _make_value(self) -> Value:
-        actor, target, n_targets = self.actor, self.critic_target, self.n_target_critics
+        actor, target, n_targets = unwrapped(self.actor), self.critic_target, self.n_target_critics
         if isinstance(actor, BoltzmannActor):
             return BoltzmannValue(actor, target, n_targets, chooser=self.critic if self.double_q else target)
         if self.value_estimator == "auto" and isinstance(actor, ParticleActor):
@@ -108,15 +108,15 @@ class SQL(MaxEntAlgorithm):
         return ImportanceValue(actor, target, n_targets, n_samples, is_fitted=self.value_estimator == "fitted")
 
     def _make_actor_loss(self) -> ActorLoss:
-        if not isinstance(self.actor, ContinuousActor):
-            return NoLoss(self.actor)
+        if not isinstance(actor := unwrapped(self.actor), ContinuousActor):
+            return NoLoss(actor)
         if self.sampler_update == "ras":
-            return AdversarialLoss(self.actor, self.n_particles, self.discriminator, n_states=self.sampler_batch_size)
+            return AdversarialLoss(actor, self.n_particles, self.discriminator, n_states=self.sampler_batch_size)
         kernel = self.kernel if callable(self.kernel) else KERNELS[self.kernel]
         svgd = self.n_particles, self.update_ratio, kernel
-        if isinstance(self.actor, ParticleActor):
-            return TransportLoss(self.actor, *svgd, self.critic, self.n_pools, n_states=self.sampler_batch_size)
-        return SVGDLoss(self.actor, *svgd, n_states=self.sampler_batch_size)
+        if isinstance(actor, ParticleActor):
+            return TransportLoss(actor, *svgd, self.critic, self.n_pools, n_states=self.sampler_batch_size)
+        return SVGDLoss(actor, *svgd, n_states=self.sampler_batch_size)
 
     def _make_learner(self) -> Learner:
         learner = super()._make_learner()
@@ -130,11 +130,12 @@ class SQL(MaxEntAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         if self.sampler_update == "ras":
-            discriminator = Discriminator(self.actor.features_dim, self.actor.codec.dim, DISCRIMINATOR_ARCH)
+            actor = unwrapped(self.actor)
+            discriminator = Discriminator(actor.features_dim, actor.codec.dim, DISCRIMINATOR_ARCH)
             self._add_network("discriminator", discriminator, rate_factor=DISCRIMINATOR_SPEEDUP, betas=(0.0, 0.999))
 
     def _default_actor(self) -> type[Actor]:
-        if not isinstance(self.action_space, spaces.Box):
+        if not is_continuous(self.action_space):
             return BoltzmannActor
         # All of these take the sampler for the policy itself, which only the implicit one is.
         is_plain = self.value_estimator != "auto" or self.sampler_update == "ras" or hooks.overrides(self, *hooks.ACTOR_HOOKS)
@@ -159,11 +160,10 @@ class SQL(MaxEntAlgorithm):
         self._loaded_actor = saved
 
     def _check_actor(self) -> None:
-        if not (isinstance(self.actor, BoltzmannActor) or getattr(self.actor, "is_reparameterized", False)):
-            raise ValueError(
-                f"SQL moves samples, which cannot train the probabilities of {type(self.actor).__name__}. Use SAC."
-            )
-        if self.sampler_update == "ras" and isinstance(self.actor, ParticleActor):
+        actor = unwrapped(self.actor)
+        if not (isinstance(actor, BoltzmannActor) or getattr(actor, "is_reparameterized", False)):
+            raise ValueError(f"SQL moves samples, which cannot train the probabilities of {type(actor).__name__}. Use SAC.")
+        if self.sampler_update == "ras" and isinstance(actor, ParticleActor):
             raise ValueError("sampler_update='ras' cannot train a ParticleActor. Leave out one of the two.")
         if parse_ent_coef(self.ent_coef)[0] == 0:
             raise ValueError("SQL's policy is exp(Q / ent_coef), so ent_coef must be above 0. Use 'auto' or a small number.")
@@ -186,9 +186,9 @@ class SQL(MaxEntAlgorithm):
         if not callable(self.kernel):
             self.kernel = check_choice("kernel, unless a function,", self.kernel, KERNELS)
         self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
-        if self.sampler_update == "ras" and not isinstance(self.action_space, spaces.Box):
+        if self.sampler_update == "ras" and not is_continuous(self.action_space):
             raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
-        if check_flag("double_q", self.double_q) and isinstance(self.action_space, spaces.Box):
+        if check_flag("double_q", self.double_q) and is_continuous(self.action_space):
             raise ValueError("double_q needs discrete actions. Leave it out for a Box action space.")
         if self.value_estimator in ("uniform", "fitted") and self.policy_kwargs.get("n_atoms") is not None:
             raise ValueError(

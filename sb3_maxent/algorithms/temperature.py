@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch as th
 
-from sb3_maxent.learning.temperature import Temperature, parse_ent_coef, parse_target_entropy
-from sb3_maxent.networks.actors import TemperedActor
+from sb3_maxent.learning.temperature import Temperature, has_start, parse_ent_coef, parse_target_entropy
+from sb3_maxent.networks.actors import TemperedActor, unwrapped
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -44,20 +44,16 @@ def _assign_ent_coef(model: MaxEntAlgorithm, ent_coef: str | float) -> None:
     """A number fixes α, ``"auto_0.1"`` learns it from that start, and ``"auto"`` learns it from where it is."""
     if hasattr(model, "_temperature"):
         value, is_learned = parse_ent_coef(ent_coef)
-        if not _has_start(ent_coef):
+        if not has_start(ent_coef):
             value = float(model._temperature()) or value
-        if not is_learned and value == 0 and isinstance(model.actor, TemperedActor):
+        if not is_learned and value == 0 and isinstance(unwrapped(model.actor), TemperedActor):
             raise ValueError("This policy is exp(Q / ent_coef), so ent_coef must be above 0.")
-        if _has_start(ent_coef) or not model._temperature.is_learned:
+        if has_start(ent_coef) or not model._temperature.is_learned:
             _start(model, value, is_learned)
     vars(model)["ent_coef"] = ent_coef
 
 
 ent_coef_attribute: Any = property(lambda model: vars(model)["ent_coef"], _assign_ent_coef)
-
-
-def _has_start(ent_coef: str | float) -> bool:
-    return str(ent_coef).strip().lower() != "auto"
 
 
 def _start(model: MaxEntAlgorithm, value: float, is_learned: bool) -> None:
@@ -74,14 +70,14 @@ def build_temperature(model: MaxEntAlgorithm) -> None:
 
 def share_temperature(model: MaxEntAlgorithm) -> None:
     """SQL's actors read α from its owner. An actor that two models share reads that of the one which uses it."""
-    actor = model.actor
+    actor = unwrapped(model.actor)
     if isinstance(actor, TemperedActor) and actor.temperature is not model._temperature:
         actor.temperature = model._temperature
 
 
 def adopt_actor(model: MaxEntAlgorithm) -> None:
     """After the policy or the actor was assigned: if that brings an α along, the model goes on from it."""
-    if hasattr(model, "_temperature") and isinstance(actor := model.actor, TemperedActor):
+    if hasattr(model, "_temperature") and isinstance(actor := unwrapped(model.actor), TemperedActor):
         take_over(model, actor.current_ent_coef())
         share_temperature(model)
 

@@ -29,6 +29,7 @@ class ValueSAC(SAC):
 
     value_net: ValueNet = network_attribute("value_net")
     value_net_target: ValueNet = network_attribute("value_net_target")
+    _has_all_features = False
 
     def __init__(
         self,

@@ -53,6 +53,7 @@ class VDS(SAC):
 
     ensemble: ValueEnsemble
     replay_buffer: HindsightReplayBuffer | None
+    _has_all_features = False
 
     def __init__(
         self,

@@ -14,6 +14,9 @@ from sb3_maxent.buffers.containers import SparseArray
 from sb3_maxent.checks import check_count
 from sb3_maxent.observations import Observation, map_parts, parts
 
+# A key of the first env's info: all envs were reset before this step, though they may show what they showed before.
+AFTER_RESET = "sb3_maxent.after_reset"
+
 
 class ChainedReplayBuffer(NStepReplayBuffer):
     """
@@ -86,7 +89,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         """Store one transition per env."""
         row = self.pos
         _copy(map_parts(lambda part: part[row], self.observations), obs)
-        self._link_to_previous(row)
+        self._link_to_previous(row, may_continue=not (infos and infos[0].get(AFTER_RESET)))
         _copy(self.last_next_observations, next_obs)
         if not self.optimize_memory_usage:
             _copy(map_parts(lambda part: part[row], self.next_observations), next_obs)
@@ -99,8 +102,8 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
-    def _link_to_previous(self, row: int) -> None:
-        continues = (self.dones[row - 1] == 0) & (self.size() > 0)
+    def _link_to_previous(self, row: int, may_continue: bool) -> None:
+        continues = (self.dones[row - 1] == 0) & (may_continue and self.size() > 0)
         for stored, last in zip(parts(self.observations), parts(self.last_next_observations), strict=True):
             # Both sides are stored values, so they went through the same cast.
             continues &= (stored[row] == last).reshape(self.n_envs, -1).all(axis=1)

@@ -37,6 +37,7 @@ def make_replay_buffer(
     prioritized: bool = False,
     n_steps: int = 1,
     gamma: float = 0.99,
+    windows: bool = False,
 ) -> ReplayBuffer:
     """
     Build the buffer that has all the features asked for: SB3's own if that is enough.
@@ -53,6 +54,7 @@ def make_replay_buffer(
     :param prioritized: Draw transitions by their TD errors
     :param n_steps: Number of rewards that a sample sums
     :param gamma: Discount factor
+    :param windows: Know which transitions follow each other, as a recurrent policy needs
     """
     kwargs = dict(buffer_kwargs or {})
     if buffer_class is not None and not (isinstance(buffer_class, type) and issubclass(buffer_class, ReplayBuffer)):
@@ -60,9 +62,11 @@ def make_replay_buffer(
     # SB3 picks this class by itself only for several steps, so with one it is the user's wish.
     wants_sb3s_n_step = buffer_class is NStepReplayBuffer and n_steps == 1
     if buffer_class is None or (buffer_class in _STANDARD_CLASSES and not wants_sb3s_n_step):
-        chained = compact or n_steps != 1 or "n_steps" in kwargs or buffer_class is ChainedReplayBuffer
+        chained = compact or windows or n_steps != 1 or "n_steps" in kwargs or buffer_class is ChainedReplayBuffer
         buffer_class = _choose_class(observation_space, chained, prioritized)
     _check_features(buffer_class, compact, prioritized, n_steps)
+    if windows:
+        check_gives_windows(buffer_class)
     _check_keys(buffer_class, kwargs)
 
     if "n_steps" in constructor_parameters(buffer_class):
@@ -98,6 +102,16 @@ def _check_features(buffer_class: type[ReplayBuffer], compact: bool, prioritized
             parent = PrioritizedReplayBuffer if prioritized else ChainedReplayBuffer
             remedy += f" A class of your own can inherit the support from sb3_maxent.buffers.{parent.__name__}."
         raise ValueError(f"{buffer_class.__name__} does not support {missing}. {remedy}")
+
+
+def check_gives_windows(buffer_class: type[ReplayBuffer]) -> None:
+    """Windows are read from a chained buffer's arrays, so a class that samples in a way of its own would be ignored."""
+    sampling = ("sample", "_get_samples", "_gather")
+    if any(getattr(buffer_class, name, None) is not getattr(ChainedReplayBuffer, name) for name in sampling):
+        raise ValueError(
+            f"A recurrent policy replays uniform windows of episodes, which {buffer_class.__name__} cannot give. Leave out "
+            "prioritized_replay and replay_buffer_class, or use a policy without memory on sb3_maxent.envs.history.History."
+        )
 
 
 def _check_keys(buffer_class: type[ReplayBuffer], kwargs: dict[str, Any]) -> None:

@@ -31,9 +31,10 @@ TRACEABLE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW)
 GLOBAL_HOOKS = [*GLOBAL_MODULE_HOOKS, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 # Values that have no state of their own.
 PLAIN = (type(None), Number, str, type, np.generic, th.dtype, th.device, BuiltinFunctionType, ModuleType, Space)
-# PyTorch's registries of hooks, which are looked at apart, and what SB3's distributions keep of their last use.
+# PyTorch's registries of hooks, which are looked at apart, an LSTM's weak references to its weights, and what SB3's
+# distributions keep of their last use.
 UNWATCHED_ATTRIBUTES = re.compile(
-    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set"
+    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|_flat_weight_refs"
     r"|exploration_mat(rices)?|weights_dist|distribution|gaussian_actions|_latent_sde"
 )
 

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from sb3_maxent.compiling import adam, products
+from sb3_maxent.compiling.lstm import traced_lstm
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
@@ -134,20 +135,24 @@ def _separate_copies(nested: Any) -> tuple[Any, list[th.Tensor]]:
 
 def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tensor]) -> StatelessGraph:
     # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
-    with without_effect(snapshot), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _UncheckedOneHot():
+    with without_effect(snapshot), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _StandIns():
         traced = make_fx(function, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data)
     return _without_state(traced)
 
 
-class _UncheckedOneHot(TorchFunctionMode):
+def _unchecked_one_hot(indices: th.Tensor, num_classes: int) -> th.Tensor:
     """On a CPU, ``one_hot`` reads the indices to check their range, and a trace must read no value."""
+    return (indices.unsqueeze(-1) == th.arange(num_classes)).long()
+
+
+STAND_INS: dict[Any, Callable[..., Any]] = {th.nn.functional.one_hot: _unchecked_one_hot, th.lstm: traced_lstm}
+
+
+class _StandIns(TorchFunctionMode):
+    """Inside, the functions that cannot be traced as they are have stand-ins."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (self._one_hot if function is th.nn.functional.one_hot else function)(*args, **(kwargs or {}))
-
-    @staticmethod
-    def _one_hot(indices: th.Tensor, num_classes: int) -> th.Tensor:
-        return (indices.unsqueeze(-1) == th.arange(num_classes)).long()
+        return STAND_INS.get(function, function)(*args, **(kwargs or {}))
 
 
 def _groups(snapshot: Snapshot) -> list[dict[str, Any]]:

@@ -34,11 +34,13 @@ class ActorResult(NamedTuple):
     :param loss: The scalar that the actor minimizes, or None if it has no weights
     :param entropy: The policy's mean entropy, which a learned temperature needs
     :param metrics: What else to log
+    :param others: The losses of further optimizers, which step after the actor's
     """
 
     loss: th.Tensor | None
     entropy: th.Tensor | None
     metrics: Metrics = {}  # noqa: RUF012 (never written to)
+    others: tuple[Loss, ...] = ()
 
 
 class Prelude(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch as th
 
-from sb3_maxent.observations import map_parts, n_rows
+from sb3_maxent.observations import map_rows, n_rows
 
 PyTorchObs = th.Tensor | dict[str, th.Tensor]
 # Scalars to log under train/, kept as tensors so that computing them never waits for a GPU.
@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     """
     Transitions, ready for the losses. A batch for the actor alone needs only observations.
 
-    :param observations: B observations
+    :param observations: B observations. For a recurrent policy they are ``Windowed``.
     :param actions: Coded actions, (B, 1, A)
     :param next_observations: The observations that the targets bootstrap from
     :param rewards: Rewards before ``reward_scale``, (B,)
@@ -81,4 +81,4 @@ def subsample(obs: Any, n: int | None) -> Any:
     """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
     if n is None or n >= n_rows(obs):
         return obs
-    return map_parts(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)
+    return map_rows(lambda part: part[th.arange(n, device=part.device) * len(part) // n], obs)

@@ -8,13 +8,15 @@ import torch as th
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.auxiliary import Auxiliary, Reward
-from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, Scalars, add_missing, subsample
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, PyTorchObs, Scalars, add_missing, subsample
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
+from sb3_maxent.networks.masked import freedom
 from sb3_maxent.networks.optimizers import minimize
 from sb3_maxent.networks.precision import dense_path
 from sb3_maxent.policies import MaxEntPolicy
+from sb3_maxent.spaces import DiscreteCodec
 
 # The names of the steps that one update takes: "critic", "actor", "targets", and those of auxiliary steps.
 Phase = frozenset[str]
@@ -119,16 +121,23 @@ class Learner:
 
     def update_actor(self, obs: PyTorchObs, ent_coef: th.Tensor, scalars: Scalars) -> Metrics:
         """Move the actor towards exp(Q / α), and α towards the entropy's target."""
-        result = self.actor_result(subsample(obs, self.actor_loss.n_states), ent_coef)
+        obs = subsample(obs, self.actor_loss.n_states)
+        result = self.actor_result(obs, ent_coef)
         losses = [] if result.loss is None else [Loss("actor", self.actor_loss.actor.optimizer, result.loss)]
         metrics = dict(result.metrics) if result.entropy is None else {"entropy": result.entropy, **result.metrics}
         if self.temperature.is_learned:
             if result.entropy is None:
                 raise ValueError("A learned temperature needs the policy's entropy from the actor's loss. Fix ent_coef.")
-            losses.append(self.temperature.loss(result.entropy, scalars.target_entropy))
-        for loss in losses:
+            losses.append(self.temperature.loss(result.entropy, self.target_entropy(obs, scalars)))
+        for loss in (*losses, *result.others):
             metrics |= self.step(loss)
         return metrics
+
+    def target_entropy(self, obs: PyTorchObs, scalars: Scalars) -> Number:
+        """What α aims at in these states. Masks lower it, unless the masked part has a temperature of its own."""
+        codec = self.policy.codec
+        is_masked = self.policy.action_masking and isinstance(codec, DiscreteCodec)
+        return scalars.target_entropy * freedom(obs, codec) if is_masked else scalars.target_entropy  # type: ignore[arg-type]
 
     def update_value(self, obs: PyTorchObs, ent_coef: th.Tensor) -> Metrics:
         """The value network's step alone. The critics' targets rest on it, so it does not wait for a delayed actor."""

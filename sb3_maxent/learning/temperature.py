@@ -61,22 +61,28 @@ class Temperature:
         return Loss("ent_coef", self.ent_coef_optimizer, self.log_ent_coef.sum() * (entropy.detach() - target_entropy))
 
 
-def parse_ent_coef(ent_coef: str | float) -> tuple[float, bool]:
+def has_start(ent_coef: str | float) -> bool:
+    """Whether the setting names a value."""
+    return str(ent_coef).strip().lower() != "auto"
+
+
+def parse_ent_coef(ent_coef: str | float, name: str = "ent_coef") -> tuple[float, bool]:
     """The initial temperature, and whether it is learned."""
     text = str(ent_coef).strip().lower()
     is_learned = text == "auto" or text.startswith("auto_")
     with suppress(ValueError):
         initial = 1.0 if text == "auto" else float(text.removeprefix("auto_"))
         return check_number("ent_coef", initial, low=0, ends="(]" if is_learned else "[]"), is_learned
-    raise ValueError(f"ent_coef must be 'auto', 'auto_0.1' with a positive start, or a number in [0, inf), not {ent_coef!r}.")
+    raise ValueError(f"{name} must be 'auto', 'auto_0.1' with a positive start, or a number in [0, inf), not {ent_coef!r}.")
 
 
-def parse_target_entropy(target_entropy: str | float, codec: ActionCodec) -> float:
+def parse_target_entropy(target_entropy: str | float, codec: ActionCodec, name: str = "target_entropy") -> float:
     """The target in nats. One that no policy can reach would drive the temperature to zero or to infinity."""
+    codec = codec.continuous or codec
     is_continuous = isinstance(codec, BoxCodec)
     if str(target_entropy).lower() == "auto":
         return -float(codec.dim) if is_continuous else DISCRETE_ENTROPY_SHARE * codec.max_entropy
     with suppress(ValueError, TypeError):
         target_entropy = float(target_entropy)
     low = -math.inf if is_continuous else 0
-    return check_number("target_entropy, unless 'auto',", target_entropy, low, codec.max_entropy, ends="()")
+    return check_number(f"{name}, unless 'auto',", target_entropy, low, codec.max_entropy, ends="()")

@@ -62,11 +62,16 @@ class SoftValue(Value):
 
     def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
         sample = self.sample(batch.next_observations)
-        outputs = self.critic_target.td_outputs(batch.next_observations, sample.actions, batch.observations, batch.actions)
+        q_values, outputs = self.target_q(batch, sample.actions)
+        values, metrics = self.combine(sample, q_values, ent_coef)
+        return NextValue(values, sample.actions, outputs, metrics)
+
+    def target_q(self, batch: Batch, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The lowest target Q (B, N) of actions in the batch's next states, and the outputs (E, B, N, O) behind it."""
+        outputs = self.critic_target.td_outputs(batch.next_observations, actions, batch.observations, batch.actions)
         if self.n_target_critics is not None:
             outputs = outputs[th.randperm(len(outputs), device=outputs.device)[: self.n_target_critics]]
-        values, metrics = self.combine(sample, self.critic_target.mean(outputs).amin(0), ent_coef)
-        return NextValue(values, sample.actions, outputs, metrics)
+        return self.critic_target.mean(outputs).amin(0), outputs
 
     def sample(self, obs: PyTorchObs) -> ActionSample:
         """The actions at which the target critics are asked: all discrete ones, or one draw."""

@@ -42,10 +42,33 @@ class Model(BaseModel):
         extractor = self.features_extractor
         if self._reads_vectors and is_plain(extractor, FlattenExtractor) and not is_replaced(self, "extract_features"):
             return obs.float()  # type: ignore[union-attr]
+        if isinstance(extractor, WrappingExtractor):
+            return extractor(obs)
         return self.extract_features(_as_sb3_expects(obs, self.observation_space), extractor)
+
+    def allowed(self, features: th.Tensor) -> th.Tensor | None:
+        """Which entries of the discrete code the masks of these states allow, (B, K), or None without masks."""
+        extractor = self.features_extractor
+        return extractor.allowed(features) if isinstance(extractor, WrappingExtractor) else None
 
     def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
         return super().obs_to_tensor(standard_arrays(observation))
+
+
+class WrappingExtractor(BaseFeaturesExtractor):
+    """
+    An encoder that adds to the features of another. It takes observations as they are, and leaves preprocessing to that one.
+
+    :param inner: The other encoder, in a model that gives its ``features``
+    :param n_added: The number of features that it adds
+    """
+
+    def __init__(self, inner: Model, n_added: int) -> None:
+        super().__init__(inner.observation_space, inner.features_extractor.features_dim + n_added)
+        self.inner = inner
+
+    def allowed(self, features: th.Tensor) -> th.Tensor | None:
+        raise NotImplementedError
 
 
 class ActingModel(Model, BasePolicy):
@@ -61,6 +84,8 @@ class ActingModel(Model, BasePolicy):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        if self.codec.layout is not None:
+            raise ValueError("For Dict and Tuple actions, call the model's or the policy's predict, and not the actor's.")
         predict = super().predict
         chunks = split_batch(observation, self.observation_space, rows_at_once(self, ACTIONS_PER_PREDICTION))
         actions = (predict(chunk, state, episode_start, deterministic)[0] for chunk in chunks)
@@ -69,10 +94,10 @@ class ActingModel(Model, BasePolicy):
         return joined.astype(self.action_space.dtype, copy=False), state
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
-        return self.codec.from_env(action)
+        return self.codec.from_env(self.codec.as_array(action))
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
-        return self.codec.to_env(scaled_action)
+        return self.codec.as_actions(self.codec.to_env(scaled_action))
 
 
 def rows_at_once(model: Model, n_actions: int) -> int:

@@ -239,5 +239,13 @@ class DuelingCritic(DiscreteCritic):
 
     def table(self, features: th.Tensor) -> th.Tensor:
         value, *advantages = super().table(features).split([1, *self.codec.groups], dim=-1)
-        centered = th.cat([advantage - advantage.mean(-1, keepdim=True) for advantage in advantages], dim=-1)
-        return value / len(advantages) + centered
+        allowed = self.allowed(features)
+        masks = [None] * len(advantages) if allowed is None else allowed.split(self.codec.groups, dim=-1)
+        return value / len(advantages) + th.cat(list(map(_centered, advantages, masks)), dim=-1)
+
+
+def _centered(advantages: th.Tensor, allowed: th.Tensor | None) -> th.Tensor:
+    """Less the mean of the allowed ones. Those of forbidden actions are never trained."""
+    if allowed is None:
+        return advantages - advantages.mean(-1, keepdim=True)
+    return advantages - (advantages * allowed).sum(-1, keepdim=True) / allowed.sum(-1, keepdim=True)

@@ -16,6 +16,8 @@ _TABLE: dict[str, tuple[Algorithm, spaces.SearchSpace]] = {
     "sac_value": (ValueSAC, spaces.VALUE_SAC),
     "sac_gmm": (SAC, spaces.SAC_GMM),
     "sac_lsp": (SAC, spaces.SAC_LSP),
+    "sac_lstm": (SAC, spaces.SAC_LSTM),
+    "sql_lstm": (SQL, spaces.SQL_LSTM),
     "droq": (SAC, spaces.DROQ),
     "xqc": (SAC, spaces.XQC),
     "sac_hierarchy": (HierarchicalSAC, spaces.SAC_HIERARCHY),

@@ -61,12 +61,9 @@ def fit_policy(
 ) -> dict[str, Any]:
     """Choose the policy at the one step of the Zoo that has both the wrapped env and the settings that it will save."""
     space = env.observation_space
-    policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "CnnPolicy" if suits_cnn(space) else None
-    if (
-        may_fit(manager, "policy")
-        and hyperparams["policy"] == "MlpPolicy"
-        and policy in ZOO_ALGOS[manager.algo].policy_aliases
-    ):
+    encoder = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if suits_cnn(space) else "Mlp"
+    policy = str(given := hyperparams.get("policy")).replace("Mlp", encoder)
+    if may_fit(manager, "policy") and policy != given and policy in ZOO_ALGOS[manager.algo].policy_aliases:
         print(f"Using {policy}, which fits the observations")
         hyperparams["policy"] = saved["policy"] = policy
     kwargs = manager.normalize_kwargs

@@ -1,5 +1,6 @@
 """Add our names to the Zoo's tables, and make its ``ExperimentManager`` read and tune them. Other names are left alone."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,11 +10,14 @@ from pathlib import Path
 from pprint import pprint
 from typing import Any
 
+import rl_zoo3.utils
 from optuna import Trial
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS, StoreDict
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_maxent.masks import masked_env
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters
@@ -42,12 +46,22 @@ def register() -> None:
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_hyperparams)
     wrap(ExperimentManager, "create_callbacks", create_callbacks)
+    wrap(rl_zoo3, "create_test_env", create_test_env)
+    wrap(rl_zoo3.utils, "create_test_env", create_test_env)
 
 
-def wrap(cls: type, name: str, wrapper: Callable[..., Any]) -> None:
-    """Route a method through ``wrapper(original, self, ...)``."""
-    original = getattr(cls, name)
-    setattr(cls, name, wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Route a class's method or a module's function through ``wrapper(original, ...)``."""
+    original = getattr(owner, name)
+    setattr(owner, name, wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+
+
+def create_test_env(original: Callable[..., VecEnv], *args: Any, **kwargs: Any) -> VecEnv:
+    """``enjoy`` and ``record_video`` pass no masks to ``predict``, so that asks the env which they play in."""
+    env = original(*args, **kwargs)
+    if sys._getframe(2).f_globals.get("__package__") == "rl_zoo3":
+        masked_env.set(env)
+    return env
 
 
 def init_manager(original: Callable[..., None], manager: ExperimentManager, *args: Any, **kwargs: Any) -> None:

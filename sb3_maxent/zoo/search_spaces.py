@@ -64,6 +64,11 @@ OFF_POLICY = {
     "policy_kwargs.net_arch": one_of("64x64", "128x128", "256x256"),
 }
 SVGD = {"n_particles": one_of(8, 16, 32), "sampler_batch_size": one_of(16, 32, 64)}
+MEMORY = {
+    "policy_kwargs.lstm_hidden_size": one_of(32, 64, 128),
+    "window_length": one_of(8, 16, 32, 64),
+    "burn_in": one_of(0, 8, 16),
+}
 # With a fixed temperature the reward scale matters most.
 REWARD_SCALE = {"reward_scale": log_uniform(0.1, 300)}
 
@@ -71,12 +76,14 @@ SAC = SearchSpace(OFF_POLICY)
 VALUE_SAC = SearchSpace(OFF_POLICY | REWARD_SCALE)
 SAC_GMM = SearchSpace(OFF_POLICY | {"policy_kwargs.n_components": one_of(2, 4, 8)})
 SAC_LSP = SearchSpace(OFF_POLICY | {"policy_kwargs.n_couplings": one_of(2, 4)})
+SAC_LSTM = SearchSpace(OFF_POLICY | MEMORY)
 DROQ = SearchSpace(OFF_POLICY | {"policy_kwargs.dropout_rate": log_uniform(1e-4, 0.1)})
 XQC = SearchSpace(OFF_POLICY | {"policy_delay": one_of(1, 2, 3)})
 SAC_HIERARCHY = SearchSpace(OFF_POLICY | {"latent_hold": one_of(1, 2, 3, 5)})
 DIAYN = SearchSpace(OFF_POLICY | {"ent_coef": log_uniform(0.01, 1)})
 VDS = SearchSpace(OFF_POLICY | {"n_candidates": one_of(64, 256, 1024), "disagreement": one_of("std", "variance")})
 SQL = SearchSpace(OFF_POLICY, continuous=SVGD)
+SQL_LSTM = SearchSpace(OFF_POLICY | MEMORY, continuous=SVGD)
 # The paper copies its target network, so tau stays as it is.
 SQL_PAPER = SearchSpace(
     {name: draw for name, draw in OFF_POLICY.items() if name != "tau"} | REWARD_SCALE,

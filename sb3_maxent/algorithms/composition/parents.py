@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.buffers.conversion import next_observations
 from sb3_maxent.observations import Observation, map_parts, n_rows
@@ -28,6 +29,8 @@ def open_parents(models: Sequence[Parent], device: str) -> list[MaxEntAlgorithm]
 def _check(name: str, parent: Any, first: MaxEntAlgorithm) -> None:
     if not isinstance(parent, MaxEntAlgorithm):
         raise ValueError(f"{name} is a {type(parent)}. Pass one of this package's SQL or SAC models, or the path of one.")
+    if features := special_features(parent):
+        raise ValueError(f"{name} has {' and '.join(features)}, with which models cannot be composed.")
     for kind in ("observation_space", "action_space"):
         if getattr(parent.policy, kind) is not getattr(parent, kind):
             raise ValueError(

@@ -4,6 +4,7 @@ from sb3_maxent.networks.actors.base import ActionSample, Actor, ContinuousActor
 from sb3_maxent.networks.actors.categorical import BoltzmannActor, CategoricalActor, DiscreteActor
 from sb3_maxent.networks.actors.flow import FlowActor
 from sb3_maxent.networks.actors.gaussian import GaussianActor, StateDependentNoiseActor
+from sb3_maxent.networks.actors.hybrid import HybridActor, unwrapped
 from sb3_maxent.networks.actors.implicit import ImplicitActor
 from sb3_maxent.networks.actors.mixture import MixtureActor
 from sb3_maxent.networks.actors.particles import ParticleActor
@@ -18,9 +19,11 @@ __all__ = [
     "DiscreteActor",
     "FlowActor",
     "GaussianActor",
+    "HybridActor",
     "ImplicitActor",
     "MixtureActor",
     "ParticleActor",
     "StateDependentNoiseActor",
     "TemperedActor",
+    "unwrapped",
 ]

@@ -1,6 +1,7 @@
 """Actors for discrete actions, whose expectations are exact sums."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
@@ -11,50 +12,108 @@ from sb3_maxent.networks.critics import DiscreteCritic
 from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.spaces import MOST_JOINT_ACTIONS, DiscreteCodec, reversed_identity
 
+# The logit of a forbidden action. It is finite, since an expectation multiplies it by its probability of zero.
+FORBIDDEN = -1e30
+
+
+class Choices(NamedTuple):
+    """
+    A distribution of discrete actions in each of B states: an independent softmax over each group of their code.
+
+    :param codec: Their codec
+    :param logits: (B, A)
+    :param is_masked: Whether they obey masks
+    """
+
+    codec: DiscreteCodec
+    logits: th.Tensor
+    is_masked: bool = False
+
+    @classmethod
+    def of(cls, codec: DiscreteCodec, logits: th.Tensor, allowed: th.Tensor | None) -> "Choices":
+        """The distribution over those entries of the code that are ``allowed`` (B, A), or over all."""
+        return cls(codec, logits) if allowed is None else cls(codec, logits.where(allowed, FORBIDDEN), is_masked=True)
+
+    @property
+    def log_probs(self) -> th.Tensor:
+        return th.cat([group.log_softmax(-1) for group in self.logits.split(self.codec.groups, dim=-1)], dim=-1)
+
+    @property
+    def probs(self) -> th.Tensor:
+        return self.log_probs.exp()
+
+    def _argmax(self, scores: th.Tensor) -> th.Tensor:
+        return self.codec.one_hot([group.argmax(-1) for group in scores.split(self.codec.groups, dim=-1)])
+
+    def entropy(self) -> th.Tensor:
+        """(B,)."""
+        log_probs = self.log_probs
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+    def enumerate(self) -> ActionSample:
+        """The whole distribution, for a Q that is linear in the code."""
+        log_probs, (n_states, dim) = self.log_probs, self.logits.shape
+        probs = log_probs.exp()
+        if self.codec.is_joint and dim > MOST_JOINT_ACTIONS:
+            # A plain identity matrix would make memory and time quadratic in the number of actions.
+            every_action = reversed_identity(dim, probs.device).expand(n_states, -1, -1)
+            return ActionSample(every_action, log_probs.flip(-1), weights=probs.flip(-1))
+        if self.codec.is_joint:
+            return ActionSample(self.variants(), log_probs, weights=probs)
+        # Q and log π are both linear in the code, so the mean code stands for all actions at once.
+        return ActionSample(probs.unsqueeze(1), (probs * log_probs).sum(-1, keepdim=True))
+
+    def variants(self) -> th.Tensor:
+        """For each entry of the code, an action that has it, (B, A, A). Where there are other groups, those are drawn."""
+        identity = th.eye(self.codec.dim, device=self.logits.device)
+        if self.codec.is_joint:
+            return identity.expand(len(self.logits), -1, -1)
+        is_own_group = th.block_diag(*(identity.new_ones(size, size) for size in self.codec.groups))
+        return identity + (1 - is_own_group) * self.draw().actions
+
+    def draw(self, n: int = 1) -> ActionSample:
+        log_probs = self.log_probs.unsqueeze(1)
+        gumbel = -log_probs.new_empty(len(log_probs), n, self.codec.dim).exponential_().log()
+        scores = log_probs + gumbel
+        # The noise can be infinite, however rarely.
+        actions = self._argmax(scores.where(log_probs > FORBIDDEN / 2, FORBIDDEN) if self.is_masked else scores)
+        return ActionSample(actions, (actions * log_probs).sum(-1))
+
+    def mode(self) -> th.Tensor:
+        return self._argmax(self.logits)
+
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        """(B, N, A) -> (B, N)."""
+        return (actions * self.log_probs.unsqueeze(1)).sum(-1)
+
 
 class DiscreteActor(Actor):
-    """An independent softmax over each group of the action's code."""
+    """An actor whose distribution is given by logits."""
 
     codec: DiscreteCodec
 
     @abstractmethod
     def logits(self, features: th.Tensor) -> th.Tensor:
-        """(B, F) -> (B, A)."""
+        """(B, F) -> (B, A), before any mask."""
 
-    def _log_softmax(self, logits: th.Tensor) -> th.Tensor:
-        return th.cat([group.log_softmax(-1) for group in logits.split(self.codec.groups, dim=-1)], dim=-1)
+    def choices(self, features: th.Tensor) -> Choices:
+        return Choices.of(self.codec, self.logits(features), self.allowed(features))
 
-    def _argmax(self, scores: th.Tensor) -> th.Tensor:
-        return self.codec.one_hot([group.argmax(-1) for group in scores.split(self.codec.groups, dim=-1)])
-
-    def enumerate(self, logits: th.Tensor) -> ActionSample:
+    def enumerate(self, logits: th.Tensor, allowed: th.Tensor | None = None) -> ActionSample:
         """The whole distribution that has these logits."""
-        log_probs = self._log_softmax(logits)
-        probs = log_probs.exp()
-        if self.codec.is_joint and self.codec.dim > MOST_JOINT_ACTIONS:
-            # A plain identity matrix would make memory and time quadratic in the number of actions.
-            every_action = reversed_identity(self.codec.dim, logits.device).expand(len(logits), -1, -1)
-            return ActionSample(every_action, log_probs.flip(-1), weights=probs.flip(-1))
-        if self.codec.is_joint:
-            every_action = th.eye(self.codec.dim, device=logits.device).expand(len(logits), -1, -1)
-            return ActionSample(every_action, log_probs, weights=probs)
-        # Q and log π are both linear in the code, so the mean code stands for all actions at once.
-        return ActionSample(probs.unsqueeze(1), (probs * log_probs).sum(-1, keepdim=True))
+        return Choices.of(self.codec, logits, allowed).enumerate()
 
     def sample(self, features: th.Tensor, n: int = 1) -> ActionSample:
-        return self.enumerate(self.logits(features))
+        return self.choices(features).enumerate()
 
     def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
-        log_probs = self._log_softmax(self.logits(features)).unsqueeze(1)
-        gumbel = -log_probs.new_empty(len(features), n, self.codec.dim).exponential_().log()
-        actions = self._argmax(log_probs + gumbel)
-        return ActionSample(actions, (actions * log_probs).sum(-1))
+        return self.choices(features).draw(n)
 
     def mode(self, features: th.Tensor) -> th.Tensor:
-        return self._argmax(self.logits(features))
+        return self.choices(features).mode()
 
     def log_prob(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return (actions * self._log_softmax(self.logits(features)).unsqueeze(1)).sum(-1)
+        return self.choices(features).log_prob(actions)
 
 
 class CategoricalActor(DiscreteActor):
@@ -78,7 +137,8 @@ class BoltzmannActor(DiscreteActor, TemperedActor):
 
     def enumerate_under(self, critic: DiscreteCritic, obs: PyTorchObs) -> ActionSample:
         """The policy that another critic, such as the target, would give."""
-        return self.enumerate(self._logits_of(critic.table(critic.features(obs))))
+        features = critic.features(obs)
+        return self.enumerate(self._logits_of(critic.table(features)), critic.allowed(features))
 
     def _logits_of(self, table: th.Tensor) -> th.Tensor:
         # A minimum of sums does not split by component, but their mean does.

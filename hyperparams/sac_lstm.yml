@@ -1,0 +1,47 @@
+# SAC with a memory of the episode.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+
+default: &default
+  policy: MlpLstmPolicy
+  n_timesteps: 1_000_000
+  learning_starts: 1000
+
+# Hidden velocities
+
+PendulumNoVel-v1: &pendulum  # measured
+  <<: *default
+  n_timesteps: 50_000
+  learning_rate: lin_0.003
+  train_freq: 4
+  gamma: 0.98
+  tau: 0.02
+  policy_kwargs: "dict(net_arch=[64, 64])"
+
+CartPoleNoVel-v1:  # measured
+  <<: *default
+  n_timesteps: 100_000
+  learning_rate: lin_0.002
+  train_freq: 6
+  tau: 0.05
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[64, 64])"
+
+MaxEnt/Gripper-v0:  # measured
+  <<: *pendulum
+  policy: MultiInputLstmPolicy
+  n_timesteps: 60_000
+  action_masking: true
+  policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
+
+# With --gym-packages popgym
+
+popgym-RepeatFirstEasy-v0:  # measured
+  <<: *default
+  n_timesteps: 50_000
+  learning_rate: lin_0.003
+  train_freq: 8
+  gamma: 0.5
+  tau: 0.05
+  reward_scale: 50  # a right answer pays 1/51
+  window_length: 52  # a whole episode, whose first card is to be named throughout
+  policy_kwargs: "dict(net_arch=[64, 64])"

@@ -1,0 +1,118 @@
+"""``action_masking``: get the envs' masks into acting, into replay and into evaluations."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from sb3_contrib.common.maskable.utils import get_action_masks
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
+from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
+
+from sb3_maxent.envs.masks import FINAL_MASK, offers_masks, report_final_masks
+from sb3_maxent.masks import MASK_KEY, PLAIN_KEY, checked_masks, has_mask_key, masks_from, space_with_masks, with_masks
+
+if TYPE_CHECKING:
+    from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+
+def check_env(model: MaxEntAlgorithm) -> None:
+    """Refuse an env whose masks cannot be had, and say so if it has masks that go unused."""
+    if (env := model.env) is None:
+        return
+    if not model.action_masking:
+        if model.policy.codec.discrete is not None and offers_masks(env):
+            warnings.warn(
+                "The env offers action_masks(), but the model ignores them. Pass action_masking=True to obey them.",
+                stacklevel=2,
+            )
+    elif has_mask_key(env.observation_space):
+        normalizer = unwrap_vec_normalize(env)
+        if normalizer is not None and normalizer.norm_obs and MASK_KEY in (normalizer.norm_obs_keys or ()):
+            raise ValueError(f"VecNormalize would normalize the {MASK_KEY!r}. Name only the other keys in its norm_obs_keys.")
+    elif not offers_masks(env):
+        raise ValueError(
+            "action_masking needs envs with the method action_masks(), in a DummyVecEnv or a SubprocVecEnv. Any other env "
+            f"can give the mask as the entry {MASK_KEY!r} of a Dict observation."
+        )
+
+
+def _adds_masks(model: MaxEntAlgorithm) -> bool:
+    """Whether the model asks the envs for their masks, and so has to add them to what replay holds."""
+    return model.action_masking and not has_mask_key(model.observation_space)
+
+
+def replay_space(model: MaxEntAlgorithm) -> spaces.Space:
+    """The space of the observations in replay."""
+    codec: Any = model.policy.codec.discrete
+    return space_with_masks(model.observation_space, codec) if model.action_masking else model.observation_space
+
+
+def replay_normalizer(model: MaxEntAlgorithm) -> VecNormalize | None:
+    """The env's normalization, or a view of it for an observation that has become a dictionary by getting a mask."""
+    normalizer = model._env_normalizer
+    if not _adds_masks(model) or normalizer is None or not normalizer.norm_obs or isinstance(normalizer.obs_rms, dict):
+        return normalizer
+    view = object.__new__(VecNormalize)
+    vars(view).update(vars(normalizer), obs_rms={PLAIN_KEY: normalizer.obs_rms}, norm_obs_keys=[PLAIN_KEY])
+    return view
+
+
+def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
+    """Before ``learn`` collects, and after it has reset the envs."""
+    if model.action_masking != model.policy.action_masking:
+        raise ValueError("action_masking shapes the networks, so it cannot be changed later. Pass it to the constructor.")
+    if _adds_masks(model):
+        report_final_masks(model.env)  # type: ignore[arg-type]
+    if model.action_masking and starts_new_episodes:
+        model._last_masks = _read(model, model._last_obs)
+
+
+def _read(model: MaxEntAlgorithm, obs: Any) -> np.ndarray:
+    masks = get_action_masks(model.env) if _adds_masks(model) else obs[MASK_KEY]  # type: ignore[arg-type]
+    return checked_masks(masks, model.n_envs, model.policy.codec.discrete)  # type: ignore[arg-type]
+
+
+class MaskedSteps(NamedTuple):
+    """Takes a step as the replay buffer would, and hands it on with the masks (n_envs, M) of both its states."""
+
+    buffer: Any
+    masks: np.ndarray
+    next_masks: np.ndarray
+
+    def add(self, obs: Any, next_obs: Any, *others: Any) -> None:
+        self.buffer.add(with_masks(obs, self.masks), with_masks(next_obs, self.next_masks), *others)
+
+
+def advance(model: MaxEntAlgorithm, buffer: Any, new_obs: Any, dones: np.ndarray, infos: list[dict[str, Any]]) -> Any:
+    """After a step of the envs: read their new masks, and return what the step is to be added to."""
+    if not model.action_masking:
+        return buffer
+    masks, model._last_masks = model._last_masks, _read(model, new_obs)
+    next_masks = model._last_masks.copy()
+    for index in dones.nonzero()[0]:
+        next_masks[index] = _final_mask(model, infos[index])
+    return MaskedSteps(buffer, masks, next_masks)  # type: ignore[arg-type]
+
+
+def _final_mask(model: MaxEntAlgorithm, info: dict[str, Any]) -> Any:
+    if not info.get("TimeLimit.truncated", False):
+        return True  # No value is needed after a termination, where an env may allow nothing.
+    if _adds_masks(model) and FINAL_MASK not in info:
+        raise ValueError(f"A VecEnv wrapper has cut an episode short. It must give the last mask as info[{FINAL_MASK!r}].")
+    mask = info[FINAL_MASK] if _adds_masks(model) else info["terminal_observation"][MASK_KEY]
+    return checked_masks(mask, 1, model.policy.codec.discrete)[0]  # type: ignore[arg-type]
+
+
+def mask_evaluations(model: MaxEntAlgorithm, callback: BaseCallback | None) -> None:
+    """SB3's ``EvalCallback`` passes no masks to ``predict``, so that is told which env to ask."""
+    if callback is None or not _adds_masks(model):
+        return
+    if isinstance(callback, EvalCallback) and "_on_step" not in vars(callback):
+        if not offers_masks(callback.eval_env):
+            raise ValueError("The evaluation env lacks the method action_masks(). Build it like the training env.")
+        vars(callback)["_on_step"] = masks_from(callback.eval_env)(callback._on_step)
+    for child in callback.callbacks if isinstance(callback, CallbackList) else [getattr(callback, "callback", None)]:
+        mask_evaluations(model, child)

@@ -1,0 +1,150 @@
+"""
+Learner parts for actions with a choice k and a continuous part x, and a temperature for each (Delalleau et al., 2019).
+
+The optimum is nested. Each choice has the soft value of a continuous task, and the state's is a soft maximum over those:
+
+    W(s, k) = α log ∫ exp(Q(s, k, x) / α) dx
+    V(s)    = α_d log Σ_k exp(W(s, k) / α_d)
+
+So an algorithm's own parts find W and train π(x | s, k), and the parts here add the exact sums over k.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch as th
+from torch import nn
+
+from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs
+from sb3_maxent.learning.temperature import has_start, parse_ent_coef
+from sb3_maxent.learning.values import NextValue, SoftValue, Value
+from sb3_maxent.networks.actors.categorical import Choices
+from sb3_maxent.networks.actors.hybrid import HybridActor, given, with_choice
+from sb3_maxent.networks.critics import Critic
+from sb3_maxent.networks.masked import freedom
+from sb3_maxent.networks.mlp import join
+
+
+class DiscreteTemperature(nn.Module):
+    """α_d. With one temperature for both parts, either could supply all the entropy, and the other would stop exploring."""
+
+    fixed: th.Tensor
+    optimizer: th.optim.Optimizer
+
+    def __init__(self, ent_coef: str | float) -> None:
+        super().__init__()
+        self.log_ent_coef = nn.Parameter(th.zeros(()))
+        self.register_buffer("fixed", th.ones(()))
+        self.setting: str | float | None = None
+        self.is_learned = False
+        self.follow(ent_coef)
+
+    def follow(self, ent_coef: str | float) -> None:
+        """A number fixes α_d, ``"auto_0.1"`` learns it from that start, and ``"auto"`` learns it from where it is."""
+        value, is_learned = parse_ent_coef(ent_coef)
+        if not is_learned:
+            self.fixed.fill_(value)
+        elif ent_coef != self.setting:
+            self.log_ent_coef.detach().fill_(math.log(value if has_start(ent_coef) else float(self()) or value))
+        self.setting, self.is_learned = ent_coef, is_learned
+
+    def forward(self) -> th.Tensor:
+        return self.log_ent_coef.detach().exp() if self.is_learned else self.fixed
+
+
+class ChoiceValues(NamedTuple):
+    """
+    :param values: W for each entry of the choice's code, (B, K)
+    :param actions: The whole actions at which Q was asked, (B, K·N, A)
+    :param metrics: What to log
+    """
+
+    values: th.Tensor
+    actions: th.Tensor
+    metrics: Metrics
+
+
+@dataclass
+class HybridValue(Value):
+    """
+    V = Σ_k π(k | s) W(s, k) + α_d H(π(· | s)).
+
+    :param actor: The actor
+    :param continuous: The algorithm's value, for the continuous actor
+    :param temperature: α_d
+    """
+
+    actor: HybridActor
+    continuous: SoftValue
+    temperature: DiscreteTemperature
+
+    def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
+        features = self.actor.features(batch.next_observations)
+        choices = self.actor.choices(features)
+        found = self.of_choices(features, choices, lambda actions: self.continuous.target_q(batch, actions)[0], ent_coef)
+        return NextValue(self.combine(choices, found.values), found.actions, None, found.metrics)
+
+    def of_choices(
+        self, features: th.Tensor, choices: Choices, q: Callable[[th.Tensor], th.Tensor], ent_coef: th.Tensor
+    ) -> ChoiceValues:
+        """W under a Q from actions (B, N, A) to (B, N), found as the value of B·K states of a continuous task."""
+        variants = choices.variants()
+        sample = self.continuous.sample(join(features, variants))
+        actions = with_choice(variants.flatten(0, 1), sample.actions).view(len(features), -1, self.actor.codec.dim)
+        values, metrics = self.continuous.combine(sample, q(actions).reshape(sample.actions.shape[:2]), ent_coef)
+        return ChoiceValues(values.view(variants.shape[:2]), actions, metrics)
+
+    def combine(self, choices: Choices, values: th.Tensor) -> th.Tensor:
+        """W (B, K) -> V (B,). Each group of the code gives an estimate of E[W] of its own."""
+        return (choices.probs * values).sum(1) / len(choices.codec.groups) + self.temperature() * choices.entropy()
+
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        features, q = self.actor.features(obs), partial(critic.lowest_of, critic.features(obs))
+        choices = self.actor.choices(features)
+        values = th.stack([self.of_choices(features, choices, q, ent_coef).values for _ in range(n_samples)])
+        return self.combine(choices, values.mean(0))
+
+
+@dataclass
+class HybridLoss(ActorLoss):
+    """
+    The choices climb V by an exact sum. The algorithm's loss trains the continuous actor, at one drawn choice in each state.
+
+    :param continuous: That loss
+    :param value: The part that finds W
+    :param target_entropy: What a learned α_d aims at
+    """
+
+    actor: HybridActor
+    continuous: ActorLoss
+    value: HybridValue
+    target_entropy: float
+
+    def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult | Prelude:
+        choices = self.actor.choices(states.features)
+        with th.no_grad():
+            values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
+            choice = choices.draw().actions.squeeze(1)
+        features = (given(each, choice) for each in (states.features, states.critic_features))
+        answer = self.continuous(States(states.observations, *features, lambda x: states.q(with_choice(choice, x))), ent_coef)  # type: ignore[call-arg]
+        add_choices = partial(self._add_choices, choices, values, states.observations)
+        return (
+            add_choices(answer)
+            if isinstance(answer, ActorResult)
+            else Prelude(answer.loss, lambda: add_choices(answer.then()))
+        )
+
+    def _add_choices(self, choices: Choices, values: th.Tensor, obs: PyTorchObs, result: ActorResult) -> ActorResult:
+        temperature, entropy = self.value.temperature, choices.entropy().mean()
+        objective = (choices.probs * values).sum(1).mean() + temperature() * entropy
+        metrics = result.metrics | {"discrete_entropy": entropy, "discrete_ent_coef": temperature()}
+        result = result._replace(loss=result.loss - objective, metrics=metrics)  # type: ignore[operator]
+        if not temperature.is_learned:
+            return result
+        target = self.target_entropy * (freedom(obs, choices.codec) if choices.is_masked else 1.0)
+        loss = Loss("discrete_ent_coef", temperature.optimizer, temperature.log_ent_coef * (entropy.detach() - target))
+        return result._replace(others=(*result.others, loss))
