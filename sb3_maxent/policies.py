@@ -189,8 +189,6 @@ class MaxEntPolicy(ActingModel):
         actor_class = actor_class or (actors.GaussianActor if is_continuous else actors.CategoricalActor)
         if not issubclass(actor_class, actors.ContinuousActor if is_continuous else actors.DiscreteActor):
             raise ValueError(f"{actor_class.__name__} cannot act in {self.action_space}. Use MlpPolicy, which fits the space.")
-        if use_sde and self.codec.discrete is not None:
-            raise ValueError(f"use_sde needs continuous actions alone, not {self.action_space}. Leave it out.")
         if use_sde and actor_class is actors.GaussianActor:
             return actors.StateDependentNoiseActor
         if use_sde and not issubclass(actor_class, actors.StateDependentNoiseActor):

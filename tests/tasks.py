@@ -81,7 +81,13 @@ class SpacesEnv(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
         self.steps += 1
-        return self.observation_space.sample(), float(np.sum(action)), False, self.steps >= self.horizon, {}
+        return self.observation_space.sample(), total(action), False, self.steps >= self.horizon, {}
+
+
+def total(action):
+    """The sum of all numbers in an action of any space."""
+    members = action.values() if isinstance(action, dict) else action
+    return sum(map(total, members)) if isinstance(action, dict | tuple) else float(np.sum(action))
 
 
 def flat(actions):

@@ -201,7 +201,7 @@ class DIAYN(SQL):
         super()._store_transition(replay_buffer, action, new_obs, reward, dones, infos)
         self._episode_skills[dones] = np.random.randint(self.n_skills, size=dones.sum())
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         observation: Observation,
         state: tuple[np.ndarray, ...] | None = None,

@@ -169,7 +169,7 @@ class HierarchicalSAC(SAC):
         """Steps of the environment in one decision of this level."""
         return self.lower_levels.periods[-1]
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         observation: Observation,
         state: tuple[np.ndarray, ...] | None = None,

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 def build_temperature(model: MaxEntAlgorithm) -> None:
-    """α_d is saved and resumed as an added network."""
+    """α_d is saved and resumed as an added network. Assembling the parts once refuses the settings that cannot work."""
     if isinstance(model.actor, HybridActor):
         model._add_network("discrete_temperature", DiscreteTemperature(_ent_coef(model)), eps=1e-8)
-        _target_entropy(model)
+        over_choices(model, model._make_value(), ActorLoss(model.actor))
     elif model.discrete_ent_coef is not None or model.discrete_target_entropy != "auto":
         raise ValueError(
             "discrete_ent_coef and discrete_target_entropy are for actions with a discrete and a continuous part. "
@@ -36,13 +36,10 @@ def over_choices(model: MaxEntAlgorithm, value: Value, actor_loss: ActorLoss) ->
     if not isinstance(value, SoftValue) or hooks.overrides(model, *hooks.HOOKS):
         raise ValueError("Hybrid actions need a SoftValue, and no overridden hooks. See 'A new algorithm' in architecture.md.")
     model.discrete_temperature.follow(_ent_coef(model))
+    target = parse_target_entropy(model.discrete_target_entropy, actor.codec.discrete, "discrete_target_entropy")
     hybrid_value = HybridValue(actor, replace(value, actor=actor.continuous), model.discrete_temperature)
     continuous_loss = replace(actor_loss, actor=actor.continuous)
-    return hybrid_value, HybridLoss(actor, continuous_loss, hybrid_value, _target_entropy(model), n_states=actor_loss.n_states)
-
-
-def _target_entropy(model: Any) -> float:
-    return parse_target_entropy(model.discrete_target_entropy, model.policy.codec.discrete, "discrete_target_entropy")
+    return hybrid_value, HybridLoss(actor, continuous_loss, hybrid_value, target, n_states=actor_loss.n_states)
 
 
 def _ent_coef(model: MaxEntAlgorithm) -> str | float:

@@ -30,7 +30,7 @@ KNOWN_PACKAGES = ("sb3_maxent", "stable_baselines3", "torch")
 TRACEABLE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW)
 GLOBAL_HOOKS = [*GLOBAL_MODULE_HOOKS, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 # Values that have no state of their own.
-PLAIN = (type(None), Number, str, type, np.generic, th.dtype, th.device, BuiltinFunctionType, ModuleType, Space)
+PLAIN = (type(None), Number, str, slice, type, np.generic, th.dtype, th.device, BuiltinFunctionType, ModuleType, Space)
 # PyTorch's registries of hooks, which are looked at apart, an LSTM's weak references to its weights, and what SB3's
 # distributions keep of their last use.
 UNWATCHED_ATTRIBUTES = re.compile(

@@ -28,6 +28,10 @@ from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.masked import freedom
 from sb3_maxent.networks.mlp import join
 
+# The share of uniform choices among those at which the continuous actor learns. Without them, a choice that has become rare
+# would keep a poor π(x | s, k), so a low W, and so stay rare.
+UNIFORM_SHARE = 0.2
+
 
 class DiscreteTemperature(nn.Module):
     """α_d. With one temperature for both parts, either could supply all the entropy, and the other would stop exploring."""
@@ -38,7 +42,7 @@ class DiscreteTemperature(nn.Module):
     def __init__(self, ent_coef: str | float) -> None:
         super().__init__()
         self.log_ent_coef = nn.Parameter(th.zeros(()))
-        self.register_buffer("fixed", th.ones(()))
+        self.register_buffer("fixed", th.ones(()), persistent=False)
         self.setting: str | float | None = None
         self.is_learned = False
         self.follow(ent_coef)
@@ -128,9 +132,10 @@ class HybridLoss(ActorLoss):
         choices = self.actor.choices(states.features)
         with th.no_grad():
             values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
-            choice = choices.draw().actions.squeeze(1)
-        features = (given(each, choice) for each in (states.features, states.critic_features))
-        answer = self.continuous(States(states.observations, *features, lambda x: states.q(with_choice(choice, x))), ent_coef)  # type: ignore[call-arg]
+            choice = choices.mixed_with_uniform(UNIFORM_SHARE).draw().actions.squeeze(1)
+        features, critic_features = given(states.features, choice), given(states.critic_features, choice)
+        chosen = States(states.observations, features, critic_features, lambda rest: states.q(with_choice(choice, rest)))
+        answer = self.continuous(chosen, ent_coef)
         add_choices = partial(self._add_choices, choices, values, states.observations)
         return (
             add_choices(answer)

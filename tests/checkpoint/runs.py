@@ -28,6 +28,11 @@ def short_pendulum(**kwargs):
     return gym.make("Pendulum-v1", max_episode_steps=13, **kwargs)
 
 
+def short_gripper():
+    """It has a hybrid action, masks, and an entry for the critics alone."""
+    return gym.make("MaxEnt/Gripper-v0", max_episode_steps=13)
+
+
 def tiny_model(env=None, algorithm=SAC, policy="MlpPolicy", **kwargs):
     return algorithm(policy, env or short_pendulum(), **{**TINY, "policy_kwargs": dict(net_arch=[8]), **kwargs})
 

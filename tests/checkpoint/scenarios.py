@@ -24,7 +24,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC
 from sb3_maxent.zoo import ZOO_ALGOS
-from tests.checkpoint.runs import OFF_POLICY_NAMES, lower_level, short_pendulum, tiny_model, weights, zoo_env_and_hyperparams
+from tests.checkpoint.runs import (
+    OFF_POLICY_NAMES,
+    lower_level,
+    short_gripper,
+    short_pendulum,
+    tiny_model,
+    weights,
+    zoo_env_and_hyperparams,
+)
 
 # With episodes of 13 steps the checkpoint falls inside one, and others begin after it.
 N_BEFORE, N_AFTER = 32, 32
@@ -51,6 +59,11 @@ def three_levels():
     middle = tiny_model(algorithm=HierarchicalSAC, lower_level=lower_level(), latent_hold=2).learn(20)
     arguments = dict(algorithm=HierarchicalSAC, lower_level=middle, latent_hold=2, action_smoothing=0.5, n_steps=2)
     return make_vec_env(short_pendulum, 2), arguments
+
+
+def gripper(**kwargs):
+    arguments = dict(policy="MultiInputLstmPolicy", action_masking=True, burn_in=2, n_steps=2, buffer_size=20)
+    return VecNormalize(make_vec_env(short_gripper, 2)), arguments | kwargs
 
 
 def bit_flipping():
@@ -125,6 +138,8 @@ SCENARIOS = {
     "schedule": pendulums(learning_rate=LinearSchedule(1e-2, 0.0, 1.0)),
     "fixed-temperature": pendulums(ent_coef=0.2),
     "delayed-updates": pendulums(policy_delay=3, target_update_interval=5),
+    "gripper": partial(gripper, policy_kwargs=dict(net_arch=[8], critic_only_keys=["simulator"])),
+    "gripper-sql-warm-up": partial(gripper, algorithm=SQL, learning_starts=N_BEFORE + 10, action_smoothing=0.5),
     "by-episode": pendulums(train_freq=(1, "episode"), gradient_steps=3),
     "during-warm-up": pendulums(learning_starts=N_BEFORE + 10),
 }

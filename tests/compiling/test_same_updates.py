@@ -14,8 +14,9 @@ from sb3_maxent import DIAYN, SAC, SQL, VDS, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.algorithms import arguments
 from sb3_maxent.compiling import switch
 from sb3_maxent.networks.actors import ImplicitActor
+from tests.algorithms.test_action_masking import Masked
 from tests.checkpoint.runs import OFF_POLICY_NAMES, TINY, lower_level, short_pendulum, tiny_model
-from tests.checkpoint.scenarios import zoo_name
+from tests.checkpoint.scenarios import gripper, zoo_name
 from tests.compiling.twins import FALLING, assert_alike, needs_compiler, slow_unless, state
 from tests.tasks import SpacesEnv, box
 
@@ -75,6 +76,7 @@ CASES = {
         short_pendulum(),
         dict(algorithm=DIAYN, n_skills=3, use_sde=True, **networks(optimizer_kwargs=dict(weight_decay=0.1))),
     ),
+    "recurrent-hybrid-masked": partial(gripper, **networks(lstm_hidden_size=4, n_lstm_layers=2)),
     "vds": lambda: (
         gym.make("MaxEnt/MazeA-v0", max_episode_steps=5),
         dict(algorithm=VDS, policy="MultiInputPolicy", n_members=2, ensemble_delay=1, n_candidates=4),
@@ -93,6 +95,9 @@ TRACED_CASES = {
         gym.make("MaxEnt/MazeA-v0", max_episode_steps=5),
         dict(algorithm=SQL, policy="MultiInputPolicy", **networks(critic_only_keys=["achieved_goal"])),
     ),
+    "recurrent-hybrid-masked-sql": partial(gripper, algorithm=SQL),
+    "masked-dueling": lambda: (Masked(), dict(algorithm=SQL, action_masking=True, **networks(dueling=True))),
+    "hybrid-component-wise": lambda: (SpacesEnv(box(2), spaces.Tuple([box(1), spaces.MultiBinary(9)])), {}),
     "many-actions": lambda: (SpacesEnv(box(2), spaces.Discrete(300)), dict(critic_learning_rate=1e-3)),
     "component-wise": lambda: (SpacesEnv(box(2), spaces.MultiBinary(9)), dict(algorithm=SQL)),
 }

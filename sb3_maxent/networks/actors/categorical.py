@@ -42,6 +42,12 @@ class Choices(NamedTuple):
     def probs(self) -> th.Tensor:
         return self.log_probs.exp()
 
+    def mixed_with_uniform(self, share: float) -> "Choices":
+        """The distribution in which each group is, with this probability, uniform over what is allowed."""
+        is_allowed = self.logits > FORBIDDEN / 2
+        uniform = self._replace(logits=th.where(is_allowed, 0.0, FORBIDDEN))
+        return self._replace(logits=self.probs.lerp(uniform.probs, share).log().where(is_allowed, FORBIDDEN))
+
     def _argmax(self, scores: th.Tensor) -> th.Tensor:
         return self.codec.one_hot([group.argmax(-1) for group in scores.split(self.codec.groups, dim=-1)])
 

@@ -1,0 +1,185 @@
+"""``action_masking``. The env here fails the test that gives it a forbidden action."""
+
+import sys
+import warnings
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
+from sb3_contrib.common.wrappers import ActionMasker
+from stable_baselines3.common.callbacks import EvalCallback, EveryNTimesteps
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+
+from sb3_maxent import DIAYN, SAC, SQL
+from sb3_maxent.masks import masks_from
+from sb3_maxent.spaces import make_codec
+from tests.checkpoint.runs import tiny_model
+from tests.tasks import SpacesEnv, box
+
+SPACES = {
+    "discrete": spaces.Discrete(4, start=2),
+    "multi-discrete": spaces.MultiDiscrete([3, 2]),
+    "component-wise": spaces.MultiBinary(9),
+    "many": spaces.Discrete(300),
+    "hybrid": spaces.Dict(arm=box(1), grip=spaces.Discrete(3), lights=spaces.MultiBinary(2)),
+}
+
+
+class Masked(gym.Env):
+    """Random masks, in one array that is reused. The observation is the mask too. A terminal state allows nothing."""
+
+    def __init__(self, action_space=SPACES["discrete"], as_key=False):
+        self.action_space, self.as_key, self.codec = action_space, as_key, make_codec(action_space)
+        self.offsets = np.cumsum([0, *self.codec.discrete.sizes[:-1]])
+        self.mask = np.ones(sum(self.codec.discrete.sizes), bool)
+        plain = box(len(self.mask))
+        self.observation_space = spaces.Dict(x=plain, action_mask=spaces.MultiBinary(len(self.mask))) if as_key else plain
+        if not as_key:
+            self.action_masks = lambda: self.mask
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._next(terminated=False), {}
+
+    def _next(self, terminated):
+        self.mask[:] = self.np_random.random(len(self.mask)) < 0.3
+        self.mask[self.offsets + self.np_random.integers(self.codec.discrete.sizes)] = True
+        self.mask &= not terminated
+        return dict(x=np.float32(self.mask), action_mask=np.int8(self.mask)) if self.as_key else np.float32(self.mask)
+
+    def step(self, action):
+        values = np.ravel(self.codec.as_array(action))[: len(self.offsets)].astype(int) - self.codec.discrete.starts
+        assert self.mask[self.offsets + values].all(), "forbidden"
+        self.steps += 1
+        terminated = self.np_random.random() < 0.15
+        return self._next(terminated), 1.0, terminated, self.steps == 4, {}
+
+
+def masked(env=None, algorithm=SAC, policy="MlpPolicy", **kwargs):
+    return tiny_model(env or Masked(), algorithm, policy, action_masking=True, **kwargs)
+
+
+@pytest.mark.parametrize("name", SPACES)
+@pytest.mark.parametrize("algorithm", [SAC, SQL])
+def test_no_forbidden_action_in_the_warm_up_in_training_or_in_evaluation(algorithm, name):
+    def make_env():
+        return VecNormalize(make_vec_env(partial(Masked, SPACES[name]), 2))
+
+    evaluation = EvalCallback(make_env(), eval_freq=7, n_eval_episodes=2, deterministic=algorithm is SAC, verbose=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model = masked(make_env(), algorithm).learn(30, [evaluation])
+    assert model._n_updates == 7 and evaluation.last_mean_reward > 0
+
+
+@pytest.mark.parametrize(
+    "make_env",
+    [
+        lambda: make_vec_env(Masked, 2),
+        lambda: make_vec_env(Masked, 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs=dict(start_method="fork")),
+        lambda: VecFrameStack(VecNormalize(make_vec_env(Masked, 2)), 2),
+        lambda: make_vec_env(partial(Masked, as_key=True), 2),
+        lambda: ActionMasker(Masked(), lambda env: list(env.mask)),
+    ],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_replay_holds_the_masks_of_both_states_also_at_a_time_limit(make_env):
+    env = make_env()
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
+    buffer = masked(env, policy=policy, learning_starts=56).learn(40).learn(20, reset_num_timesteps=False).replay_buffer
+    rows = slice(buffer.size())
+    needs_value = (buffer.dones[rows] == 0) | (buffer.timeouts[rows] == 1)
+    assert buffer.timeouts.any() and not needs_value.all()
+    for stored, is_needed in [(buffer.observations, ...), (buffer.next_observations, needs_value)]:
+        shown = stored.get("x", stored.get("observation"))[rows][is_needed][..., -4:]
+        np.testing.assert_array_equal(stored["action_mask"][rows][is_needed], shown.round())
+    env.close()
+
+
+def test_an_n_step_target_has_the_mask_of_its_last_state():
+    model = masked(n_steps=3, optimize_memory_usage=True, prioritized_replay=True).learn(40)
+    batch = model._make_sources()["critic"].draw(100)
+    following = {key: part[batch.discounts > 0] for key, part in batch.next_observations.items()}
+    np.testing.assert_array_equal(following["action_mask"], following["observation"])
+
+
+@pytest.mark.parametrize("algorithm", [SAC, SQL])
+def test_predict_obeys_the_masks_that_it_is_given_or_can_find(algorithm, tmp_path):
+    masked(algorithm=algorithm).learn(20).save(tmp_path / "model")
+    model, obs = algorithm.load(tmp_path / "model"), np.ones((4, 4), np.float32)
+    for deterministic in (False, True):
+        assert model.predict(obs, deterministic=deterministic, action_masks=np.eye(4))[0].tolist() == [2, 3, 4, 5]
+    assert model.predict(obs[0], action_masks=[False, False, True, False])[0] == 4
+    assert model.log_prob(obs[0], [2, 3], action_masks=[0, 1, 0, 0]).tolist() == [-np.inf, 0]
+    with masks_from(env := make_vec_env(Masked, 3)):
+        assert evaluate_policy(model, env, 20, deterministic=False)[0] > 0
+    with pytest.warns(UserWarning, match="obeys action masks but got none"):
+        model.predict(obs)
+    for masks, message in [([1, 0], "need the shape"), ([0] * 4, "forbids every value"), ([0.5] * 4, "only True and False")]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(obs, action_masks=masks)
+
+
+def test_a_mask_in_the_observation_needs_no_help():
+    model = masked(Masked(as_key=True), SQL, "MultiInputLstmPolicy").learn(24)
+    assert evaluate_policy(model, make_vec_env(partial(Masked, as_key=True), 2), 20, deterministic=False)[0] > 0
+
+
+def test_contribs_callback_a_nested_one_and_an_overridden_predict_obey_too():
+    class Own(SAC):
+        def predict(self, observation, state=None, episode_start=None, deterministic=False, **masks):
+            return super().predict(observation, state, episode_start, deterministic, **masks)
+
+    evaluations = [kind(make_vec_env(Masked), eval_freq=4, verbose=0) for kind in (MaskableEvalCallback, EvalCallback)]
+    masked(algorithm=Own).learn(30, [evaluations[0], EveryNTimesteps(2, evaluations[1])])
+    assert all(evaluation.last_mean_reward > 0 for evaluation in evaluations)
+
+
+def test_masks_that_go_unused_get_one_warning():
+    env = ActionMasker(SpacesEnv(box(1), spaces.Discrete(2)), lambda env: [True, True])
+    with pytest.warns(UserWarning, match="Pass action_masking=True") as caught:
+        model = tiny_model(env).learn(20).learn(4, reset_num_timesteps=False)
+    assert len(caught) == 1
+    with pytest.raises(ValueError, match="made with action_masking=True"):
+        model.predict(np.ones(1), action_masks=[True, False])
+    model.action_masking = True
+    with pytest.raises(ValueError, match="cannot be changed later"):
+        model.learn(1)
+
+
+def test_an_empty_mask_stops_training():
+    env = ActionMasker(SpacesEnv(box(1), spaces.Discrete(2)), lambda env: [env.steps < 3, False])
+    with pytest.raises(ValueError, match="forbids every value"):
+        masked(env).learn(10)
+
+
+def normalized_masks():
+    env = Masked(as_key=True)
+    env.observation_space["action_mask"] = box(4)
+    return masked(VecNormalize(make_vec_env(lambda: env)), policy="MultiInputPolicy")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: masked("CartPole-v1"), "needs envs with the method action_masks"),
+        (lambda: masked("Pendulum-v1"), "needs discrete actions"),
+        (lambda: masked(algorithm=DIAYN), "cannot work with action_masking"),
+        (lambda: tiny_model(Masked(), policy_kwargs=dict(action_masking=True)), "Move it out of policy_kwargs"),
+        (
+            lambda: masked(Masked(as_key=True), SAC, "MultiInputPolicy", policy_kwargs=dict(critic_only_keys="action_mask")),
+            "see",
+        ),
+        (normalized_masks, "would normalize"),
+        (lambda: masked().learn(1, EvalCallback(gym.make("CartPole-v1"))), "evaluation env lacks"),
+    ],
+)
+def test_what_cannot_work_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
