@@ -146,6 +146,7 @@ def export_onnx(model: MaxEntAlgorithm, path: str | Path) -> Path:
     """
     Write ``predict(deterministic=True)`` as an ONNX graph, from a batch of raw observations to the environment's actions.
 
+    With ``action_masking`` it also takes the masks, and a recurrent policy's graph takes and returns the state.
     An existing file is replaced only by a graph that ONNX Runtime has run correctly. This needs the ``onnx`` extra.
 
     :param path: The file to write; ``.onnx`` is added if it ends otherwise
@@ -153,7 +154,8 @@ def export_onnx(model: MaxEntAlgorithm, path: str | Path) -> Path:
     """
     moments = observation_moments(model._active_normalizer)
     env_spaces = without_keys(model.observation_space, model.policy.critic_only_keys), model.action_space
-    return write_onnx(DeployedPolicy(model._greedy_network(), *env_spaces, moments, model._channels_last), model.device, path)
+    deployed = DeployedPolicy(model._greedy_network(), *env_spaces, moments, model._channels_last, model.policy)
+    return write_onnx(deployed, model.device, path)
 
 
 @contextmanager

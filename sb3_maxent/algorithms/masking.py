@@ -110,9 +110,9 @@ def mask_evaluations(model: MaxEntAlgorithm, callback: BaseCallback | None) -> N
     """SB3's ``EvalCallback`` passes no masks to ``predict``, so that is told which env to ask."""
     if callback is None or not _adds_masks(model):
         return
-    if isinstance(callback, EvalCallback) and "_on_step" not in vars(callback):
+    if isinstance(callback, EvalCallback) and not hasattr(callback, "_obeys_masks"):
         if not offers_masks(callback.eval_env):
             raise ValueError("The evaluation env lacks the method action_masks(). Build it like the training env.")
-        vars(callback)["_on_step"] = masks_from(callback.eval_env)(callback._on_step)
+        vars(callback).update(_on_step=masks_from(callback.eval_env)(callback._on_step), _obeys_masks=True)
     for child in callback.callbacks if isinstance(callback, CallbackList) else [getattr(callback, "callback", None)]:
         mask_evaluations(model, child)

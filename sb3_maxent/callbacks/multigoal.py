@@ -29,6 +29,11 @@ class MultiGoalCallback(BaseCallback):
         self.save_path = save_path
         self.n_rollouts = check_count("n_rollouts", n_rollouts)
 
+    def _on_training_start(self) -> None:
+        from sb3_maxent.plots.q_function import check_q_can_be_drawn
+
+        check_q_can_be_drawn(self.model)
+
     def _on_step(self) -> bool:
         if self.num_timesteps % self.plot_freq < self.training_env.num_envs:
             self._log_picture()

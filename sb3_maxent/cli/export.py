@@ -12,7 +12,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="sb3-maxent export",
         description="Write the deterministic policy as an ONNX graph: a batch of raw observations in, the environment's "
-        "actions out, with normalization and action scaling inside. It needs the package's onnx extra.",
+        "actions out, with normalization and action scaling inside. A model's action masks and recurrent state are further "
+        "inputs. It needs the package's onnx extra.",
     )
     add_model_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="an .onnx file, or a folder (default: beside the model)")
@@ -34,6 +35,8 @@ def export(path: Path, args: argparse.Namespace) -> None:
     hyperparams = read_settings(source.parent, "config.yml")
     if wrappers := [key for key in WRAPPER_KEYS if hyperparams.get(key)]:
         print(f"The run's {' and '.join(wrappers)} must also be applied where the policy runs: the graph holds no wrapper.")
+    if model.policy.is_recurrent:
+        print("The graph is recurrent: begin an episode with zeros as state.*, and then pass it its last next_state.*.")
     print(f"Wrote {output}, from {source} at step {model.num_timesteps}")
 
 

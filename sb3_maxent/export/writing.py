@@ -1,28 +1,23 @@
-"""Write a network as an ONNX graph from an environment's raw observations to its actions."""
+"""Trace a deployed policy, check its graph in ONNX Runtime, and write the file."""
 
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.export.graph import DeployedPolicy
+from sb3_maxent.export.ports import N_PROBES, Input, Output
 from sb3_maxent.files import write_atomically
-from sb3_maxent.networks.normalization import Moments
-from sb3_maxent.spaces import BoxCodec, make_codec
 
 ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 OPSET = 18
-N_PROBES = 16
 TOLERANCE = 1e-4
 
 
@@ -31,86 +26,6 @@ def check_onnx_is_installed() -> None:
     for package in ONNX_PACKAGES:
         if find_spec(package) is None:
             raise ImportError(f"ONNX export needs the package {package}. Run: pip install {' '.join(ONNX_PACKAGES)}")
-
-
-class ObservationReader(nn.Module):
-    """
-    Does to one array of raw observations what ``VecNormalize`` and ``VecTransposeImage`` did in training.
-
-    :param space: The array's space, as the network knows it
-    :param moments: Its mean, its deviation and the clipping bound, if it was normalized
-    :param channels_last: Whether the environment gives images as (H, W, C)
-    """
-
-    def __init__(self, space: Any, moments: tuple[np.ndarray, np.ndarray, float] | None, channels_last: bool) -> None:
-        super().__init__()
-        self.space, self.moments = space, moments
-        self.transposes = channels_last and is_image_space(space) and is_image_space_channels_first(space)
-
-    def forward(self, values: th.Tensor) -> th.Tensor:
-        if self.moments is not None:
-            # In float64, as VecNormalize: an entry that hardly varies magnifies its mean's rounding 10,000 times.
-            mean, std, bound = (th.tensor(moment, dtype=th.float64, device=values.device) for moment in self.moments)
-            return ((values.double() - mean) / std).clamp(-bound, bound).float()
-        return values.permute(0, 3, 1, 2) if self.transposes else values
-
-    def probes(self) -> np.ndarray:
-        """Raw observations to try the graph on, (N_PROBES, ...)."""
-        space = deepcopy(self.space)
-        space.seed(0)
-        if isinstance(space, spaces.Box) and space.dtype.kind == "f":
-            # Bounds say little about the values that occur, and may be too far apart to sample between.
-            mean, std, _ = self.moments or (0, 1, None)
-            return (mean + std * space.np_random.normal(size=(N_PROBES, *space.shape))).astype(space.dtype)
-        values = np.stack([space.sample() for _ in range(N_PROBES)])
-        return np.ascontiguousarray(values.transpose(0, 2, 3, 1)) if self.transposes else values
-
-
-class DeployedPolicy(nn.Module):
-    """
-    Raw observations in, one argument for each key of a ``Dict``; the environment's actions out.
-
-    :param network: Maps a batch of normalized observations to actions in their stored form
-    :param observation_space: The space of the network's observations
-    :param action_space: The environment's action space
-    :param moments: The normalization that the network was trained with
-    :param channels_last: Whether the environment gives images as (H, W, C)
-    """
-
-    def __init__(
-        self,
-        network: nn.Module,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        moments: Moments,
-        channels_last: bool,
-    ) -> None:
-        super().__init__()
-        parts: Any = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {None: observation_space}
-        self.network, self.codec = network, make_codec(action_space)
-        # Not in forward: PyTorch 2.8 and 2.9 cannot export a graph that makes a tensor and never uses it.
-        self.action_dtype = th.from_numpy(np.empty(0, self.codec.space.dtype)).dtype
-        self.readers = {key: ObservationReader(part, moments.get(key), channels_last) for key, part in parts.items()}
-
-    def forward(self, *arrays: th.Tensor) -> th.Tensor:
-        obs = {key: read(values) for (key, read), values in zip(self.readers.items(), arrays, strict=True)}
-        actions = self.network(obs.get(None, obs)).reshape(-1, *self.codec.shape)
-        if isinstance(self.codec, BoxCodec):
-            constants = (self.codec.center, self.codec.radius, self.codec.space.low, self.codec.space.high)
-            center, radius, low, high = (th.tensor(array, dtype=th.float64, device=actions.device) for array in constants)
-            actions = (center + radius * actions.double()).clamp(low, high)
-        return actions.to(self.action_dtype)
-
-
-class GreedyPolicy(nn.Module):
-    """A policy's deterministic actions, in their stored form."""
-
-    def __init__(self, policy: nn.Module) -> None:
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, obs: PyTorchObs) -> th.Tensor:
-        return self.policy(obs, deterministic=True)
 
 
 def write_onnx(policy: DeployedPolicy, device: th.device, path: str | Path) -> Path:
@@ -133,30 +48,47 @@ def write_onnx(policy: DeployedPolicy, device: th.device, path: str | Path) -> P
 def to_onnx(policy: DeployedPolicy, device: th.device) -> bytes:
     """Return the content of an ONNX file for any batch size, which ONNX Runtime has been seen to run correctly."""
     check_onnx_is_installed()
-    probes = {"observation" if key is None else str(key): reader.probes() for key, reader in policy.readers.items()}
-    tensors = [th.as_tensor(values, device=device) for values in probes.values()]
+    inputs, outputs = _with_unique_names(policy.inputs(), policy.outputs())
     with th.no_grad(), _evaluation_mode(policy), _quiet_exporter():
-        expected = policy(*tensors).cpu().numpy()
-        if not (np.isfinite(expected).all() and all(weights.isfinite().all() for weights in policy.parameters())):
+        expected = [result.cpu().numpy() for result in policy(*_examples(inputs, N_PROBES, device))]
+        is_finite = all(np.isfinite(result).all() for result in expected)
+        if not (is_finite and all(weights.isfinite().all() for weights in policy.parameters())):
             raise ValueError("The model's weights or normalization are not finite. Export an earlier checkpoint.")
-        # Traced at another batch size than is checked, in case the size becomes a constant of the graph.
-        content = _trace(policy, tuple(values[:3].clone() for values in tensors), list(probes))
-    _check_graph(content, probes, expected, getattr(policy.codec, "radius", 1))
+        content = _trace(policy, inputs, outputs, device)
+    _check_graph(content, inputs, outputs, expected)
     return content
 
 
-def _trace(policy: DeployedPolicy, examples: tuple[th.Tensor, ...], input_names: list[str]) -> bytes:
-    output_name, batch = "action", th.export.Dim("batch")
-    while output_name in input_names:
-        output_name += "_"
-    shapes = (tuple({0: batch} for _ in examples),)
+def _with_unique_names(inputs: list[Input], outputs: list[Output]) -> tuple[list[Input], list[Output]]:
+    """A name that is taken gets underscores. The observation's keys come first, and so stay as they are."""
+    names: list[str] = []
+
+    def unique(name: str) -> str:
+        while name in names:
+            name += "_"
+        names.append(name)
+        return name
+
+    renamed = [port._replace(name=unique(port.name)) for port in inputs]
+    return renamed, [port._replace(name=unique(port.name)) for port in outputs]
+
+
+def _examples(inputs: list[Input], n: int, device: th.device) -> tuple[th.Tensor, ...]:
+    """The first ``n`` probes of each input."""
+    return tuple(th.as_tensor(port.probes.take(range(n), port.batch_axis), device=device) for port in inputs)
+
+
+def _trace(policy: DeployedPolicy, inputs: list[Input], outputs: list[Output], device: th.device) -> bytes:
+    # Traced at another batch size than is checked, in case the size becomes a constant of the graph.
+    examples, batch = _examples(inputs, 3, device), th.export.Dim("batch")
+    shapes = (tuple({port.batch_axis: batch} for port in inputs),)
     try:
         # Not through the ONNX exporter's own tracing, which falls back on a fixed batch size.
         traced = th.export.export(policy, examples, dynamic_shapes=shapes, strict=False)
         program = th.onnx.export(
             traced,
-            input_names=input_names,
-            output_names=[output_name],
+            input_names=[port.name for port in inputs],
+            output_names=[port.name for port in outputs],
             dynamic_shapes=shapes,
             custom_translation_table={th.ops.aten.tanh.default: _exact_tanh},
             opset_version=OPSET,
@@ -185,16 +117,23 @@ def _exact_tanh(values: Any) -> Any:
     return opset18.CastLike(opset18.Tanh(doubles), values)
 
 
-def _check_graph(content: bytes, probes: dict[str, np.ndarray], expected: np.ndarray, scale: Any) -> None:
+def _check_graph(content: bytes, inputs: list[Input], outputs: list[Output], expected: list[np.ndarray]) -> None:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    (actions,) = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]).run(None, probes)
-    agrees = np.isclose(actions, expected, rtol=0, atol=TOLERANCE * np.maximum(scale, 1)).reshape(N_PROBES, -1).all(1)
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    results = session.run([port.name for port in outputs], {port.name: port.probes for port in inputs})
+    agrees = np.all(list(map(_agreement, outputs, results, expected)), axis=0)
     # A few may differ: rounding decides between two actions whose Q-values are tied.
     if agrees.mean() < 0.75:
         raise ValueError("The ONNX graph does not act like the model. Check custom layers for randomness or Python state.")
+
+
+def _agreement(output: Output, result: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For which probes the runtime's result is the model's, (N_PROBES,)."""
+    is_close = np.isclose(result, expected, rtol=0, atol=TOLERANCE * np.maximum(output.scale, 1))
+    return np.moveaxis(is_close, output.batch_axis, 0).reshape(N_PROBES, -1).all(1)
 
 
 @contextmanager

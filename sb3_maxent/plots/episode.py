@@ -3,27 +3,23 @@
 import math
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch as th
 from PIL import Image
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
-from sb3_maxent.functional.densities import unsquash
-from sb3_maxent.networks.actors.base import squash
-from sb3_maxent.observations import Observation
+from sb3_maxent.masks import masks_from
+from sb3_maxent.plots.entropy import estimate_entropy
 from sb3_maxent.plots.rendering import make_current, prepare_rendering
 from sb3_maxent.plots.sampling import seeded_samples
-from sb3_maxent.spaces import BoxCodec, make_codec
 
-N_ENTROPY_SAMPLES = 256
 DEFAULT_FPS = 30
 # Browsers play a faster GIF at 10 frames a second.
 MOST_FPS = 50
@@ -67,7 +63,7 @@ class Episode:
 
     :param rewards: What the action in that state earned
     :param soft_values: The model's soft value of that state
-    :param entropies: The entropy of its policy there, in the units of ``train/entropy``
+    :param entropies: The entropy of its policy there, in the units of ``train/entropy``; for hybrid actions, of both parts
     :param is_complete: Whether the environment ended the episode, and not the limit on its steps
     """
 
@@ -80,8 +76,9 @@ class Episode:
 def film_episode(model: MaxEntAlgorithm, env: VecEnv, deterministic: bool, seed: int, n_steps: int) -> tuple[Episode, Camera]:
     """Play in a ``DummyVecEnv`` of one environment that gives raw observations. No random generator of training moves."""
     normalizer = model.get_vec_normalize_env() or model._normalizer
-    episode, state = Episode(), None
-    with own_randomness(model, seed), _mounted_camera(env, model.env) as camera:
+    # The state of `predict` may lack the critics' memory, which the soft value needs.
+    episode, state, memory = Episode(), None, None
+    with own_randomness(model, seed), _mounted_camera(env, model.env) as camera, masks_from(env):
         make_current(camera)
         env.seed(seed)
         obs: Any = env.reset()
@@ -89,29 +86,18 @@ def film_episode(model: MaxEntAlgorithm, env: VecEnv, deterministic: bool, seed:
         while not episode.is_complete and len(episode.rewards) < n_steps:
             # The same noise at every step, so that the curves move only when the policy does.
             with seeded_samples(model, seed):
-                episode.soft_values.append(model.soft_value(obs).item())
-                episode.entropies.append(estimate_entropy(model, obs))
+                episode.soft_values.append(model.soft_value(obs, state=memory).item())
+                episode.entropies.append(estimate_entropy(model, obs, memory))
             seen = obs if normalizer is None else normalizer.normalize_obs(obs)
             actions, state = model.predict(seen, state, np.array([not episode.rewards]), deterministic)
+            if model.policy.is_recurrent:
+                memory = model.remember(obs, actions, state=memory)
             obs, rewards, dones, _ = env.step(actions)
             episode.rewards.append(rewards.item())
             episode.is_complete = dones.item()
         if camera.n_steps not in camera.shots:
             camera.shoot()
     return episode, camera
-
-
-def estimate_entropy(model: MaxEntAlgorithm, obs: Observation) -> float:
-    """The policy's entropy at a batch of one observation. As in training, continuous actions are scaled to [-1, 1]."""
-    codec, actions = make_codec(model.action_space), model.sample_actions(obs, N_ENTROPY_SAMPLES)
-    if not isinstance(codec, BoxCodec):
-        return -float(model.log_prob(obs, actions).mean())
-    coded = codec.encode(th.as_tensor(codec.from_env(actions)).flatten(2))  # (1, N, A)
-    # An action that was rounded to its bound has lost its density, and an implicit sampler never had one.
-    if coded.abs().max() < 1 - 1e-6:
-        with suppress(ValueError):
-            return -float(model.log_prob(obs, actions).mean()) - codec.log_scale
-    return squash(unsquash(coded), log_prob=None).entropy().item()
 
 
 @contextmanager

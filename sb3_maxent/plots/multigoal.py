@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from string import ascii_uppercase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -29,7 +29,8 @@ class Rollout(NamedTuple):
 
 def run_rollouts(model: MaxEntAlgorithm, n_rollouts: int, seed: int) -> list[Rollout]:
     """Play episodes with the stochastic policy, side by side in environments of their own."""
-    if model.observation_space.shape != (2,) or model.action_space.shape != (2,):
+    model_spaces = model.observation_space, model.action_space
+    if not all(isinstance(space, gym.spaces.Box) and space.shape == (2,) for space in model_spaces):
         raise ValueError(
             f"The model has observations {model.observation_space} and actions {model.action_space}, but MultiGoal has "
             f"two numbers for each. Use a model trained on {ENV_ID}, without wrappers that change them."
@@ -38,9 +39,13 @@ def run_rollouts(model: MaxEntAlgorithm, n_rollouts: int, seed: int) -> list[Rol
     envs = [MultiGoalEnv() for _ in range(n_rollouts)]
     paths = [[env.reset(seed=seed * n_rollouts + index)[0]] for index, env in enumerate(envs)]
     goals: list[int | None] = [None] * n_rollouts
+    memory: dict[str, Any] = {}
     with seeded_samples(model, seed):
         for _ in range(gym.spec(ENV_ID).max_episode_steps or 0):
-            actions = model.sample_actions(np.stack([env.position for env in envs]), 1)[:, 0]
+            positions = np.stack([env.position for env in envs])
+            actions = model.sample_actions(positions, 1, **memory)[:, 0]
+            if model.policy.is_recurrent:
+                memory["state"] = model.remember(positions, actions, **memory)
             for index in [index for index, goal in enumerate(goals) if goal is None]:
                 position, *_, info = envs[index].step(actions[index])
                 paths[index].append(position)
@@ -92,7 +97,7 @@ def plot_multigoal(
     """
     Draw the rollouts of a model trained on MultiGoal, next to its Q-function and sampled actions at some states.
 
-    :param model: A model trained on MultiGoal
+    :param model: A model trained on MultiGoal, without memory
     :param states: The positions at which to show the Q-function, one panel each
     :param n_rollouts: How many episodes to play
     :param seed: Seed of the rollouts and of the samples

@@ -1,13 +1,16 @@
 """The Q-function of one state over a two-dimensional action space, with the policy's samples on top."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.contour import QuadContourSet
-from numpy.typing import ArrayLike
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.observations import map_parts
 from sb3_maxent.plots.sampling import seeded_samples
 
 GRID_SIZE = 64
@@ -16,21 +19,32 @@ Q_COLORS = LinearSegmentedColormap.from_list("q_values", ["#FFFFFF", "#E3EDF6", 
 SAMPLE_COLOR = "#A50F15"
 
 
-def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: ArrayLike, n_samples: int = 100, seed: int = 0) -> QuadContourSet:
+def check_q_can_be_drawn(model: MaxEntAlgorithm) -> None:
+    """Refuse a model whose Q-function is not one surface for each observation."""
+    space = model.action_space
+    if not isinstance(space, spaces.Box) or space.shape != (2,):
+        raise ValueError(f"A Q-function can be drawn over a Box of two actions, not {space}. Use model.q_values for others.")
+    if model.policy.is_recurrent:
+        raise ValueError(
+            "A recurrent policy's Q-function depends on the episode so far, so it cannot be drawn for an observation alone. "
+            "Use model.q_values with the state that model.remember returns, or record a video."
+        )
+
+
+def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: Any, n_samples: int = 100, seed: int = 0) -> QuadContourSet:
     """
     Draw the contours of Q(obs, a), darker where it is higher, and actions sampled from the policy.
 
     :param ax: The axes to draw on
-    :param model: A model whose actions are a Box of two numbers
+    :param model: A model without memory, whose actions are a Box of two numbers
     :param obs: One raw observation
     :param n_samples: How many actions to draw
     :param seed: Seed of the samples
     :return: The filled contours, for a colour bar
     """
-    space = model.action_space
-    if not isinstance(space, spaces.Box) or space.shape != (2,):
-        raise ValueError(f"A Q-function can be drawn over a Box of two actions, not {space}. Use model.q_values for others.")
-    obs = np.asarray(obs, dtype=np.float32)
+    check_q_can_be_drawn(model)
+    space: Any = model.action_space
+    obs = map_parts(partial(np.asarray, dtype=np.float32), obs)
     x, y = np.meshgrid(*np.linspace(space.low, space.high, GRID_SIZE).T)
     with seeded_samples(model, seed):
         q_values = model.q_values(obs, np.stack([x.ravel(), y.ravel()], axis=-1)).reshape(x.shape)

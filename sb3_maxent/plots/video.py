@@ -17,7 +17,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.envs.masks import offers_masks
 from sb3_maxent.files import write_atomically
+from sb3_maxent.masks import has_mask_key
 from sb3_maxent.plots.episode import Episode, film_episode
 from sb3_maxent.plots.rendering import free_graphics, make_current
 from sb3_maxent.plots.video_frames import Frames
@@ -82,6 +84,11 @@ def _check_env(env: VecEnv, model: MaxEntAlgorithm) -> None:
         raise ValueError(
             f"The model has observations {model.observation_space} and actions {model.action_space}, but the environment has "
             f"{env.observation_space} and {env.action_space}. Use the environment and the wrappers that it was trained with."
+        )
+    if model.action_masking and not has_mask_key(env.observation_space) and not offers_masks(env):
+        raise ValueError(
+            "The model obeys action masks, but the environment lacks the method action_masks(). Use the environment and the "
+            "wrappers that it was trained with."
         )
 
 

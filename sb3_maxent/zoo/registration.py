@@ -1,6 +1,5 @@
 """Add our names to the Zoo's tables, and make its ``ExperimentManager`` read and tune them. Other names are left alone."""
 
-import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,20 +9,21 @@ from pathlib import Path
 from pprint import pprint
 from typing import Any
 
-import rl_zoo3.utils
+from gymnasium import spaces
 from optuna import Trial
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS, StoreDict
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.masks import masked_env
+from sb3_maxent.spaces import make_codec
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters
 from sb3_maxent.zoo.config_files import read_entry
 from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
 from sb3_maxent.zoo.flags import store_hyperparams
+from sb3_maxent.zoo.masking import mask_test_envs
 from sb3_maxent.zoo.refusals import removing_unused
 from sb3_maxent.zoo.search_spaces import SearchSpace, to_hyperparams
 
@@ -43,25 +43,17 @@ def register() -> None:
     wrap(ExperimentManager, "_preprocess_hyperparams", preprocess_hyperparams)
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
+    wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_hyperparams)
     wrap(ExperimentManager, "create_callbacks", create_callbacks)
-    wrap(rl_zoo3, "create_test_env", create_test_env)
-    wrap(rl_zoo3.utils, "create_test_env", create_test_env)
+    mask_test_envs()
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Route a class's method or a module's function through ``wrapper(original, ...)``."""
+    """Route a class's method through ``wrapper(original, ...)``."""
     original = getattr(owner, name)
     setattr(owner, name, wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
-
-
-def create_test_env(original: Callable[..., VecEnv], *args: Any, **kwargs: Any) -> VecEnv:
-    """``enjoy`` and ``record_video`` pass no masks to ``predict``, so that asks the env which they play in."""
-    env = original(*args, **kwargs)
-    if sys._getframe(2).f_globals.get("__package__") == "rl_zoo3":
-        masked_env.set(env)
-    return env
 
 
 def init_manager(original: Callable[..., None], manager: ExperimentManager, *args: Any, **kwargs: Any) -> None:
@@ -85,6 +77,16 @@ def preprocess_hyperparams(original: Callable[..., Any], manager: ExperimentMana
     if manager.algo in ZOO_ALGOS and isinstance(rate := hyperparams.get("critic_learning_rate"), str):
         hyperparams["critic_learning_rate"] = manager._preprocess_schedules({"learning_rate": rate})["learning_rate"]
     return original(manager, hyperparams)
+
+
+def count_actions(
+    original: Callable[..., Any], manager: ExperimentManager, hyperparams: dict[str, Any], saved: dict[str, Any], env: VecEnv
+) -> Any:
+    """Count the continuous entries of a ``Dict`` or ``Tuple`` action, or a search would take the task for discrete."""
+    if manager.algo in ZOO_ALGOS and isinstance(env.action_space, spaces.Dict | spaces.Tuple):
+        continuous = make_codec(env.action_space).continuous
+        manager.n_actions = 0 if continuous is None else continuous.radius.size
+    return original(manager, hyperparams, saved, env)
 
 
 def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManager) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -72,7 +72,7 @@ def parse_text(text: str, parameter: Parameter) -> Any:
     if Path in types and re.search(r"[\x00-\x1f]", text):
         raise ValueError(f"{parameter.name} is {text!r}, with a control character. Put a path with \\ in single quotes.")
     # Named values, such as "auto" or "episode", are all lower case. Paths and Python text keep their case.
-    is_named = isinstance(parameter.default, str) or word in types or parameter.name == "train_freq"
+    is_named = isinstance(parameter.default, str) or word in types or parameter.name in ("train_freq", "discrete_ent_coef")
     return word if is_named else text
 
 

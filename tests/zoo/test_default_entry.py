@@ -109,3 +109,12 @@ def test_a_folder_that_another_run_uses_stays(tmp_path, name, text):
         path.write_text(text)
         raise KeyError
     assert path.exists()
+
+
+@pytest.mark.parametrize("name", ["sac_lstm", "sql_lstm"])
+@pytest.mark.parametrize(
+    ("space", "encoder"), [(box(2), "Mlp"), (IMAGE, "Cnn"), (MIXED, "MultiInput")], ids=["vector", "image", "dict"]
+)
+def test_a_fitted_policy_keeps_its_memory(unlisted, name, space, encoder):
+    unlisted(space)
+    assert set_up(name)[1]["policy"] == f"{encoder}LstmPolicy"

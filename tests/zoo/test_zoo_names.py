@@ -24,7 +24,7 @@ from sb3_maxent.zoo.config_files import read_entry
 # The names whose actor or critic needs Box actions.
 BOX_ONLY = {"sac_gmm", "sac_lsp", "xqc", "sac_hierarchy"}
 GOAL_TASKS = {"vds": "MaxEnt/MazeA-v0"}
-ROBOTICS = ("Fetch", "Hand", "PointMaze", "AntMaze")  # registered only with that extra
+OPTIONAL = ("Fetch", "Hand", "PointMaze", "AntMaze", "popgym-")  # registered only by a further package
 TASKS = [(name, GOAL_TASKS.get(name, "Pendulum-v1")) for name in ZOO_ALGOS]
 TASKS += [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in {*BOX_ONLY, *GOAL_TASKS}]
 ENTRIES = [(name, entry) for name in ZOO_ALGOS for entry in yaml.safe_load(hyperparams_file(name).read_text(encoding="utf-8"))]
@@ -124,7 +124,7 @@ def test_every_entry_builds_its_model(tmp_path, monkeypatch, name, entry):
     try:
         gym.make(env_id).close()
     except (gym.error.DependencyNotInstalled, gym.error.NameNotFound) as error:
-        if isinstance(error, gym.error.NameNotFound) and not env_id.startswith(ROBOTICS):
+        if isinstance(error, gym.error.NameNotFound) and not env_id.startswith(OPTIONAL):
             raise
         clean_hyperparams(ZOO_ALGOS[name], read_entry(str(hyperparams_file(name)), [entry])[1])
         pytest.skip(f"The keys are valid, but the model was not built: {error}")
