@@ -1,0 +1,7 @@
+"""Read, check, record and save logged data. This package knows no algorithm or policy."""
+
+from sb3_maxent.datasets.containers import LoggedData, Transitions
+from sb3_maxent.datasets.opening import open_dataset
+from sb3_maxent.datasets.transitions import as_transitions, identify
+
+__all__ = ["LoggedData", "Transitions", "as_transitions", "identify", "open_dataset"]

@@ -1,0 +1,58 @@
+"""Logged data as it was saved, and as replay holds it."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_maxent.observations import Observation
+
+SPACE_KEYS = ("observation_space", "action_space")
+MASK_KEYS = ("action_masks", "next_action_masks")
+D4RL_KEYS = {"terminations": "terminals", "truncations": "timeouts"}
+
+
+class Transitions(NamedTuple):
+    """
+    N checked rows in replay's form. A row without a flag is followed by the next step of its episode.
+
+    The arrays may be views of the user's own, so do not write into them.
+
+    :param observations: (N, *shape) in the space's dtype, or a dictionary of such arrays
+    :param actions: Stored actions, (N, size)
+    :param rewards: float32, (N,)
+    :param next_observations: Like ``observations``
+    :param terminations: Whether the episode ended in a terminal state, (N,)
+    :param truncations: Whether it was cut off in any other state, (N,)
+    """
+
+    observations: Observation
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: Observation
+    terminations: np.ndarray
+    truncations: np.ndarray
+
+
+#: The entries of a dataset that are read. All others are ignored.
+ARRAY_KEYS = (*Transitions._fields, *MASK_KEYS, *D4RL_KEYS.values())
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedData:
+    """
+    An opened dataset, not yet checked against a model.
+
+    :param arrays: Its entries, each an array of N rows or nested dictionaries and tuples of such arrays
+    :param observation_space: The env's observation space, if the source has it
+    :param action_space: The env's action space, if the source has it
+    :param location: The absolute path or the Minari id that finds the data again, or None if it is only in memory
+    :param replay_spaces: If the source is a replay buffer, its observation space and the space of its stored actions
+    """
+
+    arrays: dict[str, Any] = field(repr=False)
+    observation_space: spaces.Space | None = None
+    action_space: spaces.Space | None = None
+    location: str | None = None
+    replay_spaces: tuple[spaces.Space, spaces.Space] | None = None
