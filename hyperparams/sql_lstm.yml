@@ -29,7 +29,7 @@ CartPoleNoVel-v1:  # measured
 MaxEnt/Gripper-v0:  # measured
   <<: *pendulum
   policy: MultiInputLstmPolicy
-  n_timesteps: 60_000
+  n_timesteps: 40_000
   action_masking: true
   policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
 
