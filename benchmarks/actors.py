@@ -8,7 +8,7 @@ import torch as th
 from matplotlib.figure import Figure
 
 from sb3_maxent import SAC, SQL
-from sb3_maxent.learning.batch import Scalars
+from sb3_maxent.learning.batch import Batch, Scalars
 from sb3_maxent.plots import plot_q_function
 
 ACTORS = {
@@ -41,7 +41,7 @@ def fit(algorithm: type[SAC | SQL], policy: str) -> SAC | SQL:
     learner = model._make_learner()
     for progress in th.linspace(0, 1, STEPS):
         model.actor.optimizer.param_groups[0]["lr"] = 1e-3 * (1 - progress.item())
-        learner.update_actor(th.zeros(256, 1), th.ones(()), Scalars(reward_scale=1.0, tau=0.0, target_entropy=0.0))
+        learner.update_actor(Batch(th.zeros(256, 1)), th.ones(()), Scalars(reward_scale=1.0, tau=0.0, target_entropy=0.0))
     return model
 
 

@@ -10,7 +10,7 @@ default: &default
 
 PendulumNoVel-v1: &pendulum  # measured
   <<: *default
-  n_timesteps: 50_000
+  n_timesteps: 25_000
   learning_rate: lin_0.003
   train_freq: 4
   gamma: 0.98

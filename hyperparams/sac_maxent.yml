@@ -54,7 +54,7 @@ MountainCarContinuous-v0:  # measured
 
 PendulumNoVel-v1: &partial  # measured
   <<: *pendulum
-  n_timesteps: 50_000
+  n_timesteps: 25_000
   gamma: 0.98
 
 CartPoleNoVel-v1:  # measured
@@ -70,6 +70,7 @@ MaxEnt/Gripper-v0:  # measured
 
 popgym-RepeatFirstEasy-v0:  # measured
   <<: *partial
+  n_timesteps: 50_000
   train_freq: 8
   gamma: 0.5
   tau: 0.05

@@ -9,9 +9,11 @@ from sb3_maxent.errors import NonFiniteError
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.composition import compose
+    from sb3_maxent.algorithms.cql import CQL
     from sb3_maxent.algorithms.diayn import DIAYN
     from sb3_maxent.algorithms.hierarchy import HierarchicalSAC
     from sb3_maxent.algorithms.sac import SAC
+    from sb3_maxent.algorithms.sqil import SQIL
     from sb3_maxent.algorithms.sql import SQL
     from sb3_maxent.algorithms.value_sac import ValueSAC
     from sb3_maxent.algorithms.vds import VDS
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
 __version__ = (Path(__file__).parent / "version.txt").read_text().strip()
 __all__ = [
     "CEM",
+    "CQL",
     "DIAYN",
     "SAC",
+    "SQIL",
     "SQL",
     "VDS",
     "GMMPolicy",
@@ -39,6 +43,8 @@ __all__ = [
 _MODULES = {
     "SAC": "algorithms.sac",
     "SQL": "algorithms.sql",
+    "CQL": "algorithms.cql",
+    "SQIL": "algorithms.sqil",
     "ValueSAC": "algorithms.value_sac",
     "HierarchicalSAC": "algorithms.hierarchy",
     "DIAYN": "algorithms.diayn",

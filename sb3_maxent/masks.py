@@ -22,7 +22,7 @@ masked_env: ContextVar[GymEnv | None] = ContextVar("masked_env", default=None)
 
 
 @contextmanager
-def masks_from(env: GymEnv) -> Iterator[None]:
+def masks_from(env: GymEnv | None) -> Iterator[None]:
     """Inside, ``predict`` obeys this env's ``action_masks()``. That serves code like SB3's ``evaluate_policy``."""
     token = masked_env.set(env)
     try:

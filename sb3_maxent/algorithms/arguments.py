@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -12,32 +13,32 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import check_wrapper_order
-from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number
+from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number, constructor_parameters
 from sb3_maxent.networks.precision import supports_bf16
 from sb3_maxent.spaces import check_observation_space, make_codec
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
+FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "action_masking", "backup_entropy")
+# The transitions of one window are alike, so a batch needs several however long they are.
+FEWEST_WINDOWS = 16
+
 
 def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     """Refuse meaningless values, and put the others into their standard form."""
-    for name in (
-        "buffer_size",
-        "batch_size",
-        "n_steps",
-        "target_update_interval",
-        "policy_delay",
-        "n_windows",
-        "window_length",
-    ):
+    for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval", "policy_delay"):
         setattr(model, name, check_count(name, getattr(model, name)))
     for name in ("tau", "gamma", "action_smoothing"):
         check_number(name, getattr(model, name), 0, 1)
-    for name in ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "action_masking"):
+    for name in FLAGS:
         check_flag(name, getattr(model, name))
     model.learning_starts = check_count("learning_starts", model.learning_starts, low=0)
-    model.burn_in = check_count("burn_in", model.burn_in, low=0)
+    model.bc_updates = check_count("bc_updates", model.bc_updates, low=0)
+    if model.offline_updates != "all":
+        model.offline_updates = check_count("offline_updates, unless 'all',", model.offline_updates, low=0)
+    check_number("bc_weight", model.bc_weight, low=0)
+    check_number("dataset_share", model.dataset_share, 0, 1, ends="(]")
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
@@ -58,10 +59,38 @@ def check_features(model: MaxEntAlgorithm) -> None:
     """Refuse what the built policy or the algorithm would ignore or get wrong."""
     if not model._has_all_features and (features := special_features(model)):
         raise ValueError(f"{type(model).__name__} cannot work with {' or '.join(features)}. SAC and SQL can.")
-    if not model.policy.is_recurrent and (model.n_windows, model.window_length, model.burn_in) != (16, 16, 0):
-        raise ValueError("n_windows, window_length and burn_in need a recurrent policy, such as MlpLstmPolicy.")
-    if (n_steps := model.n_windows * (model.window_length + model.burn_in)) > LIMITS["batch_size"]:
-        raise ValueError(f"n_windows · (window_length + burn_in) is {n_steps:,}, and the limit is {LIMITS['batch_size']:,}.")
+    if model.policy.is_recurrent:
+        n_windows(model)
+    # A saved model must open, whatever was assigned to it.
+    if model._overridden is None and (problem := unused_settings(model)):
+        raise ValueError(problem)
+
+
+def unused_settings(model: MaxEntAlgorithm) -> str | None:
+    """Say which of the model's settings are for a kind of policy that it does not have, if any."""
+    codec, defaults = model.policy.codec, constructor_parameters(type(model))
+    is_hybrid = codec.discrete is not None and codec.continuous is not None
+    for names, is_used, purpose in (
+        (("n_windows", "window_length", "burn_in"), model.policy.is_recurrent, "a recurrent policy, such as MlpLstmPolicy"),
+        (("discrete_ent_coef", "discrete_target_entropy"), is_hybrid, "actions with a discrete and a continuous part"),
+    ):
+        for name in () if is_used else names:
+            if name in defaults and getattr(model, name) != defaults[name].default:
+                return f"{name} has no effect without {purpose}. Leave it out."
+    return None
+
+
+def n_windows(model: MaxEntAlgorithm) -> int:
+    """The number of windows in a batch. With too few for its size, a batch would only repeat transitions."""
+    length, burn_in = check_count("window_length", model.window_length), check_count("burn_in", model.burn_in, low=0)
+    count = (
+        max(FEWEST_WINDOWS, math.ceil(model.batch_size / length))
+        if model.n_windows is None
+        else check_count("n_windows", model.n_windows)
+    )
+    if count * (length + burn_in) > LIMITS["batch_size"]:
+        raise ValueError(f"n_windows · (window_length + burn_in) is over the limit of {LIMITS['batch_size']:,}.")
+    return count
 
 
 def special_features(model: MaxEntAlgorithm) -> list[str]:

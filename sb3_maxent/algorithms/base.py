@@ -39,7 +39,9 @@ from sb3_maxent.algorithms import (
     hybrid,
     inspection,
     loading,
+    logged,
     masking,
+    offline,
     rates,
     replay,
     temperature,
@@ -59,6 +61,7 @@ from sb3_maxent.learning.learner import Learner
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
+from sb3_maxent.networks.context import Context
 from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import Observation, standard_arrays
@@ -76,7 +79,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     :param policy: MlpPolicy, CnnPolicy, MultiInputPolicy, their recurrent forms such as MlpLstmPolicy, GMMPolicy or
         LatentSpacePolicy, by name or as a class
-    :param env: The environment, or its Gymnasium id
+    :param env: The environment, or its Gymnasium id. It may be None with a ``dataset`` that has spaces.
     :param learning_rate: Rate of all optimizers, or a function of the remaining progress (1 to 0)
     :param buffer_size: Capacity of the replay buffer, in transitions
     :param learning_starts: Steps of uniformly random actions before the first update
@@ -118,9 +121,16 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     :param action_masking: Whether to obey the env's ``action_masks()``, or the observation's entry ``"action_mask"``
     :param discrete_ent_coef: The temperature of a hybrid action's discrete part; set like ``ent_coef`` by default
     :param discrete_target_entropy: What that aims at if it is learned. ``"auto"`` is 30% of the largest entropy.
-    :param n_windows: For a recurrent policy, the number of windows from which a batch takes its transitions
+    :param n_windows: For a recurrent policy, the number of windows from which a batch takes its transitions. By default
+        there are enough to fill it, and at least 16.
     :param window_length: The steps of a window. Gradients reach this far back.
     :param burn_in: Further steps in front of a window, which only fill the memory
+    :param dataset: Logged data: a Minari dataset, an SB3 replay buffer, or a dictionary or .npz file of arrays
+    :param dataset_share: The share of each batch that comes from it, once replay has transitions too
+    :param offline_updates: How many of a run's steps ``learn`` spends first on updates from the dataset alone, or ``"all"``
+    :param bc_weight: Factor on a behaviour-cloning term in the actor's loss
+    :param bc_updates: For this many first updates, the actor only clones
+    :param backup_entropy: Whether the critics' targets include the entropy bonus
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -144,14 +154,20 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     discrete_temperature: DiscreteTemperature
     # The name of each network that was added to the policy's, and the factor on its learning rate.
     _added_networks: dict[str, float]
+    dataset: Any = logged.dataset_attribute
     ent_coef: str | float = temperature.ent_coef_attribute
     log_ent_coef = temperature.owned_attribute("log_ent_coef")
     ent_coef_tensor = temperature.owned_attribute("ent_coef_tensor")
     ent_coef_optimizer = temperature.owned_attribute("ent_coef_optimizer")
     # Whether the envs get the actions of ``predict``. They do not where training chooses skills or latents.
     _collects_with_predict: ClassVar[bool] = True
-    # Whether it takes recurrent policies, action masks, and Dict and Tuple actions.
+    # Whether it takes recurrent policies, action masks, Dict and Tuple actions, and a dataset.
     _has_all_features: ClassVar[bool] = True
+    # Whether it cannot do without a dataset, and the reward that stands for all of the dataset's, if any.
+    _needs_dataset: ClassVar[bool] = False
+    _logged_reward: ClassVar[float | None] = None
+    # Between choosing the envs' actions and storing their step: the masks and the memory with which they were chosen.
+    _context: Context | None = None
     # While ``load`` builds the model, the names of the attributes that it was asked to change.
     _overridden: frozenset[str] | None = None
     # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
@@ -173,6 +189,11 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     # A uniform sample of the raw observations that the model has met, (N, ...), and the number that it was drawn from:
     _state_sample: Observation | None = None
     _n_states_offered = 0
+    # Where the dataset can be read again, and a hash of its contents:
+    _dataset_location: str | None = None
+    _dataset_id: str | None = None
+    #: How many of ``num_timesteps`` were offline updates, and not steps of the environment
+    offline_timesteps = 0
     # Whether ``set_parameters`` has given it weights that may have been trained:
     _has_borrowed_weights = False
 
@@ -219,13 +240,19 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         action_masking: bool = False,
         discrete_ent_coef: str | float | None = None,
         discrete_target_entropy: str | float = "auto",
-        n_windows: int = 16,
+        n_windows: int | None = None,
         window_length: int = 16,
         burn_in: int = 0,
+        dataset: str | Path | object | None = None,
+        dataset_share: float = 0.5,
+        offline_updates: int | str = 0,
+        bc_weight: float = 0.0,
+        bc_updates: int = 0,
+        backup_entropy: bool = True,
         **unknown: Any,
     ) -> None:
         check_known(type(self).__name__, unknown, self.argument_names())
-        if env is None and _init_setup_model:
+        if env is None and dataset is None and _init_setup_model:
             raise ValueError("env is None. Pass an environment or its id, or use load to open a saved model without one.")
         super().__init__(
             check_choice("policy", policy, self.policy_aliases) if isinstance(policy, str) else policy,
@@ -269,6 +296,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.action_masking = action_masking
         self.discrete_ent_coef, self.discrete_target_entropy = discrete_ent_coef, discrete_target_entropy
         self.n_windows, self.window_length, self.burn_in = n_windows, window_length, burn_in
+        self._held = logged.Held()
+        self.dataset, self.dataset_share, self.offline_updates = dataset, dataset_share, offline_updates
+        self.bc_weight, self.bc_updates = bc_weight, bc_updates
+        self.backup_entropy = backup_entropy
         self._compile_switch, self._acting_switch = CompileSwitch(), ActingSwitch()
         # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
         self._logger = Logger(None, [])
@@ -277,6 +308,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self._replay_agreement = replay.Agreement()
         if self.env is not None:
             self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
+        elif dataset is not None:
+            logged.take_spaces(self)
         if _init_setup_model:
             building.choose_encoder(self)
             self._setup_model()
@@ -312,17 +345,18 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             self.policy,
             self.critic,
             self._temperature,
-            *hybrid.over_choices(self, self._make_value(), self._make_actor_loss()),
+            *hybrid.over_choices(self, building.target_value(self), self._make_actor_loss()),
             averages_critics=self.n_target_critics is not None,
             policy_delay=self.policy_delay,
             target_update_interval=self.target_update_interval,
             dtype=self._dense_dtype,
             max_grad_norm=self.max_grad_norm,
+            cloning=logged.cloning(self),
         )
 
     def _make_sources(self) -> dict[str, Source]:
         """The source of each step that has one of its own, in the order in which they draw."""
-        return replay.sources(self)
+        return logged.sources(self)
 
     def _as_batch(self, samples: Any) -> Batch:
         return as_batch(samples, self.critic.codec, self.gamma)
@@ -356,6 +390,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         masking.check_env(self)
         self._setup_replay()
         self._setup_normalizer()
+        logged.build(self)
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
 
     def _check_arguments(self) -> None:
@@ -475,7 +510,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         starts_new_episodes = reset_num_timesteps or self._last_obs is None
         temperature.share_temperature(self)
         collecting.prepare(self)
-        prepare_replay(self, starts_new_episodes)
+        logged.prepare(self)
+        prepare_replay(self, starts_new_episodes, is_all_offline=logged.has_dataset(self) and self._n_states_offered == 0)
         if starts_new_episodes:
             self._on_new_episodes()
         with hidden_from_setup(self, starts_new_episodes):
@@ -483,7 +519,9 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         collecting.start(self, starts_new_episodes)
         # Schedules follow the run's original length, even if this call stops before its end.
         if reset_num_timesteps:
-            self._run.planned_timesteps = 0
+            self._run.planned_timesteps = self.offline_timesteps = 0
+        if self._run.call is not None:
+            self._run.call.last_step = last_step
         self._total_timesteps = max(last_step, self._run.planned_timesteps)
         callback = self._init_callback(callback, progress_bar)
         masking.mask_evaluations(self, callback)
@@ -493,6 +531,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """Called before ``learn`` resets all envs. An algorithm that keeps state for each episode starts it here."""
 
     train = training.train
+    learn_offline = offline.learn_offline
 
     @property
     def is_compiled(self) -> bool:
@@ -522,6 +561,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
         call = self._run.call or LearnCall()
+        if self.offline_updates and self._run.call and not offline.begin_run(self, kwargs["callback"], kwargs["log_interval"]):
+            return RolloutReturn(0, 0, continue_training=False)
         # `on_rollout_start` would be too late: gSDE has drawn its noise by then.
         call.reach_safe_point()
         call.at_safe_point = False
@@ -672,6 +713,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         device: th.device | str = "auto",
         custom_objects: dict[str, Any] | None = None,
         replay: bool = True,
+        dataset: Any = None,
     ) -> SelfMaxEnt:
         """
         Load the newest intact checkpoint. ``learn(n, reset_num_timesteps=False)`` then continues the run exactly.
@@ -683,8 +725,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         :param device: Device on which the code should run
         :param custom_objects: Attributes to use instead of the saved ones, as in ``load``
         :param replay: Whether to fill the replay buffer. Without it, a checkpoint whose replay is damaged still loads.
+        :param dataset: The run's dataset, if that was in memory or has moved. One with other contents is refused.
         """
-        return load_model(cls, folder, env, device, custom_objects, replay)
+        model = load_model(cls, folder, env, device, custom_objects, replay)
+        if dataset is not None or (env is not None and model._dataset_location is not None and replay):
+            logged.reopen(model, dataset)
+        return model
 
     @property
     def remaining_timesteps(self) -> int:
@@ -696,6 +742,9 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
         transient = [
             "checkpoint_extras",
+            "dataset",
+            "_held",
+            "_context",
             "_run",
             "_inspection_rng",
             "_compile_switch",

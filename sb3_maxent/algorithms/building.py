@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch as th
 from torch.nn.parameter import is_lazy
 
 from sb3_maxent.algorithms.temperature import adopt_actor, share_temperature
+from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
 from sb3_maxent.policies import MlpLstmPolicy, MlpPolicy
@@ -97,6 +99,16 @@ def switching_actor(model: MaxEntAlgorithm, actor_class: type[Actor]) -> Iterato
         model.policy.use_actor(previous)
         raise
     model._built_shapes = model._built_shapes and weight_shapes(model)
+
+
+def target_value(model: MaxEntAlgorithm) -> Value:
+    """The algorithm's part for the next state's value, with or without the entropy bonus."""
+    value = model._make_value()
+    if model.backup_entropy:
+        return value
+    if not isinstance(value, SoftValue) or type(value).combine is not SoftValue.combine:
+        raise ValueError(f"The entropy cannot be taken out of a {type(value).__name__}. Leave backup_entropy at True.")
+    return replace(value, has_entropy=False)
 
 
 def mend_normalizer(model: MaxEntAlgorithm) -> None:

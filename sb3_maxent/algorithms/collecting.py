@@ -38,33 +38,44 @@ def sample_action(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each env's action, and the form of it that replay stores."""
     policy = model.policy
-    # A recurrent policy follows the episode during the warm-up too.
-    inputs, context = _perceive(model)
     is_early = model.num_timesteps < learning_starts and not (model.use_sde and model.use_sde_at_warmup)
     if is_early and not _is_trained(model):
         stored = _uniform(model, n_envs)
+        if _has_context(model):
+            _perceive(model)  # A recurrent policy follows the episode during the warm-up too.
     else:
-        noise = _smoothed_noise(model, n_envs)
+        inputs, noise = _perceive(model), _smoothed_noise(model, n_envs)
         stored = _predicted(model, noise) if drop_in.has_custom_prediction(model) else _explored(model, inputs, noise)
         if not is_finite(stored):
             check_from_env("observation", model._last_obs, model.num_timesteps)
             raise NonFiniteError("action", model.num_timesteps, DIVERGENCE_ADVICE)
     if action_noise is not None:
         stored = explorer.add_action_noise(stored, action_noise)
-    if context.state:
-        taken = th.as_tensor(stored.reshape(n_envs, -1).astype(np.float32), device=model.device)
-        model._memory = as_arrays(context.state_after(policy.codec.encode(taken)))
     return policy.unscale_action(stored), stored
 
 
-def _perceive(model: MaxEntAlgorithm) -> tuple[PyTorchObs, Context]:
+def _has_context(model: MaxEntAlgorithm) -> bool:
+    return model._last_masks is not None or model._memory is not None
+
+
+def _perceive(model: MaxEntAlgorithm) -> PyTorchObs:
     """What the networks read of the envs now, with their masks and the memory of their episodes."""
     obs, to_tensor = model._acting_observations(), partial(th.as_tensor, device=model.device)
-    if model._last_masks is None and model._memory is None:
-        return obs, Context()
-    masks = None if model._last_masks is None else to_tensor(model._last_masks)
-    with th.no_grad():
-        return Context(masks, tuple(map(to_tensor, model._memory or ()))).perceive(model.policy, obs)
+    if _has_context(model):
+        masks = None if model._last_masks is None else to_tensor(model._last_masks)
+        with th.no_grad():
+            obs, model._context = Context(masks, tuple(map(to_tensor, model._memory or ()))).perceive(model.policy, obs)
+    return obs
+
+
+def _remember(model: MaxEntAlgorithm, actions: np.ndarray, dones: np.ndarray) -> None:
+    """Move the memory on by this step, with the stored actions that were really taken."""
+    context, model._context = model._context, None
+    if context is None:
+        raise ValueError("With a recurrent policy or action masks, an overridden _sample_action must call the inherited one.")
+    if context.state:
+        taken = th.as_tensor(np.reshape(actions, (len(dones), -1)).astype(np.float32), device=model.device)
+        model._memory = restarted(as_arrays(context.state_after(model.policy.codec.encode(taken))), dones)
 
 
 def _uniform(model: MaxEntAlgorithm, n_envs: int) -> np.ndarray:
@@ -123,8 +134,9 @@ def store_transition(
     normalizer, raw_obs, raw_reward = model._env_normalizer, new_obs, reward
     explorer.check_step(new_obs, reward if normalizer is None else normalizer.old_reward, dones, infos, model.num_timesteps)
     explorer.restart_noise(model._smoothed_noise, dones)
+    if _has_context(model):
+        _remember(model, buffer_action, dones)
     if model._memory is not None:
-        model._memory = restarted(model._memory, dones)
         infos, model._was_reset = [infos[0] | {AFTER_RESET: model._was_reset}, *infos[1:]], False
     replay_buffer = masking.advance(model, replay_buffer, new_obs, dones, infos)
     if model.reward_scale == "auto":
@@ -162,6 +174,8 @@ def prepare(model: MaxEntAlgorithm) -> None:
     if isinstance(model.action_noise, VectorizedActionNoise) and model.action_noise.n_envs != model.n_envs:
         base_noise = model.action_noise.base_noise
         model.action_noise = VectorizedActionNoise(base_noise, model.n_envs) if model.n_envs > 1 else base_noise
+    if problem := arguments.unused_settings(model):
+        warnings.warn(problem, stacklevel=4)
     if model.n_envs >= MANY_ENVS and model.gradient_steps == 1:
         warnings.warn(
             f"With {model.n_envs} envs, gradient_steps=1 makes at most one update for every {model.n_envs} transitions, which "

@@ -1,6 +1,5 @@
 """Diversity is all you need (Eysenbach et al., 2019): skills that are learned without a reward."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -23,16 +22,14 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
 from sb3_maxent.algorithms import sac
+from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_count, check_flag
-from sb3_maxent.learning.actor_losses import ActorLoss, ReparameterizedLoss
 from sb3_maxent.learning.auxiliary import ClassifierStep, SkillReward
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
-from sb3_maxent.learning.values import SoftValue, Value
-from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.privileged import check_critic_only_keys
 from sb3_maxent.networks.skills import (
     FixedSkill,
@@ -49,7 +46,7 @@ from sb3_maxent.saving.zips import as_maxent_policy
 NOT_INHERITED = {"policy", "env", "learning_starts"}
 
 
-class DIAYN(SQL):
+class DIAYN(AnyActor):
     """
     Each episode pursues a random skill z, whose reward is log q(z | s') - log p(z) for a classifier q that learns alongside.
 
@@ -92,14 +89,6 @@ class DIAYN(SQL):
         reward = SkillReward(self.classifier, self.survival_bonus)
         return replace(super()._make_learner(), reward=reward, auxiliaries=(ClassifierStep(self.classifier),))
 
-    def _make_value(self) -> Value:
-        if sac.can_train(self.actor):
-            return SoftValue(self.actor, self.critic_target, self.n_target_critics)
-        return super()._make_value()
-
-    def _make_actor_loss(self) -> ActorLoss:
-        return ReparameterizedLoss(self.actor) if sac.can_train(self.actor) else super()._make_actor_loss()
-
     def _make_sources(self) -> dict[str, Source]:
         """The classifier draws a uniform batch of its own, so rewards do not come from states that it has just fitted."""
         sources = super()._make_sources()
@@ -113,25 +102,6 @@ class DIAYN(SQL):
             next_observations=with_skill(batch.next_observations, skills, self.n_skills),
             context={"skills": skills, "next_states": batch.next_observations},
         )
-
-    def _default_actor(self) -> type[Actor]:
-        return sac.usual_actor(self.action_space)
-
-    def _check_actor(self) -> None:
-        if not sac.can_train(self.actor):
-            super()._check_actor()
-        elif unused := self._changed_sql_arguments():
-            warnings.warn(
-                f"With a {type(self.actor).__name__}, DIAYN updates as SAC does, so these arguments of SQL have no effect: "
-                f"{', '.join(unused)}. Leave them out, or pass policy_kwargs=dict(actor_class=ImplicitActor).",
-                stacklevel=2,
-            )
-
-    def _changed_sql_arguments(self) -> list[str]:
-        defaults = SQL.__init__.__kwdefaults__ or {}
-        changed = [name for name, default in defaults.items() if getattr(self, name) != default]
-        # "sampler" is what "auto" comes to here, and what files of the first release hold.
-        return [name for name in changed if (name, getattr(self, name)) != ("value_estimator", "sampler")]
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -10,7 +10,7 @@ import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 from stable_baselines3.sac.sac import SAC as SB3SAC
 
 from sb3_maxent.algorithms import arguments, hooks
@@ -31,6 +31,7 @@ NEUTRAL_ARGUMENTS = {
     "policy_delay": 1,
     "max_grad_norm": None,
     "target_update_interval": 1,
+    "backup_entropy": True,
 }
 # Its critics have none of these, and with a shared encoder its two losses would both train that.
 FOREIGN_POLICY_KWARGS = ("batch_norm", "weight_projection", "n_atoms", "share_features_extractor")
@@ -75,6 +76,7 @@ def beyond_sb3(model: MaxEntAlgorithm) -> list[str]:
         "its own Learner parts or hooks": is_replaced(model, *PART_METHODS) or hooks.overrides(model, *hooks.HOOKS),
         **{name: getattr(model, name) != neutral for name, neutral in NEUTRAL_ARGUMENTS.items()},
         **{name: bool(model.policy_kwargs.get(name)) for name in FOREIGN_POLICY_KWARGS},
+        "a dataset": model._dataset_id is not None,
         "VecFrameStack around VecNormalize": model._env_normalizer is not model._vec_normalize_env,
     }
     return [name for name, is_used in found.items() if is_used] + arguments.special_features(model)
@@ -100,6 +102,17 @@ def train_as_sb3(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -
     for name in ("critic_loss", "actor_loss"):
         if not math.isfinite(model.logger.name_to_value[f"train/{name}"]):
             raise NonFiniteError(name, model.num_timesteps, DIVERGENCE_ADVICE)
+
+
+def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
+    """Return ``callback`` and those nested in it, without the lists that merely hold them."""
+    if callback is None:
+        return []
+    if isinstance(callback, CallbackList):
+        return [nested for member in callback.callbacks for nested in all_callbacks(member)]
+    if isinstance(callback, EventCallback):
+        return [callback, *all_callbacks(callback.callback), *all_callbacks(getattr(callback, "callback_on_new_best", None))]
+    return [callback]
 
 
 def check_callbacks(model: MaxEntAlgorithm, callback: Any) -> None:

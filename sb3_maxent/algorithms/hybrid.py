@@ -21,11 +21,12 @@ def build_temperature(model: MaxEntAlgorithm) -> None:
     if isinstance(model.actor, HybridActor):
         model._add_network("discrete_temperature", DiscreteTemperature(_ent_coef(model)), eps=1e-8)
         over_choices(model, model._make_value(), ActorLoss(model.actor))
-    elif model.discrete_ent_coef is not None or model.discrete_target_entropy != "auto":
-        raise ValueError(
-            "discrete_ent_coef and discrete_target_entropy are for actions with a discrete and a continuous part. "
-            "Use ent_coef and target_entropy."
-        )
+
+
+def follow_setting(model: MaxEntAlgorithm) -> None:
+    """Make an assignment to ``discrete_ent_coef`` or ``ent_coef`` take effect."""
+    if isinstance(model.actor, HybridActor):
+        model.discrete_temperature.follow(_ent_coef(model))
 
 
 def over_choices(model: MaxEntAlgorithm, value: Value, actor_loss: ActorLoss) -> tuple[Value, ActorLoss]:
@@ -35,11 +36,13 @@ def over_choices(model: MaxEntAlgorithm, value: Value, actor_loss: ActorLoss) ->
         return value, actor_loss
     if not isinstance(value, SoftValue) or hooks.overrides(model, *hooks.HOOKS):
         raise ValueError("Hybrid actions need a SoftValue, and no overridden hooks. See 'A new algorithm' in architecture.md.")
-    model.discrete_temperature.follow(_ent_coef(model))
+    follow_setting(model)
     target = parse_target_entropy(model.discrete_target_entropy, actor.codec.discrete, "discrete_target_entropy")
     hybrid_value = HybridValue(actor, replace(value, actor=actor.continuous), model.discrete_temperature)
+    # The choices follow the soft W, also where the targets leave the entropy out.
+    soft_value = replace(hybrid_value, continuous=replace(hybrid_value.continuous, has_entropy=True))
     continuous_loss = replace(actor_loss, actor=actor.continuous)
-    return hybrid_value, HybridLoss(actor, continuous_loss, hybrid_value, target, n_states=actor_loss.n_states)
+    return hybrid_value, HybridLoss(actor, continuous_loss, soft_value, target, model.critic, n_states=actor_loss.n_states)
 
 
 def _ent_coef(model: MaxEntAlgorithm) -> str | float:

@@ -182,7 +182,9 @@ def _in_chunks(
     # However few actions are asked for, a resampled policy weighs a whole pool.
     chunks = split_batch(obs, model.observation_space, rows_at_once(model.policy, max(n_actions, ACTIONS_PER_PREDICTION)))
     batch_shape = _batch_shape(model, obs)
-    context = make_context(model.policy, obs, math.prod(batch_shape), state, None, masks, with_critic=True)
+    # Without the entries that only the critics see, the actor can still be asked.
+    with_critic = all(key in obs for key in model.policy.critic_only_keys)
+    context = make_context(model.policy, obs, math.prod(batch_shape), state, None, masks, with_critic)
 
     def results() -> Iterator[np.ndarray]:
         stop = 0

@@ -13,7 +13,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.sac.sac import SAC as SB3SAC
 
 from sb3_maxent.acting.normalization import continue_statistics
-from sb3_maxent.algorithms import arguments, building, temperature
+from sb3_maxent.algorithms import arguments, building, hybrid, temperature
 from sb3_maxent.checks import named_arguments
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.saving.zips import Parameters, fitting_parameters, read_parameters, unmasked_errors
@@ -84,6 +84,7 @@ def translate_sb3_settings(model: MaxEntAlgorithm) -> None:
 def get_parameters(model: MaxEntAlgorithm) -> dict[str, dict]:
     """The state dicts of the networks and their optimizers, by name. A learned α travels in that of its optimizer."""
     temperature.share_temperature(model)
+    hybrid.follow_setting(model)
     params = BaseAlgorithm.get_parameters(model)
     if "ent_coef_optimizer" in params:
         params["ent_coef_optimizer"]["log_ent_coef"] = model.log_ent_coef.detach()

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from sb3_contrib.common.maskable.utils import get_action_masks
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
+from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.envs.masks import FINAL_MASK, offers_masks, report_final_masks
 from sb3_maxent.masks import MASK_KEY, PLAIN_KEY, checked_masks, has_mask_key, masks_from, space_with_masks, with_masks
 
@@ -23,9 +25,9 @@ def check_env(model: MaxEntAlgorithm) -> None:
     if (env := model.env) is None:
         return
     if not model.action_masking:
-        if model.policy.codec.discrete is not None and offers_masks(env):
+        if model.policy.codec.discrete is not None and (has_mask_key(env.observation_space) or offers_masks(env)):
             warnings.warn(
-                "The env offers action_masks(), but the model ignores them. Pass action_masking=True to obey them.",
+                "The env offers action masks, but the model ignores them. Pass action_masking=True to obey them.",
                 stacklevel=2,
             )
     elif has_mask_key(env.observation_space):
@@ -66,7 +68,8 @@ def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
         raise ValueError("action_masking shapes the networks, so it cannot be changed later. Pass it to the constructor.")
     if _adds_masks(model):
         report_final_masks(model.env)  # type: ignore[arg-type]
-    if model.action_masking and starts_new_episodes:
+    # The env may have been used since, and a forbidden action is worse than a stale observation.
+    if _adds_masks(model) or (model.action_masking and starts_new_episodes):
         model._last_masks = _read(model, model._last_obs)
 
 
@@ -106,13 +109,17 @@ def _final_mask(model: MaxEntAlgorithm, info: dict[str, Any]) -> Any:
     return checked_masks(mask, 1, model.policy.codec.discrete)[0]  # type: ignore[arg-type]
 
 
-def mask_evaluations(model: MaxEntAlgorithm, callback: BaseCallback | None) -> None:
-    """SB3's ``EvalCallback`` passes no masks to ``predict``, so that is told which env to ask."""
-    if callback is None or not _adds_masks(model):
+def mask_evaluations(model: MaxEntAlgorithm, callback: BaseCallback) -> None:
+    """SB3's ``EvalCallback`` passes no masks to ``predict``, so that is told which env to ask. Its children's is not."""
+    if not _adds_masks(model):
         return
-    if isinstance(callback, EvalCallback) and not hasattr(callback, "_obeys_masks"):
-        if not offers_masks(callback.eval_env):
-            raise ValueError("The evaluation env lacks the method action_masks(). Build it like the training env.")
-        vars(callback).update(_on_step=masks_from(callback.eval_env)(callback._on_step), _obeys_masks=True)
-    for child in callback.callbacks if isinstance(callback, CallbackList) else [getattr(callback, "callback", None)]:
-        mask_evaluations(model, child)
+    evaluations = [each for each in all_callbacks(callback) if isinstance(each, EvalCallback)]
+    if not all(offers_masks(evaluation.eval_env) for evaluation in evaluations):
+        raise ValueError("The evaluation env lacks the method action_masks(). Build it like the training env.")
+    for member in (each for evaluation in evaluations for each in all_callbacks(evaluation)):
+        vars(member)["on_step"] = partial(_step_with_own_masks, member)
+
+
+def _step_with_own_masks(callback: BaseCallback) -> bool:
+    with masks_from(callback.eval_env if isinstance(callback, EvalCallback) else None):
+        return type(callback).on_step(callback)

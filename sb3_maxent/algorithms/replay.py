@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_maxent.algorithms import masking
+from sb3_maxent.algorithms import arguments, masking
 from sb3_maxent.buffers import ChainedReplayBuffer, PrioritizedReplayBuffer, make_replay_buffer
 from sb3_maxent.buffers.conversion import TUNABLE, copy_transitions, describe, differences
 from sb3_maxent.buffers.factory import check_gives_windows
@@ -69,14 +69,14 @@ def build_replay(model: MaxEntAlgorithm) -> None:
         model._replay_agreement = Agreement(_settings(model), describe(buffer), buffer)
 
 
-def sources(model: MaxEntAlgorithm) -> dict[str, Source]:
-    """Single transitions from the model's buffer, or windows of them for a recurrent policy."""
-    buffer: Any = model.replay_buffer
+def sources(model: MaxEntAlgorithm, buffer: Any, share: float = 1.0) -> dict[str, Source]:
+    """Single transitions from a buffer, or for a recurrent policy this share of its windows."""
     normalizer = masking.replay_normalizer(model)
     if not model.policy.is_recurrent:
         return replay_sources(buffer, normalizer, model._as_batch, model._current_progress_remaining)
-    check_gives_windows(type(buffer))
-    windows = Windows(buffer, model.policy.codec, model.n_windows, model.window_length, model.burn_in)
+    check_gives_windows(type(model.replay_buffer))  # type: ignore[arg-type]
+    count = max(round(share * arguments.n_windows(model)), 1)
+    windows = Windows(buffer, model.policy.codec, count, int(model.window_length), int(model.burn_in))
     return {"critic": Source(windows.sample, normalizer, model._as_batch)}
 
 
@@ -158,15 +158,8 @@ def prepare_checkpoint(model: MaxEntAlgorithm) -> None:
 
 
 def _settings(model: MaxEntAlgorithm) -> list[Any]:
-    """What replay depends on, apart from the discount. Of arguments that are objects, only the names count."""
+    """What the buffer depends on, apart from the discount. Of arguments that are objects, only the names count."""
     kwargs = model.replay_buffer_kwargs
     plain = {name: isinstance(value, int | float | str) and value for name, value in kwargs.items() if name != "gamma"}
-    options = (
-        model.n_steps,
-        model.prioritized_replay,
-        model.optimize_memory_usage,
-        model.n_windows,
-        model.window_length,
-        model.burn_in,
-    )
+    options = model.n_steps, model.prioritized_replay, model.optimize_memory_usage
     return [model.buffer_size, model.n_envs, options, model.replay_buffer_class, plain, model._action_meaning()]

@@ -27,6 +27,11 @@ class ReturnScale:
         self.largest = max(self.largest, float(np.abs(returns / covered).max()))
         self.returns, self.steps = np.where(dones, 0.0, returns), np.where(dones, 0, steps)
 
+    def fit(self, returns: np.ndarray) -> None:
+        """Start from the discounted returns of logged data."""
+        self.moments.update(returns)
+        self.largest = max(self.largest, float(np.abs(returns).max()))
+
     @property
     def factor(self) -> float:
         """One over G's standard deviation, or less if the largest G would then lie beyond a categorical critic's atoms."""

@@ -120,9 +120,10 @@ class SQL(MaxEntAlgorithm):
 
     def _make_learner(self) -> Learner:
         learner = super()._make_learner()
-        if isinstance(self.actor, ParticleActor) and not isinstance(learner.actor_loss, TransportLoss):
+        actor_loss = getattr(learner.actor_loss, "continuous", learner.actor_loss)
+        if self.policy.is_resampled and not isinstance(actor_loss, TransportLoss):
             raise ValueError(
-                f"A ParticleActor needs a TransportLoss, not a {type(learner.actor_loss).__name__}. Subclass that, or pass "
+                f"A ParticleActor needs a TransportLoss, not a {type(actor_loss).__name__}. Subclass that, or pass "
                 "policy_kwargs=dict(actor_class=ImplicitActor)."
             )
         return learner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sb3_maxent.algorithms import arguments, drop_in, replay
+from sb3_maxent.algorithms import arguments, drop_in, logged, replay
 from sb3_maxent.buffers import can_sample
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.metrics import mean_metrics
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def train(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int = 64) -> None:
-    """Make ``gradient_steps`` updates, unless the buffer has nothing to sample yet."""
+    """Make ``gradient_steps`` updates, unless there is nothing to sample yet."""
     replay.follow_settings(model)
-    if model.replay_buffer is None or not can_sample(model.replay_buffer):
+    if not _has_data(model):
         return
     if drop_in.needs_sb3s_update(model):
         drop_in.train_as_sb3(model, gradient_steps, batch_size)
@@ -26,6 +26,15 @@ def train(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int = 64) -> 
         _train_learner(model, gradient_steps, batch_size)
     if model._run.call is not None and model._run.call.n_collected:
         model.logger.record("train/updates_per_transition", gradient_steps / model._run.call.n_collected)
+
+
+def _has_data(model: MaxEntAlgorithm) -> bool:
+    logged.check_settings(model)
+    if not logged.has_dataset(model):
+        return model.replay_buffer is not None and can_sample(model.replay_buffer)
+    # SB3 holds `learning_starts` against a clock that has counted the offline updates too.
+    call, n_env_steps = model._run.call, model.num_timesteps - model.offline_timesteps
+    return call is None or call.is_offline or n_env_steps > model.learning_starts
 
 
 def _train_learner(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -> None:

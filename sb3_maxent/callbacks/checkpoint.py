@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.checkpoint.signals import SignalTrap, shielded_workers
 from sb3_maxent.checks import check_count, check_number
 
@@ -47,7 +48,8 @@ class ExactCheckpointCallback(BaseCallback):
         # On the way out, a signal that no safe point has dealt with is not swallowed.
         call.on_exit.callback(self._trap.deliver)
         eval_envs = [other.eval_env for other in all_callbacks(self.locals["callback"]) if isinstance(other, EvalCallback)]
-        self._rearm_workers = call.on_exit.enter_context(shielded_workers([self.training_env, *eval_envs]))
+        envs = [env for env in (self.model.env, *eval_envs) if env is not None]
+        self._rearm_workers = call.on_exit.enter_context(shielded_workers(list(dict.fromkeys(envs))))
 
     def _on_step(self) -> bool:
         return True
@@ -73,14 +75,3 @@ class ExactCheckpointCallback(BaseCallback):
         self._saved_at = self.model.num_timesteps
         if self.verbose >= 1:
             print(f"Saved a checkpoint of step {self._saved_at} in {self.save_path}", flush=True)
-
-
-def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
-    """Return ``callback`` and those nested in it, without the lists that merely hold them."""
-    if callback is None:
-        return []
-    if isinstance(callback, CallbackList):
-        return [nested for member in callback.callbacks for nested in all_callbacks(member)]
-    if isinstance(callback, EventCallback):
-        return [callback, *all_callbacks(callback.callback), *all_callbacks(getattr(callback, "callback_on_new_best", None))]
-    return [callback]

@@ -29,6 +29,7 @@ Model = TypeVar("Model", bound=OffPolicyAlgorithm)
 
 STATE_FILE = "state.safetensors"
 PICKLED_FILE = "pickled.json"
+NO_ENV = {"normalization": None, "obstacle": "it was trained without an env"}
 
 
 @dataclass
@@ -46,6 +47,9 @@ class LearnCall:
     # Whether the model is choosing the envs' actions, and how many transitions the last rollout collected.
     is_acting: bool = False
     n_collected: int = 0
+    # Whether it is updating on logged data alone, and the step at which the call ends.
+    is_offline: bool = False
+    last_step: int = 0
     at_next_safe_point: list[Callable[[], None]] = field(default_factory=list)
     at_every_safe_point: list[Callable[[], None]] = field(default_factory=list)
     on_exit: ExitStack = field(default_factory=ExitStack)
@@ -111,7 +115,7 @@ class Run:
     def save(self, model: OffPolicyAlgorithm, folder: str | Path, keep: int, extras: Any, check: Callable[[], None]) -> None:
         """Add a checkpoint to ``folder``, now or at the next safe point. There ``check`` is called first, and may refuse."""
         keep = check_count("keep", keep)
-        if model.env is None or model.replay_buffer is None:
+        if model.replay_buffer is None:
             raise ValueError("A model without an env has no run to checkpoint. Load it with `env=`, or use `save`.")
         if self.call is not None and not self.call.at_safe_point:
             self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras, check))
@@ -122,7 +126,7 @@ class Run:
         state = {
             "model": model_state,
             "replay": read_bookkeeping(model.replay_buffer),
-            "env": capture_env(model.env),
+            "env": NO_ENV if model.env is None else capture_env(model.env),
             "random": self.random_state or capture_random_state(model.action_space, model.device),
             "extras": extras,
         }
@@ -139,9 +143,10 @@ class Run:
         if model.env.num_envs != n_envs:
             raise ValueError(f"The checkpoint was trained on {n_envs} envs at once, not {model.env.num_envs}. Pass {n_envs}.")
         obstacle = restore_env(model.env, state["env"])
-        if obstacle is None and model._last_obs is None and model.num_timesteps > 0:
+        has_stepped = model.num_timesteps > getattr(model, "offline_timesteps", 0)
+        if obstacle is None and model._last_obs is None and has_stepped:
             warnings.warn("Training had stopped in the middle of a step, so the run resumes with a new episode.", stacklevel=4)
-        elif obstacle is not None and model.num_timesteps > 0:
+        elif obstacle is not None and has_stepped:
             warnings.warn(f"The run resumes with a new episode, and so not exactly, because {obstacle}.", stacklevel=4)
             if model.seed is not None:
                 # The run's own seed would repeat its first episodes.
@@ -150,9 +155,7 @@ class Run:
             model._last_obs = None
         if replay:
             restore_replay(checkpoint.replay_folder, model.replay_buffer, checkpoint.segments, state["replay"])
-        self.id, self.planned_timesteps = checkpoint.run, model._total_timesteps
         # Last, because building the model and resetting the env seed the generators and draw from them.
-        self.random_state = state["random"]
         restore_random_state(state["random"], model.action_space, model.device)
 
 
@@ -178,18 +181,22 @@ def load_model(
         model._vec_normalize_env = detached_normalizer(state["env"], model.observation_space, model.action_space)
     else:
         model._run.restore(model, checkpoint, state, replay)
+    # Without an env, a run can go on only if it has never had steps of one.
+    if env is not None or model.num_timesteps == model.offline_timesteps > 0:
+        run = model._run
+        run.id, run.planned_timesteps, run.random_state = checkpoint.run, model._total_timesteps, state["random"]
     vars(model).update(dict.fromkeys(state["model"]["normalizer_names"], model._vec_normalize_env))
     return model
 
 
-def prepare_replay(model: OffPolicyAlgorithm, starts_new_episodes: bool) -> None:
+def prepare_replay(model: OffPolicyAlgorithm, starts_new_episodes: bool, is_all_offline: bool = False) -> None:
     """Close the episodes that the coming ``learn`` will not continue, or warn that a trained model's buffer is empty."""
     if model.replay_buffer is None:
         return
     if model.replay_buffer.size() > 0:
         if starts_new_episodes:
             end_episodes(model.replay_buffer)
-    elif model._n_updates > 0 or model.num_timesteps > model.n_envs:
+    elif (model._n_updates > 0 or model.num_timesteps > model.n_envs) and not is_all_offline:
         warnings.warn(
             f"This model has trained for {model.num_timesteps} steps, but its replay buffer is empty, so its return may "
             "fall at first. `save` leaves the buffer out: use `save_checkpoint` and `load_checkpoint` to resume a run.",

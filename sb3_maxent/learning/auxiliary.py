@@ -1,4 +1,4 @@
-"""Learner parts beside the actor and the critics: further networks that learn, and rewards that are computed."""
+"""Learner parts beside the actor and the critics: further networks that learn, computed rewards, and penalties."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch as th
 from torch.nn.functional import nll_loss
 
-from sb3_maxent.learning.batch import Batch, Loss, Scalars
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, Scalars
 from sb3_maxent.networks.base_model import set_mode
 from sb3_maxent.networks.ensemble import ValueEnsemble
 from sb3_maxent.networks.skills import SkillClassifier
@@ -43,6 +43,15 @@ class Reward(ABC):
     @abstractmethod
     def __call__(self, batch: Batch) -> th.Tensor:
         """(B,), before ``reward_scale``."""
+
+
+@dataclass
+class CriticPenalty(ABC):
+    """A term that is added to the critics' loss."""
+
+    @abstractmethod
+    def __call__(self, batch: Batch, scalars: Scalars) -> tuple[th.Tensor, Metrics]:
+        """The term, and what to log."""
 
 
 @dataclass

@@ -13,6 +13,8 @@ Metrics = dict[str, th.Tensor]
 Number = Any
 
 NOTHING = th.empty(0)
+# The context's key for the discounted returns (L,) of the L logged transitions with which a batch begins, if it has any.
+RETURNS = "returns"
 
 
 class Batch(NamedTuple):
@@ -70,11 +72,20 @@ class Loss(NamedTuple):
     value: th.Tensor
     metrics: Metrics = {}  # noqa: RUF012 (never written to)
 
+    def plus(self, term: th.Tensor, metrics: Metrics) -> "Loss":
+        return self._replace(value=self.value + term, metrics=self.metrics | metrics)
+
 
 def add_missing(metrics: Metrics, others: Metrics) -> None:
     """Add those of the others whose names ``metrics`` does not have yet."""
     for name, value in others.items():
         metrics.setdefault(name, value)
+
+
+def logged_part(batch: Batch) -> Batch:
+    """The batch's transitions that come from a dataset."""
+    n_logged = len(batch.context[RETURNS])
+    return Batch(*(map_rows(lambda part: part[:n_logged], field) for field in batch[:5]), context=batch.context)  # type: ignore[misc]
 
 
 def subsample(obs: Any, n: int | None) -> Any:

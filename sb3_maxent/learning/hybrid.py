@@ -13,13 +13,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch as th
 from torch import nn
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
-from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, subsample
 from sb3_maxent.learning.temperature import has_start, parse_ent_coef
 from sb3_maxent.learning.values import NextValue, SoftValue, Value
 from sb3_maxent.networks.actors.categorical import Choices
@@ -28,9 +28,9 @@ from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.masked import freedom
 from sb3_maxent.networks.mlp import join
 
-# The share of uniform choices among those at which the continuous actor learns. Without them, a choice that has become rare
-# would keep a poor π(x | s, k), so a low W, and so stay rare.
-UNIFORM_SHARE = 0.2
+# The continuous actor also learns at uniform choices, in one state of so many. Otherwise a choice that has become rare would
+# keep a poor π(x | s, k), so a low W, and so stay rare.
+STATES_PER_UNIFORM_CHOICE = 4
 
 
 class DiscreteTemperature(nn.Module):
@@ -50,10 +50,10 @@ class DiscreteTemperature(nn.Module):
     def follow(self, ent_coef: str | float) -> None:
         """A number fixes α_d, ``"auto_0.1"`` learns it from that start, and ``"auto"`` learns it from where it is."""
         value, is_learned = parse_ent_coef(ent_coef)
-        if not is_learned:
-            self.fixed.fill_(value)
-        elif ent_coef != self.setting:
-            self.log_ent_coef.detach().fill_(math.log(value if has_start(ent_coef) else float(self()) or value))
+        self.fixed.fill_(value)
+        # A fixed value goes there too, for a model that later learns on from it.
+        if value > 0 and (not is_learned or (has_start(ent_coef) and ent_coef != self.setting)):
+            self.log_ent_coef.detach().fill_(math.log(value))
         self.setting, self.is_learned = ent_coef, is_learned
 
     def forward(self) -> th.Tensor:
@@ -104,7 +104,8 @@ class HybridValue(Value):
 
     def combine(self, choices: Choices, values: th.Tensor) -> th.Tensor:
         """W (B, K) -> V (B,). Each group of the code gives an estimate of E[W] of its own."""
-        return (choices.probs * values).sum(1) / len(choices.codec.groups) + self.temperature() * choices.entropy()
+        bonus = self.temperature() * choices.entropy() if self.continuous.has_entropy else 0
+        return (choices.probs * values).sum(1) / len(choices.codec.groups) + bonus
 
     def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
         features, q = self.actor.features(obs), partial(critic.lowest_of, critic.features(obs))
@@ -121,35 +122,50 @@ class HybridLoss(ActorLoss):
     :param continuous: That loss
     :param value: The part that finds W
     :param target_entropy: What a learned α_d aims at
+    :param critic: The critics, whose lowest Q the actor climbs at uniform choices
     """
 
     actor: HybridActor
     continuous: ActorLoss
     value: HybridValue
     target_entropy: float
+    critic: Critic
 
     def __call__(self, states: States, ent_coef: th.Tensor) -> ActorResult | Prelude:
         choices = self.actor.choices(states.features)
+        answer = self._at_drawn_choices(states, choices, ent_coef)
+        complete = partial(self._complete, states, choices, ent_coef)
+        return complete(answer) if isinstance(answer, ActorResult) else Prelude(answer.loss, lambda: complete(answer.then()))
+
+    def _at_drawn_choices(self, states: States, choices: Choices, ent_coef: th.Tensor) -> ActorResult | Prelude:
+        """What the algorithm's loss makes of the states (s, k)."""
         with th.no_grad():
-            values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
-            choice = choices.mixed_with_uniform(UNIFORM_SHARE).draw().actions.squeeze(1)
+            choice = choices.draw().actions.squeeze(1)
         features, critic_features = given(states.features, choice), given(states.critic_features, choice)
         chosen = States(states.observations, features, critic_features, lambda rest: states.q(with_choice(choice, rest)))
-        answer = self.continuous(chosen, ent_coef)
-        add_choices = partial(self._add_choices, choices, values, states.observations)
-        return (
-            add_choices(answer)
-            if isinstance(answer, ActorResult)
-            else Prelude(answer.loss, lambda: add_choices(answer.then()))
-        )
+        return self.continuous(chosen, ent_coef)
 
-    def _add_choices(self, choices: Choices, values: th.Tensor, obs: PyTorchObs, result: ActorResult) -> ActorResult:
+    def _loss_at_uniform_choices(self, states: States, choices: Choices, ent_coef: th.Tensor) -> th.Tensor:
+        few = partial(subsample, n=math.ceil(len(states.features) / STATES_PER_UNIFORM_CHOICE))
+        obs, features, critic_features = map(few, states[:3])
+        uniform = choices._replace(logits=few(choices.logits)).uniform()
+        answer = self._at_drawn_choices(
+            States(obs, features, critic_features, partial(self.critic.lowest_of, critic_features)), uniform, ent_coef
+        )
+        return cast(th.Tensor, (answer if isinstance(answer, ActorResult) else answer.then()).loss) / STATES_PER_UNIFORM_CHOICE
+
+    def _complete(self, states: States, choices: Choices, ent_coef: th.Tensor, result: ActorResult) -> ActorResult:
+        """Add all else to the result at the policy's own choices, whose entropy is the one that α steers."""
+        with th.no_grad():
+            values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
         temperature, entropy = self.value.temperature, choices.entropy().mean()
         objective = (choices.probs * values).sum(1).mean() + temperature() * entropy
-        metrics = result.metrics | {"discrete_entropy": entropy, "discrete_ent_coef": temperature()}
-        result = result._replace(loss=result.loss - objective, metrics=metrics)  # type: ignore[operator]
+        loss = cast(th.Tensor, result.loss) + self._loss_at_uniform_choices(states, choices, ent_coef) - objective
+        result = result._replace(
+            loss=loss, metrics=result.metrics | {"discrete_entropy": entropy, "discrete_ent_coef": temperature()}
+        )
         if not temperature.is_learned:
             return result
-        target = self.target_entropy * (freedom(obs, choices.codec) if choices.is_masked else 1.0)
-        loss = Loss("discrete_ent_coef", temperature.optimizer, temperature.log_ent_coef * (entropy.detach() - target))
-        return result._replace(others=(*result.others, loss))
+        target = self.target_entropy * (freedom(states.observations, choices.codec) if choices.is_masked else 1.0)
+        own_loss = Loss("discrete_ent_coef", temperature.optimizer, temperature.log_ent_coef * (entropy.detach() - target))
+        return result._replace(others=(*result.others, own_loss))

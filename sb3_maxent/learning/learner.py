@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple, cast
 import torch as th
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
-from sb3_maxent.learning.auxiliary import Auxiliary, Reward
+from sb3_maxent.learning.auxiliary import Auxiliary, CriticPenalty, Reward
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, PyTorchObs, Scalars, add_missing, subsample
+from sb3_maxent.learning.logged import Cloning
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
@@ -18,7 +19,7 @@ from sb3_maxent.networks.precision import dense_path
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.spaces import DiscreteCodec
 
-# The names of the steps that one update takes: "critic", "actor", "targets", and those of auxiliary steps.
+# The names of the steps that one update takes: "critic", "actor" or "cloning", "targets", and those of auxiliary steps.
 Phase = frozenset[str]
 # A batch for each step that has a source of its own. The other steps read that of "critic".
 Batches = dict[str, Batch]
@@ -55,6 +56,8 @@ class Learner:
     :param target_update_interval: Critic updates per move of the targets
     :param dtype: Type of the hidden products
     :param max_grad_norm: The norm to which each network's gradient is clipped, if any
+    :param critic_penalty: The part that adds to the critics' loss, if any
+    :param cloning: The part that draws the actor towards logged actions, if any
     """
 
     #: Whether all that the update reads can be reached from these fields, as a traced graph needs
@@ -71,10 +74,13 @@ class Learner:
     target_update_interval: int = 1
     dtype: th.dtype = th.float32
     max_grad_norm: float | None = None
+    critic_penalty: CriticPenalty | None = None
+    cloning: Cloning | None = None
 
     def phase(self, number: int) -> Phase:
         """The steps of the update with this number, counted from 1."""
-        intervals = {"critic": 1, "actor": self.policy_delay, "targets": self.target_update_interval}
+        actor_step = "cloning" if self.cloning is not None and number <= self.cloning.n_updates else "actor"
+        intervals = {"critic": 1, actor_step: self.policy_delay, "targets": self.target_update_interval}
         intervals |= {auxiliary.name: auxiliary.interval for auxiliary in self.auxiliaries}
         return frozenset(name for name, interval in intervals.items() if number % interval == 0)
 
@@ -95,7 +101,9 @@ class Learner:
                 metrics |= critic_metrics
             if "actor" in phase:
                 # Where both report a figure, the one that describes the critics' target is kept.
-                add_missing(metrics, self.update_actor(batch_of("actor").observations, ent_coef, scalars))
+                add_missing(metrics, self.update_actor(batch_of("actor"), ent_coef, scalars))
+            elif "cloning" in phase and self.cloning is not None:
+                metrics |= self.step(Loss("cloning", self.cloning.actor.optimizer, self.cloning(batch_of("critic"))))
             elif "critic" in phase and self.actor_loss.trains_value:
                 metrics |= self.update_value(batch_of("critic").observations, ent_coef)
             if "targets" in phase:
@@ -115,15 +123,19 @@ class Learner:
         if batch.weights is not None:
             losses = losses * batch.weights
             errors = (self.critic.mean(outputs.detach()).squeeze(2) - target.values).abs().mean(0)
-        metrics = self.step(Loss("critic", self.critic.optimizer, losses.sum() / len(target.values), next_value.metrics))
+        loss = Loss("critic", self.critic.optimizer, losses.sum() / len(target.values), next_value.metrics)
+        metrics = self.step(loss if self.critic_penalty is None else loss.plus(*self.critic_penalty(batch, scalars)))
         self.critic.project_weights()
         return Update(metrics, errors)
 
-    def update_actor(self, obs: PyTorchObs, ent_coef: th.Tensor, scalars: Scalars) -> Metrics:
+    def update_actor(self, batch: Batch, ent_coef: th.Tensor, scalars: Scalars) -> Metrics:
         """Move the actor towards exp(Q / α), and α towards the entropy's target."""
-        obs = subsample(obs, self.actor_loss.n_states)
+        obs = subsample(batch.observations, self.actor_loss.n_states)
         result = self.actor_result(obs, ent_coef)
         losses = [] if result.loss is None else [Loss("actor", self.actor_loss.actor.optimizer, result.loss)]
+        if self.cloning is not None and self.cloning.weight:
+            cloning_loss = self.cloning(batch)
+            losses = [loss.plus(self.cloning.weight * cloning_loss, {"cloning_loss": cloning_loss}) for loss in losses]
         metrics = dict(result.metrics) if result.entropy is None else {"entropy": result.entropy, **result.metrics}
         if self.temperature.is_learned:
             if result.entropy is None:

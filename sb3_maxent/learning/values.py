@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -54,11 +54,13 @@ class SoftValue(Value):
     :param actor: The policy
     :param critic_target: The target critics
     :param n_target_critics: Size of the random subset of them that is asked, as in REDQ, or None for all
+    :param has_entropy: Whether V includes α H. Without it, the entropy only keeps the actor wide.
     """
 
     actor: Actor
     critic_target: Critic
     n_target_critics: int | None
+    has_entropy: bool = field(default=True, kw_only=True)
 
     def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
         sample = self.sample(batch.next_observations)
@@ -80,7 +82,8 @@ class SoftValue(Value):
 
     def combine(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
         """The Q-values (B, N) of a sample's actions -> V, (B,), and what to log."""
-        return th.addcmul(sample.expect(q_values), ent_coef, sample.entropy()), {}
+        expected_q = sample.expect(q_values)
+        return th.addcmul(expected_q, ent_coef, sample.entropy()) if self.has_entropy else expected_q, {}
 
     def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
         sample = self.actor.sample(self.actor.features(obs), n_samples)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sb3_maxent import CEM, DIAYN, SAC, SQL, VDS, HierarchicalSAC, KLPenaltyPPO, ValueSAC
+from sb3_maxent import CEM, CQL, DIAYN, SAC, SQIL, SQL, VDS, HierarchicalSAC, KLPenaltyPPO, ValueSAC
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.baselines.base import Baseline
 from sb3_maxent.zoo import search_spaces as spaces
@@ -20,6 +20,9 @@ _TABLE: dict[str, tuple[Algorithm, spaces.SearchSpace]] = {
     "sql_lstm": (SQL, spaces.SQL_LSTM),
     "droq": (SAC, spaces.DROQ),
     "xqc": (SAC, spaces.XQC),
+    "rlpd": (SAC, spaces.SAC),
+    "cql": (CQL, spaces.CQL),
+    "sqil": (SQIL, spaces.SQIL),
     "sac_hierarchy": (HierarchicalSAC, spaces.SAC_HIERARCHY),
     "diayn": (DIAYN, spaces.DIAYN),
     "vds": (VDS, spaces.VDS),

@@ -141,6 +141,22 @@ def test_contribs_callback_a_nested_one_and_an_overridden_predict_obey_too():
     assert all(evaluation.last_mean_reward > 0 for evaluation in evaluations)
 
 
+def test_masks_are_read_anew_after_the_env_was_used_elsewhere():
+    model = masked()
+    for _ in range(10):
+        model.learn(3, reset_num_timesteps=False).env.reset()
+    assert model.replay_buffer.size() == 30
+
+
+def test_each_evaluation_asks_its_own_env():
+    inner = EvalCallback(make_vec_env(Masked), eval_freq=1, verbose=0)
+    outer = EvalCallback(make_vec_env(Masked), callback_on_new_best=inner, eval_freq=2, verbose=0)
+    model = masked().learn(2, outer)
+    outer.eval_env = make_vec_env(Masked, 2)
+    model.learn(4, outer)
+    assert inner.last_mean_reward > 0
+
+
 def test_masks_that_go_unused_get_one_warning():
     env = ActionMasker(SpacesEnv(box(1), spaces.Discrete(2)), lambda env: [True, True])
     with pytest.warns(UserWarning, match="Pass action_masking=True") as caught:

@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv, FakeImageEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
@@ -76,7 +77,7 @@ def test_stepwise_acting_equals_the_batched_pass(burn_in, n_layers):
     model, memories = recurrent(env, policy_kwargs=dict(n_lstm_layers=n_layers), **settings), {}
 
     def note(variables, _globals):
-        memories.update(zip(map(bytes, model._last_obs), model._memory[0][-1], strict=True))
+        memories.update(zip(map(bytes, model._last_obs), model._context.state[0][-1].numpy(), strict=True))
         return True
 
     with pytest.warns(UserWarning, match="learning_rate is 0"):
@@ -177,10 +178,10 @@ def test_an_overridden_predict_gets_the_state():
         (lambda: recurrent(algorithm=HierarchicalSAC, lower_level=lower_level()), "cannot work with a recurrent policy"),
         (lambda: tiny_model(None, HierarchicalSAC, lower_level=recurrent(policy="LatentSpacePolicy")), "a level cannot have"),
         (lambda: compose([recurrent(), recurrent()]), "cannot be composed"),
-        (lambda: tiny_model(burn_in=2), "need a recurrent policy"),
+        (lambda: tiny_model(burn_in=2), "no effect without a recurrent policy"),
         (lambda: tiny_model(policy_kwargs=dict(n_lstm_layers=2)), "needs a recurrent policy"),
         (lambda: recurrent(window_length=0), "window_length must be"),
-        (lambda: recurrent(window_length=10_000, n_windows=4000), "the limit is"),
+        (lambda: recurrent(window_length=10_000, n_windows=4000), "over the limit"),
         (lambda: recurrent(policy_kwargs=dict(lstm_hidden_size=10**6)), "lstm_hidden_size must be"),
         (lambda: recurrent(policy="MultiInputLstmPolicy"), "needs a Dict"),
     ],
@@ -188,6 +189,32 @@ def test_an_overridden_predict_gets_the_state():
 def test_what_cannot_work_is_refused_at_construction(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_memory_holds_the_action_that_an_override_has_put_in_place():
+    class Limited(SAC):
+        def _sample_action(self, *args):
+            return tuple(np.full_like(actions, 0.25) for actions in super()._sample_action(*args))
+
+    class Forgetful(SAC):
+        _sample_action = OffPolicyAlgorithm._sample_action
+
+    assert recurrent(SpacesEnv(box(1), box(1)), Limited).learn(3)._memory[2].tolist() == [[[0.25, 1]]]
+    with pytest.raises(ValueError, match="must call the inherited one"):
+        recurrent(algorithm=Forgetful).learn(3)
+
+
+def test_a_large_batch_gets_enough_windows():
+    batch = recurrent(batch_size=1024, learning_starts=99).learn(20)._make_sources()["critic"].draw(1024)
+    assert batch.observations.is_real.shape[1] == 64
+
+
+def test_an_assignment_without_effect_warns_and_leaves_the_model_loadable(tmp_path):
+    model = tiny_model()
+    model.burn_in = 4
+    with pytest.warns(UserWarning, match="burn_in has no effect"):
+        model.learn(2).save(tmp_path / "model")
+    assert SAC.load(tmp_path / "model").burn_in == 4
 
 
 def test_an_assigned_buffer_without_chains_is_refused():

@@ -118,6 +118,13 @@ def test_the_discrete_temperature_follows_its_setting_and_is_saved(tmp_path):
     assert float(SAC.load(tmp_path / "model", discrete_ent_coef=2).discrete_temperature()) == 2
 
 
+def test_a_fixed_discrete_temperature_is_where_a_learned_one_goes_on_from(tmp_path):
+    model = tiny_model(SpacesEnv(box(2), HYBRID))
+    model.ent_coef = 0.03
+    model.save(tmp_path / "model")
+    assert float(SAC.load(tmp_path / "model", ent_coef="auto").discrete_temperature()) == pytest.approx(0.03)
+
+
 def nested(depth):
     return spaces.Tuple([nested(depth - 1)]) if depth else box(1)
 
@@ -141,7 +148,7 @@ def nested(depth):
         (HYBRID, dict(algorithm=DIAYN), "cannot work with Dict or Tuple actions"),
         (HYBRID, dict(algorithm=ValueSAC), "cannot work with Dict or Tuple actions"),
         (HYBRID, dict(algorithm=type("Hooked", (SAC,), {"_actor_q": print})), "no overridden hooks"),
-        (box(1), dict(discrete_ent_coef=1), "are for actions with a discrete and a continuous part"),
+        (box(1), dict(discrete_ent_coef=1), "no effect without actions with a discrete and a continuous part"),
     ],
 )
 def test_what_cannot_work_is_refused_at_construction(space, settings, message):

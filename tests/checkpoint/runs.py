@@ -1,7 +1,9 @@
 """Tiny runs for the checkpoint tests, built alike in the test's process and in the one that resumes them."""
 
 import argparse
+import atexit
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +15,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_maxent import SAC
+from sb3_maxent import SAC, datasets
 from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import hyperparams_file
@@ -31,6 +33,27 @@ def short_pendulum(**kwargs):
 def short_gripper():
     """It has a hybrid action, masks, and an entry for the critics alone."""
     return gym.make("MaxEnt/Gripper-v0", max_episode_steps=13)
+
+
+def logs(make_env=short_pendulum, n_steps=40):
+    """A dataset of random actions, which is the same at each call."""
+    env = make_env()
+    env.action_space.seed(0)
+
+    def act(_obs):
+        action = env.action_space.sample()
+        return action | dict(grip=env.unwrapped.action_masks().argmax()) if isinstance(action, dict) else action
+
+    return datasets.record(env, act, n_steps=n_steps, seed=0)
+
+
+def logs_file(task="Pendulum-v1"):
+    """Such a dataset on disk, where a run that resumes in another process finds it."""
+    path = Path(tempfile.gettempdir(), f"sb3_maxent-tests-{os.getpid()}", f"{task.replace('/', '-')}.npz")
+    if not path.exists():
+        datasets.save_dataset(logs(lambda: gym.make(task, max_episode_steps=13)), path)
+        atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    return str(path)
 
 
 def tiny_model(env=None, algorithm=SAC, policy="MlpPolicy", **kwargs):
@@ -59,6 +82,8 @@ def zoo_env_and_hyperparams(name, task=None):
     hyperparams["policy_kwargs"] = {**hyperparams.get("policy_kwargs", {}), "net_arch": [8]}
     hyperparams["train_freq"] = min(frequency, 4) if isinstance(frequency := hyperparams.get("train_freq", 1), int) else 1
     hyperparams["gradient_steps"] = min(hyperparams.get("gradient_steps", 1), 2)
+    if name in ("rlpd", "cql", "sqil"):
+        hyperparams |= dict(dataset=logs_file(task or zoo_task(name)), offline_updates=4 * (name == "cql"))
     if name == "sac_hierarchy":
         hyperparams |= dict(lower_level=lower_level(), latent_hold=3)
     return env, {**hyperparams, **TINY}

@@ -10,12 +10,12 @@ from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from sb3_maxent import DIAYN, SAC, SQL, VDS, HierarchicalSAC, ValueSAC, compose
+from sb3_maxent import CQL, DIAYN, SAC, SQIL, SQL, VDS, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.algorithms import arguments
 from sb3_maxent.compiling import switch
 from sb3_maxent.networks.actors import ImplicitActor
 from tests.algorithms.test_action_masking import Masked
-from tests.checkpoint.runs import OFF_POLICY_NAMES, TINY, lower_level, short_pendulum, tiny_model
+from tests.checkpoint.runs import OFF_POLICY_NAMES, TINY, logs, lower_level, short_gripper, short_pendulum, tiny_model
 from tests.checkpoint.scenarios import gripper, zoo_name
 from tests.compiling.twins import FALLING, assert_alike, needs_compiler, slow_unless, state
 from tests.tasks import SpacesEnv, box
@@ -77,6 +77,10 @@ CASES = {
         dict(algorithm=DIAYN, n_skills=3, use_sde=True, **networks(optimizer_kwargs=dict(weight_decay=0.1))),
     ),
     "recurrent-hybrid-masked": partial(gripper, **networks(lstm_hidden_size=4, n_lstm_layers=2)),
+    "cal-ql-cloning": lambda: (
+        short_pendulum(),
+        dict(algorithm=CQL, dataset=logs(), calibrated=True, n_action_samples=2, bc_weight=0.5, prioritized_replay=True),
+    ),
     "vds": lambda: (
         gym.make("MaxEnt/MazeA-v0", max_episode_steps=5),
         dict(algorithm=VDS, policy="MultiInputPolicy", n_members=2, ensemble_delay=1, n_candidates=4),
@@ -98,6 +102,9 @@ TRACED_CASES = {
     "recurrent-hybrid-masked-sql": partial(gripper, algorithm=SQL),
     "masked-dueling": lambda: (Masked(), dict(algorithm=SQL, action_masking=True, **networks(dueling=True))),
     "hybrid-component-wise": lambda: (SpacesEnv(box(2), spaces.Tuple([box(1), spaces.MultiBinary(9)])), {}),
+    "cql-gripper": lambda: gripper(algorithm=CQL, dataset=logs(short_gripper), bc_updates=3, n_action_samples=2),
+    "cql-discrete": lambda: (gym.make("CartPole-v1"), dict(algorithm=CQL, dataset=logs(lambda: gym.make("CartPole-v1")))),
+    "sqil-sampler": lambda: (short_pendulum(), dict(algorithm=SQIL, dataset=logs(), **networks(actor_class=ImplicitActor))),
     "many-actions": lambda: (SpacesEnv(box(2), spaces.Discrete(300)), dict(critic_learning_rate=1e-3)),
     "component-wise": lambda: (SpacesEnv(box(2), spaces.MultiBinary(9)), dict(algorithm=SQL)),
 }

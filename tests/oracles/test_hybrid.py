@@ -114,6 +114,18 @@ def test_each_temperature_meets_its_own_target(algorithm):
     assert shares @ entropies == pytest.approx(-1.0, abs=0.1)
 
 
+def test_choices_that_are_never_taken_do_not_count_towards_the_entropy():
+    """Three poor choices ignore x, so their own entropy is the largest there is."""
+
+    def q(coded):
+        return -coded[..., 0] * coded[..., 4] ** 2 - 3 * (1 - coded[..., 0])
+
+    env, obs = SpacesEnv(box(1), spaces.Tuple([box(1), spaces.Discrete(4)])), np.float32([1])
+    model = fit(SAC, env, q, obs, 500, rate=0.02, ent_coef="auto_0.03", discrete_ent_coef=0.1, target_entropy=-1, seed=0)
+    choices, xs = choices_and_xs(model, obs)
+    assert not choices.any() and np.log(xs.std() * np.sqrt(2 * np.pi * np.e)) == pytest.approx(-1, abs=0.1)
+
+
 def test_many_switches_are_summed_one_at_a_time():
     """With 9 switches that each pay their own bonus, the optimum is a product, and V is a sum of soft maxima."""
     bonuses = th.linspace(-1, 1, 9)

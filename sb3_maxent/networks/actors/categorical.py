@@ -42,11 +42,9 @@ class Choices(NamedTuple):
     def probs(self) -> th.Tensor:
         return self.log_probs.exp()
 
-    def mixed_with_uniform(self, share: float) -> "Choices":
-        """The distribution in which each group is, with this probability, uniform over what is allowed."""
-        is_allowed = self.logits > FORBIDDEN / 2
-        uniform = self._replace(logits=th.where(is_allowed, 0.0, FORBIDDEN))
-        return self._replace(logits=self.probs.lerp(uniform.probs, share).log().where(is_allowed, FORBIDDEN))
+    def uniform(self) -> "Choices":
+        """The uniform distribution over what is allowed."""
+        return self._replace(logits=th.where(self.logits > FORBIDDEN / 2, 0.0, FORBIDDEN))
 
     def _argmax(self, scores: th.Tensor) -> th.Tensor:
         return self.codec.one_hot([group.argmax(-1) for group in scores.split(self.codec.groups, dim=-1)])
@@ -105,12 +103,12 @@ class DiscreteActor(Actor):
     def choices(self, features: th.Tensor) -> Choices:
         return Choices.of(self.codec, self.logits(features), self.allowed(features))
 
-    def enumerate(self, logits: th.Tensor, allowed: th.Tensor | None = None) -> ActionSample:
+    def enumerate(self, logits: th.Tensor) -> ActionSample:
         """The whole distribution that has these logits."""
-        return Choices.of(self.codec, logits, allowed).enumerate()
+        return Choices(self.codec, logits).enumerate()
 
     def sample(self, features: th.Tensor, n: int = 1) -> ActionSample:
-        return self.choices(features).enumerate()
+        return self.enumerate(self.choices(features).logits)
 
     def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
         return self.choices(features).draw(n)
@@ -144,7 +142,7 @@ class BoltzmannActor(DiscreteActor, TemperedActor):
     def enumerate_under(self, critic: DiscreteCritic, obs: PyTorchObs) -> ActionSample:
         """The policy that another critic, such as the target, would give."""
         features = critic.features(obs)
-        return self.enumerate(self._logits_of(critic.table(features)), critic.allowed(features))
+        return self.enumerate(Choices.of(self.codec, self._logits_of(critic.table(features)), critic.allowed(features)).logits)
 
     def _logits_of(self, table: th.Tensor) -> th.Tensor:
         # A minimum of sums does not split by component, but their mean does.

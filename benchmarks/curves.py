@@ -1,0 +1,64 @@
+"""Train with the Zoo's settings in this process, and keep the evaluations with the CPU time that training has taken."""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch as th
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import EvalCallback
+
+# A task, a contestant and a seed.
+Run = tuple[str, str, int]
+
+
+class Curve(EvalCallback):
+    """Notes the step, the CPU seconds, the mean return and the share of episodes that succeeded at each evaluation."""
+
+    def _init_callback(self) -> None:
+        self.rows: list[tuple[int, int, float, float]] = []
+        self.start = time.process_time()
+
+    def _on_step(self) -> bool:
+        if self.n_calls % self.eval_freq == 0:
+            seconds = time.process_time() - self.start
+            super()._on_step()
+            success = np.mean(self._is_success_buffer or np.nan)
+            self.rows.append((self.num_timesteps, round(seconds), round(self.last_mean_reward, 2), success))
+            self.start = time.process_time() - seconds
+        return True
+
+
+def train(
+    algo: str, task: str, seed: int, changes: dict[str, Any], n_episodes: int, n_evaluations: int = 10
+) -> tuple[BaseAlgorithm, list[tuple[int, int, float, float]]]:
+    """The trained model and its curve. ``changes`` are to the Zoo's hyperparameters."""
+    th.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as logs:
+        options = dict(eval_freq=-1, hyperparams=changes, seed=seed, verbose=0, device="cpu")
+        manager = ExperimentManager(argparse.Namespace(), algo, task, logs, **options)
+        model, _ = manager.setup_experiment()
+        eval_env = manager.create_envs(n_episodes, eval_env=True)
+        eval_env.seed(1000 + seed * n_episodes)
+        curve = Curve(eval_env, n_eval_episodes=n_episodes, eval_freq=manager.n_timesteps // n_evaluations // model.n_envs)
+        return model.learn(manager.n_timesteps, curve), curve.rows
+
+
+def add_missing(path: Path, runs: Iterable[Run], measure: Callable[..., list[Any]]) -> None:
+    """Append the curves of those runs that the file lacks, each as soon as it is measured."""
+    for run in runs:
+        if run not in pd.read_csv(path, index_col=[0, 1, 2]).sort_index().index:
+            pd.DataFrame([(*run, *row) for row in measure(*run)]).to_csv(path, mode="a", header=False, index=False)
+
+
+def print_table(runs: pd.DataFrame) -> None:
+    print("| Task | Contestant | Steps | CPU seconds | Final returns | Success |\n|---|---|---|---|---|---|")
+    for (task, name), final in runs.groupby(["task", "contestant", "seed"]).last().groupby(["task", "contestant"]):
+        returns, success = ("; ".join(f"{value:g}" for value in final[column].dropna()) for column in ("return", "success"))
+        print(f"| {task} | {name} | {final['step'].min():,} | {final['seconds'].median():.0f} | {returns} | {success} |")

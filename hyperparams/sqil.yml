@@ -1,0 +1,23 @@
+# Soft Q imitation learning. It needs --hyperparams dataset:PATH.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+
+default: &default
+  policy: MlpPolicy
+  n_timesteps: 1_000_000
+  learning_starts: 1000
+  ent_coef: auto_0.1
+
+# Classic control
+
+CartPole-v1: &small
+  <<: *default
+  n_timesteps: 20_000
+  learning_rate: lin_0.002
+  batch_size: 128
+  train_freq: 2
+  gamma: 0.95
+  tau: 0.02
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[64, 64])"
+
+Pendulum-v1: *small
