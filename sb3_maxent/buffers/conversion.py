@@ -42,6 +42,13 @@ def differences(buffer: ReplayBuffer, wanted: dict[str, Any]) -> list[str]:
     return unequal
 
 
+def held_rows(buffer: ReplayBuffer) -> np.ndarray:
+    """The rows of the ring that hold transitions, the oldest first."""
+    rows = (np.arange(buffer.size()) + buffer.pos * buffer.full) % buffer.buffer_size
+    # In a full compact buffer of SB3's, the newest next observation has overwritten the oldest row's.
+    return rows[1:] if buffer.full and is_sb3_compact(buffer) else rows
+
+
 def next_observations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Observation:
     """The observations on which these transitions ended, however the buffer stores them."""
     if isinstance(buffer, ChainedReplayBuffer):
@@ -71,9 +78,7 @@ def copy_transitions(source: ReplayBuffer, target: ReplayBuffer) -> None:
 
 def _arrange(source: ReplayBuffer, target: ReplayBuffer) -> tuple[np.ndarray, np.ndarray]:
     """The source's row and env for each place in the target, twice (rows, n_envs). Envs' streams are joined, and cut anew."""
-    rows = (np.arange(source.size()) + source.pos * source.full) % source.buffer_size
-    # In a full compact buffer of SB3's, the newest next observation has overwritten the oldest row's.
-    rows = rows[1:] if source.full and is_sb3_compact(source) else rows
+    rows = held_rows(source)
     n_held = len(rows) * source.n_envs
     n_rows = min(n_held // target.n_envs, target.buffer_size)
     n_kept = n_rows * target.n_envs

@@ -17,6 +17,7 @@ COMMANDS = {
     "sweep": "train several algorithms on several tasks and seeds, on this machine or a cluster",
     "report": "turn a log folder into a page with learning curves, tables and intervals",
     "video": "record an episode, with reward, soft value and entropy plotted under it",
+    "collect": "record a dataset with a trained agent, as an .npz file or for Minari",
     "compose": "make one policy that does the tasks of several trained ones",
     "export": "write a trained policy as an ONNX file",
 }

@@ -1,11 +1,13 @@
 """What the sub-commands that open a trained model share. Importing it does not load PyTorch."""
 
 import argparse
+import ast
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
@@ -21,6 +23,28 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Zoo run such as logs/sql/Pendulum-v1_1, a model's zip such as its best_model.zip, or a folder of checkpoints",
     )
     parser.add_argument("--skill", type=int, help="the skill of a DIAYN model (default: the saved one, or 0)")
+
+
+def add_env_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add ``--env``, ``--env-kwargs`` and ``--gym-packages``."""
+    parser.add_argument("--env", help="the environment's id (default: the run's; a zip outside a run needs it)")
+    parser.add_argument(
+        "--env-kwargs", type=key_and_value, nargs="+", default=[], metavar="KEY:VALUE", help="override the run's, as in g:5.0"
+    )
+    parser.add_argument(
+        "--gym-packages", nargs="+", default=[], metavar="MODULE", help="import these to register environments"
+    )
+
+
+def key_and_value(pair: str) -> tuple[str, Any]:
+    """A value that is not a Python literal is text."""
+    key, colon, value = pair.partition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError(f"{pair!r} has no colon. Write KEY:VALUE, as in g:5.0")
+    try:
+        return key, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return key, value
 
 
 def existing_path(path: Path, example: str = "logs/sql/Pendulum-v1_1") -> Path:

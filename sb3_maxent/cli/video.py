@@ -1,12 +1,10 @@
 """``sb3-maxent video``: an episode of a trained agent, with its reward, soft value and entropy."""
 
 import argparse
-import ast
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from sb3_maxent.cli.common import add_model_arguments, existing_path, one_line_errors, output_file
+from sb3_maxent.cli.common import add_env_arguments, add_model_arguments, existing_path, one_line_errors, output_file
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -21,38 +19,22 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("-n", "--n-timesteps", type=int, default=1000, help="most steps to record (default: %(default)s)")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions (default: the deterministic ones)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the episode (default: %(default)s)")
-    parser.add_argument("--env", help="the environment's id (default: the run's; a zip outside a run needs it)")
-    parser.add_argument(
-        "--env-kwargs", type=key_and_value, nargs="+", default=[], metavar="KEY:VALUE", help="override the run's, as in g:5.0"
-    )
-    parser.add_argument(
-        "--gym-packages", nargs="+", default=[], metavar="MODULE", help="import these to register environments"
-    )
+    add_env_arguments(parser)
     return parser.parse_args(argv)
-
-
-def key_and_value(pair: str) -> tuple[str, Any]:
-    """A value that is not a Python literal is text."""
-    key, colon, value = pair.partition(":")
-    if not colon:
-        raise argparse.ArgumentTypeError(f"{pair!r} has no colon. Write KEY:VALUE, as in g:5.0")
-    try:
-        return key, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
-        return key, value
 
 
 def record(path: Path, args: argparse.Namespace) -> None:
     from sb3_maxent.plots.video import record_video
     from sb3_maxent.saving.finding import open_model
     from sb3_maxent.saving.run_folder import locate_model
-    from sb3_maxent.zoo.rendering import make_rendering_env
+    from sb3_maxent.zoo.rendering import make_run_env
 
     source = locate_model(path)
     model = open_model(source)
     name = ("video" if path.is_dir() else path.stem) + ("" if args.skill is None else f"_skill{args.skill}")
     output = output_file(args.output, source, f"{name}.mp4")
-    with closing(make_rendering_env(source.parent, args.env, dict(args.env_kwargs), args.gym_packages)) as env:
+    env_kwargs = dict(args.env_kwargs, render_mode="rgb_array")
+    with closing(make_run_env(source.parent, args.env, env_kwargs, args.gym_packages)) as env:
         episode = record_video(model, env, output, not args.stochastic, args.seed, args.n_timesteps, args.skill)
     note = "" if episode.is_complete else " The episode had not ended: raise -n to see more of it."
     print(f"Return {sum(episode.rewards):.2f} in {len(episode.rewards)} steps.{note}")

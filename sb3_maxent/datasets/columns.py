@@ -44,11 +44,19 @@ class Column(NamedTuple):
         """The member of a dictionary or a tuple. A list with one dictionary or tuple for each row works too."""
         key, values = f"{self.key}/{name}", self.values
         try:
-            if isinstance(values, list):
+            if isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object and values.ndim):
                 return Column(key, [_member(row, name) for row in values], self.n_rows)
             return Column(key, _member(values, name), self.n_rows)
         except LookupError:
-            raise ValueError(f"The dataset has no {key!r}, which the model's space needs.") from None
+            raise ValueError(f"The dataset has no {key!r}, which the space needs.") from None
+
+    def by_space(self, space: spaces.Space) -> Any:
+        """The values as checked arrays, nested as the space is."""
+        if isinstance(space, spaces.Dict):
+            return {name: self.part(name).by_space(part) for name, part in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(self.part(index).by_space(part) for index, part in enumerate(space))
+        return self.members_of(space)
 
     def numbers(self) -> np.ndarray:
         """The values as an array with the right number of rows."""
@@ -57,11 +65,15 @@ class Column(NamedTuple):
             array = np.array(array.tolist()) if array.dtype == object else array
         except ValueError:
             raise ValueError(f"The dataset's {self.key!r} has rows of unequal shapes{_first_odd_row(self.values)}.") from None
-        if array.dtype.kind not in "biuf" or array.ndim == 0:
-            raise ValueError(f"The dataset's {self.key!r} must be an array of numbers, not {self.values!r:.80}.")
+        if array.ndim == 0:
+            found = f"a dictionary of {list(self.values)}" if isinstance(self.values, Mapping) else f"{self.values!r:.80}"
+            raise ValueError(f"The dataset's {self.key!r} must be an array with one row for each step, not {found}.")
+        if array.dtype.kind not in "biuf":
+            row = next((row for row, value in enumerate(self.values) if np.asarray(value).dtype.kind not in "biuf"), 0)
+            raise ValueError(f"The dataset's {self.key!r} holds {self.values[row]!r:.80} in row {row}, but needs numbers.")
         if len(array) != self.n_rows:
             raise ValueError(
-                f"The dataset's {self.key!r} has {len(array):,} rows, but 'terminations' has {self.n_rows:,}. Each entry "
+                f"The dataset's {self.key!r} has {len(array):,} rows, but its terminations have {self.n_rows:,}. Each entry "
                 "needs one row for each step."
             )
         return array
@@ -104,6 +116,8 @@ class Column(NamedTuple):
             return self.floats(space.shape, space.dtype)
         if space.dtype == bool:
             return self.flags(space.shape)
+        if np.can_cast((array := self.shaped(space.shape)).dtype, space.dtype):  # type: ignore[arg-type]
+            return np.ascontiguousarray(array, space.dtype)
         limits = np.iinfo(space.dtype)  # type: ignore[type-var]
         return self.integers(space.shape, space.dtype, limits.min, limits.max, f"which is no {space.dtype}")
 
@@ -118,12 +132,51 @@ class Column(NamedTuple):
 
 
 def _member(values: Any, name: Any) -> Any:
-    """Files have only names, so the text of a key or an index stands for it."""
+    """A file has only flat names, such as ``arm/0``, in which the text of a key or an index stands for it."""
     if isinstance(values, Mapping):
-        return values[name if name in values else str(name)]
-    if isinstance(values, tuple | list) and isinstance(name, int):
+        for spelling in (name, str(name)):
+            if spelling in values:
+                return values[spelling]
+        if members := members_under(values, name):
+            return members
+    elif isinstance(values, tuple | list) and isinstance(name, int):
         return values[name]
     raise KeyError(name)
+
+
+def members_under(values: Mapping, name: Any) -> dict[str, Any]:
+    """The entries that are named ``name/REST``, by their ``REST``."""
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): values[key] for key in values if str(key).startswith(prefix)}
+
+
+def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply a function to the arrays in nested dictionaries and tuples."""
+    if isinstance(first, dict):
+        return {key: map_arrays(function, part, *(other[key] for other in others)) for key, part in first.items()}
+    if isinstance(first, tuple):
+        return tuple(map_arrays(function, *members) for members in zip(first, *others, strict=True))
+    return function(first, *others)
+
+
+def named_arrays(key: str, values: Any) -> Iterator[tuple[str, Any]]:
+    """The arrays in nested dictionaries and tuples, each with a flat name that starts with ``key``."""
+    if isinstance(values, Mapping | tuple):
+        for name, part in values.items() if isinstance(values, Mapping) else enumerate(values):
+            yield from named_arrays(f"{key}/{name}", part)
+    else:
+        yield key, values
+
+
+def find_jumps(obs: Any, next_obs: Any) -> np.ndarray:
+    """Flag the last row, and each whose next observation is not the one that the following row starts from, (N,)."""
+    all_starts, all_ends = dict(named_arrays("", obs)), dict(named_arrays("", next_obs))
+    jumps = np.zeros(len(next(iter(all_ends.values()))), bool)
+    for name, ends in all_ends.items():
+        for rows in blocks(ends[:-1]):
+            jumps[:-1][rows] |= (all_starts[name][1:][rows] != ends[:-1][rows]).any(axis=tuple(range(1, ends.ndim)))
+    jumps[-1] = True
+    return jumps
 
 
 def _first_odd_row(rows: Any) -> str:

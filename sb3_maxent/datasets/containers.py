@@ -1,16 +1,22 @@
 """Logged data as it was saved, and as replay holds it."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_maxent.datasets.columns import Column
 from sb3_maxent.observations import Observation
 
 SPACE_KEYS = ("observation_space", "action_space")
 MASK_KEYS = ("action_masks", "next_action_masks")
 D4RL_KEYS = {"terminations": "terminals", "truncations": "timeouts"}
+MASK_ADVICE = (
+    "A model with action_masking needs 'action_masks' and 'next_action_masks'. In a Minari dataset they are the info "
+    "'action_mask', with one row for each observation."
+)
 
 
 class Transitions(NamedTuple):
@@ -56,3 +62,18 @@ class LoggedData:
     action_space: spaces.Space | None = None
     location: str | None = None
     replay_spaces: tuple[spaces.Space, spaces.Space] | None = None
+
+    def column(self, key: str) -> Column:
+        """The entry with this key, or with D4RL's name for it."""
+        name, flags = self._name(key), self.arrays[self._name("terminations")]
+        n_rows = len(flags) if isinstance(flags, Sized) and getattr(flags, "shape", None) != () else 1
+        if n_rows == 0:
+            raise ValueError(f"The dataset is empty: its {self._name('terminations')!r} has no rows.")
+        return Column(name, self.arrays[name], n_rows)
+
+    def _name(self, key: str) -> str:
+        for name in (key, D4RL_KEYS.get(key, key)):
+            if name in self.arrays:
+                return name
+        advice = MASK_ADVICE if key in MASK_KEYS else f"A dataset needs {', '.join(map(repr, Transitions._fields))}."
+        raise ValueError(f"The dataset has no {key!r}. {advice}")

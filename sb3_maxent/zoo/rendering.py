@@ -10,9 +10,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.saving.run_folder import read_settings, where_it_started
 
 
-def make_rendering_env(run_folder: Path, env_id: str | None, env_kwargs: dict[str, Any], gym_packages: list[str]) -> VecEnv:
+def make_run_env(run_folder: Path, env_id: str | None, env_kwargs: dict[str, Any], gym_packages: list[str]) -> VecEnv:
     """
-    Build one environment as a run did, with its arguments and wrappers, but with raw observations and RGB frames.
+    Build one environment as a run did, with its arguments and wrappers, but with raw observations.
 
     :param run_folder: The Zoo's folder of the run. Any other folder stands for a run without settings.
     :param env_id: An environment to use in place of the run's, which does not get the run's arguments
@@ -24,12 +24,13 @@ def make_rendering_env(run_folder: Path, env_id: str | None, env_kwargs: dict[st
     if env_id is None:
         raise ValueError("The model lies in no Zoo run, so its environment is unknown. Name it with --env.")
     saved = (args.get("env_kwargs") or hyperparams.get("env_kwargs")) if env_id == args.get("env") else None
-    kwargs = {**(saved or {}), **env_kwargs, "render_mode": "rgb_array"}
+    kwargs = {**(saved or {}), **env_kwargs}
+    hyperparams["normalize"] = False
     with where_it_started(run_folder):
         for package in [*args.get("gym_packages", []), *gym_packages]:
             import_module(package)
         try:
             # The Zoo stacks frames only if it is given a folder of statistics.
-            return create_test_env(env_id, stats_path="", hyperparams=hyperparams | {"normalize": False}, env_kwargs=kwargs)
+            return create_test_env(env_id, stats_path="", should_render=False, hyperparams=hyperparams, env_kwargs=kwargs)
         except TypeError as error:
             raise ValueError(f"{env_id} cannot be made with {kwargs}: {error}. Check the env's arguments.") from error
