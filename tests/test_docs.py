@@ -47,7 +47,7 @@ def one_iteration(model, learn, _total_timesteps, *args, **kwargs):
     ],
 )
 def test_examples_run(name, tmp_path, monkeypatch):
-    learn, fit = MaxEntAlgorithm.learn, fitting._fit
+    learn, learn_offline, fit = MaxEntAlgorithm.learn, MaxEntAlgorithm.learn_offline, fitting._fit
 
     def learn_briefly(model, total_timesteps=8, *args, **kwargs):
         model.learning_starts = min(model.learning_starts, 4)
@@ -58,6 +58,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
         monkeypatch.setattr(baseline, "learn", partialmethod(one_iteration, baseline.learn))
     monkeypatch.setattr(fitting, "_fit", lambda *args: fit(*args[:-1], n_updates=2))
     monkeypatch.setattr(MaxEntAlgorithm, "learn", learn_briefly)
+    monkeypatch.setattr(MaxEntAlgorithm, "learn_offline", lambda model, _n, **kwargs: learn_offline(model, 2, **kwargs))
     namespace = {"__name__": "example"}
     for code in examples(PAGES[name]):
         exec(compile(code, name, "exec"), namespace)
