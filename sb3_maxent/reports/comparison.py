@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from sb3_maxent.runs.results import Curve, Run
-from sb3_maxent.runs.settings import differing_keys
+from sb3_maxent.runs.settings import Settings, differing_keys
 
 N_RESAMPLES = 5000
 MOST_CURVE_POINTS = 200
 LENGTH_TOLERANCE = 0.02  # on-policy algorithms overshoot, to the end of a rollout
+DATASET_ID_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class Series:
     def final_returns(self) -> np.ndarray:
         return np.array([curve.returns[-1] for curve in self.curves])
 
+    @property
+    def online_from(self) -> int | None:
+        """The step at which its runs go from offline updates to the environment, if one has got that far."""
+        return next((run.offline_updates for run in self.runs if run.offline_updates and run.env_steps), None)
+
     def mean_curve(self) -> tuple[np.ndarray, np.ndarray, Estimate]:
         """Return the steps that all seeds cover, the mean wall time at each, and the mean return."""
         end = min(curve.steps[-1] for curve in self.curves)
@@ -102,9 +109,14 @@ class Task:
         return [series for series in self.series if series.curves]
 
     @property
+    def runs(self) -> list[Run]:
+        return [run for series in self.series for run in series.runs]
+
+    @property
     def has_unequal_lengths(self) -> bool:
-        lengths = [run.steps for series in self.series for run in series.counted]
-        return bool(lengths) and max(lengths) > (1 + LENGTH_TOLERANCE) * min(lengths)
+        """An offline update does not make up for a step of the environment, so each kind is compared by itself."""
+        lengths = [(run.offline_updates, run.env_steps) for series in self.series for run in series.counted]
+        return any(max(counts) > (1 + LENGTH_TOLERANCE) * min(counts) for counts in zip(*lengths, strict=True))
 
     def scores(self, series: Series) -> np.ndarray:
         """Return final returns on a scale from the lowest point of the task's curves, 0, to its best final return, 1."""
@@ -147,18 +159,30 @@ def _make_task(env: str, runs: list[Run]) -> Task:
 
 
 def _split_by_settings(runs: list[Run]) -> list[Series]:
-    variants: list[dict[str, Any]] = []
-    for run in runs:
-        if run.settings not in variants:
-            variants.append(run.settings)
+    pairs = list(zip(_settings_with_data(runs), runs, strict=True))
+    variants: list[Settings] = []
+    for settings, _ in pairs:
+        if settings not in variants:
+            variants.append(settings)
     keys = differing_keys([settings for settings in variants if settings] or variants)
     all_series = []
     for settings in variants:
         details = ", ".join(f"{key}={settings.get(key, 'default')}" for key in keys)
         details = "unknown settings" if len(variants) > 1 and not settings else details
         label = f"{runs[0].algo} ({details})" if details else runs[0].algo
-        all_series.append(Series(label, [run for run in runs if run.settings == settings]))
+        all_series.append(Series(label, [run for own, run in pairs if own == settings]))
     return all_series
+
+
+def _settings_with_data(runs: list[Run]) -> list[Settings]:
+    """Return each run's settings. If equal ones stood for different data, as after a file was replaced, add its hash."""
+    known = [run for run in runs if run.dataset_id and run.settings]
+    if not any(one.dataset_id != other.dataset_id and one.settings == other.settings for one, other in combinations(known, 2)):
+        return [run.settings for run in runs]
+    hashes = [
+        {"data": (run.dataset_id or "unknown")[:DATASET_ID_DIGITS]} if run.settings.get("dataset") else {} for run in runs
+    ]
+    return [run.settings | extra for run, extra in zip(runs, hashes, strict=True)]
 
 
 def _collect_curves(series: Series, is_evaluated: bool) -> None:
@@ -166,7 +190,7 @@ def _collect_curves(series: Series, is_evaluated: bool) -> None:
     for run in series.runs:
         curve = run.evaluations if is_evaluated else run.training
         if curve is None:
-            run.problem = run.problem or f"no {'evaluation' if is_evaluated else 'training episode'} was logged"
+            run.problem = run.problem or _why_no_curve(run, is_evaluated)
             continue
         if not np.isfinite(curve.returns).all():
             run.problem = run.problem or "a return is not finite"
@@ -174,6 +198,14 @@ def _collect_curves(series: Series, is_evaluated: bool) -> None:
         if not run.problem and run.seed is not None and by_seed.setdefault(run.seed, run) is not run:
             run.problem = f"repeats the seed of {by_seed[run.seed].name}"
         (series.left_out if run.problem else series.curves).append(curve)
+
+
+def _why_no_curve(run: Run, is_evaluated: bool) -> str:
+    if not run.offline_updates or run.env_steps:
+        return f"no {'evaluation' if is_evaluated else 'training episode'} was logged"
+    if run.evaluations:
+        return "an offline run has no training episodes, and other runs of the task have no evaluations"
+    return "an offline run has no training episodes, and this one was not evaluated: train with a lower --eval-freq"
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ STYLE: dict[Any, Any] = {
     "grid.alpha": 0.25,
 }
 LEFT_OUT = dict(linestyle=":", linewidth=1.2)
+GOES_ONLINE: dict[str, Any] = dict(linestyle="--", linewidth=1)
 
 
 def choose_colors(tasks: list[Task]) -> Colors:
@@ -46,17 +47,23 @@ def draw_task(task: Task, colors: Colors, path: Path) -> None:
     legend = [(Line2D([], [], color=colors[series.label], linewidth=3), _wrap(series.label)) for series in drawn]
     if any(series.left_out for series in drawn):
         legend.append((Line2D([], [], color="gray", **LEFT_OUT), "left out: unfinished or repeated"))  # type: ignore[arg-type]
+    if any(series.online_from for series in drawn):
+        legend.append((Line2D([], [], color="gray", **GOES_ONLINE), "goes online"))
     with _figure(path, 12, 3.8 + 0.3 * (len(legend) // 3)) as figure:
         by_steps, by_time, final = figure.subplots(1, 3, sharey=True, width_ratios=[2, 2, 1])
         for series in drawn:
             _draw_curves(series, by_steps, by_time, colors[series.label])
+            _mark_going_online(series, by_steps, by_time, colors[series.label])
         for position, series in enumerate(task.measured):
             returns, color = series.final_returns, colors[series.label]
             final.plot(np.full(len(returns), position - 0.15), returns, ".", color=color, alpha=0.5)
             _draw_estimate(final, position, bootstrap([returns], np.mean), color, vertical=True)
-        by_steps.set(xlabel="Steps", ylabel="Evaluation return" if task.is_evaluated else "Training return")
+        by_steps.set(xlabel=_steps_label(task), ylabel="Evaluation return" if task.is_evaluated else "Training return")
         by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
         by_time.set(xlabel="Wall time (minutes)")
+        if not any(np.isfinite(curve.seconds).any() for series in drawn for curve in series.curves + series.left_out):
+            by_time.set(xticks=[])
+            by_time.text(0.5, 0.5, "No times were logged", color="gray", ha="center", transform=by_time.transAxes)
         final.set(xlabel="Final return", xticks=[], xlim=(-0.7, max(len(task.measured), 1) - 0.3))
         figure.suptitle(_wrap(task.env) + (" (unequal lengths)" if task.has_unequal_lengths else ""))
         # The names go in afterwards: some versions of Matplotlib drop a label that starts with "_".
@@ -101,6 +108,21 @@ def _draw_curves(series: Series, by_steps: Axes, by_time: Axes, color: Any) -> N
         for axes, x in ((by_steps, steps), (by_time, seconds / 60)):
             axes.plot(x, mean.value, color=color, marker="o" if len(steps) == 1 else "")
             axes.fill_between(x, mean.low, mean.high, color=color, alpha=0.2, linewidth=0)
+
+
+def _mark_going_online(series: Series, by_steps: Axes, by_time: Axes, color: Any) -> None:
+    if (step := series.online_from) is None or not (curves := series.curves or series.left_out):
+        return
+    by_steps.axvline(step, color=color, **GOES_ONLINE)
+    seconds = np.mean([np.interp(step, [0, *curve.steps], [0, *curve.seconds], right=np.nan) for curve in curves])
+    if np.isfinite(seconds):
+        by_time.axvline(float(seconds) / 60, color=color, **GOES_ONLINE)
+
+
+def _steps_label(task: Task) -> str:
+    if not any(run.offline_updates for run in task.runs):
+        return "Steps"
+    return "Offline updates + environment steps" if any(run.env_steps for run in task.runs) else "Offline updates"
 
 
 def _draw_estimate(axes: Axes, position: int, estimate: Estimate, color: Any, vertical: bool) -> None:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import jinja2
@@ -16,6 +18,10 @@ PAGE, TABLES = "index.html", "results.md"
 METHOD = (
     "Bands and brackets are 95% bootstrap intervals over seeds. With fewer than about ten seeds they are too narrow, "
     "and one seed has none. Runs that are left out are drawn dotted and enter no average."
+)
+OFFLINE = (
+    " Offline updates learn from logged data and take no step of the environment. A run makes them first, and the curves "
+    "count both. Only training episodes are timed, so a run that never goes online has no wall time."
 )
 # Markdown's marks, but for an underscore inside a word and a dot or colon that starts no link.
 MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -74,41 +80,59 @@ def _task_section(task: Task, number: int, colors: Colors, output: Path) -> Sect
         else "Not every run was evaluated, so these are returns of training episodes, exploration included. "
         "Each point averages the last tenth of a run's episodes, 100 at most."
     )
-    header = ["Algorithm", "Final return", "Seeds", "Steps", "Minutes", "Notes"]
+    caption += OFFLINE if any(run.offline_updates for run in task.runs) else ""
+    header = ["Algorithm", "Final return", "Seeds", *_length_columns(task.runs), "Minutes", "Notes"]
     return Section(task.env, caption, header, [_series_row(series, task) for series in task.series], picture)
 
 
+def _length_columns(runs: list[Run]) -> dict[str, Callable[[Run], int]]:
+    """Return the headings under which a table tells the lengths of these runs, and the count that each shows."""
+    if any(run.offline_updates for run in runs):
+        return {"Offline updates": attrgetter("offline_updates"), "Environment steps": attrgetter("env_steps")}
+    return {"Steps": attrgetter("steps")}
+
+
 def _series_row(series: Series, task: Task) -> list[str]:
+    columns = _length_columns(task.runs).values()
     n_left_out = len(series.runs) - len(series.curves)
     notes = [f"{n_left_out} left out"] if n_left_out else []
     if not series.curves:
-        return [series.label, "–", "0", "–", "–", *notes]
-    lengths = [run.steps for run in series.counted]
+        return [series.label, "–", "0", *["–"] * len(columns), "–", *notes]
     if task.has_unequal_lengths:
         notes.append("unequal lengths")
     last_step = min(curve.steps[-1] for curve in series.curves)
-    if last_step < 0.9 * min(lengths):
-        notes.append(f"last measured at step {last_step:,.0f}")
-    steps = " to ".join(f"{length:,}" for length in sorted({min(lengths), max(lengths)}))
+    if last_step < 0.9 * min(run.steps for run in series.counted):
+        notes.append(f"last measured at {_name_step(last_step, series.counted[0].offline_updates)}")
     minutes = np.mean([run.training.seconds[-1] / 60 if run.training else np.nan for run in series.counted])
     final_return = _format(bootstrap([series.final_returns], np.mean))
     return [
         series.label,
         final_return,
-        str(len(lengths)),
-        steps,
+        str(len(series.counted)),
+        *(_span([count(run) for run in series.counted]) for count in columns),
         "–" if np.isnan(minutes) else f"{minutes:.1f}",
         "; ".join(notes),
     ]
 
 
+def _name_step(step: float, offline_updates: int) -> str:
+    if not offline_updates:
+        return f"step {step:,.0f}"
+    return f"offline update {step:,.0f}" if step <= offline_updates else f"environment step {step - offline_updates:,.0f}"
+
+
+def _span(counts: list[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+
+
 def _runs_section(runs: list[Run]) -> Section:
-    rows = []
+    rows, columns = [], _length_columns(runs)
     for run in runs:
         notes = [f"left out, {run.problem}"] if run.problem else []
         notes += run.notes
-        rows.append([run.name, "–" if run.seed is None else str(run.seed), f"{run.steps:,}", "; ".join(notes)])
-    return Section("Runs", "Every run that was found.", ["Folder", "Seed", "Steps", "Notes"], rows)
+        lengths = [f"{count(run):,}" for count in columns.values()]
+        rows.append([run.name, "–" if run.seed is None else str(run.seed), *lengths, "; ".join(notes)])
+    return Section("Runs", "Every run that was found.", ["Folder", "Seed", *columns, "Notes"], rows)
 
 
 def _format(estimate: Estimate | None) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
@@ -23,7 +23,11 @@ LARGEST_RETURN = 1e100  # beyond it, a return counts as not finite: means and ax
 
 @dataclass(frozen=True)
 class Curve:
-    """Returns, with the step and the wall time at which each was measured. All are (N,); what is unknown is NaN."""
+    """
+    Returns, with the step and the wall time at which each was measured. All are (N,); what is unknown is NaN.
+
+    The steps are those of ``num_timesteps``, which counts a run's offline updates first.
+    """
 
     steps: np.ndarray
     seconds: np.ndarray
@@ -37,9 +41,11 @@ class Run:
 
     :param name: Its path below the log folder
     :param algo: The path of the folder that holds it, such as ``sql`` or ``tuned/sql``
-    :param steps: How many steps its agent is known to have taken
+    :param steps: How many steps its agent is known to have taken, offline updates included
     :param problem: Why it must not be averaged, if there is a reason
     :param notes: Remarks on its files, such as which could not be read
+    :param offline_updates: How many of its steps were updates on logged data, before any step of the environment
+    :param dataset_id: The hash of the logged data that its final model learned from, if any
     """
 
     name: str
@@ -52,6 +58,21 @@ class Run:
     training: Curve | None = None
     problem: str | None = None
     notes: list[str] = field(default_factory=list)
+    offline_updates: int = 0
+    dataset_id: str | None = None
+
+    @property
+    def env_steps(self) -> int:
+        return self.steps - self.offline_updates
+
+
+class FinalModel(NamedTuple):
+    """The step at which a run's model was saved, the step that it was meant to reach, and what it knows of logged data."""
+
+    steps: int = 0
+    length: int | None = None
+    offline_updates: int = 0
+    dataset_id: str | None = None
 
 
 def read_runs(log_folder: Path) -> list[Run]:
@@ -107,16 +128,23 @@ def _read_run(folder: Path, log_folder: Path) -> Run:
         run.env, run.seed, run.settings = record.env, record.seed, record.settings
     run.training = attempt(_read_training, "the monitor files", run.notes)
     evaluations = attempt(_read_evaluations, EVALUATIONS)
-    saved_steps, saved_length = attempt(_read_final_model, "the final model", run.env) or (0, None)
-    length = run.settings.get("n_timesteps", saved_length)
+    saved = attempt(_read_final_model, "the final model", run.env) or FinalModel()
+    length = run.settings.get("n_timesteps", saved.length)
+    offline_length = max(_planned_offline_updates(run.settings), saved.offline_updates)
 
-    if record and record.finished and not saved_steps and run.training and length:
-        run.steps = min(int(run.training.steps[-1]), length)  # the final model was deleted
-    run.steps = max(run.steps, saved_steps, _last_periodic_model(folder), int(evaluations.steps[-1]) if evaluations else 0)
-    _count_agent_steps(run, is_over=length is not None and saved_steps >= length)
+    if record and record.finished and not saved.steps and length:  # the final model was deleted
+        run.steps = min(offline_length + (int(run.training.steps[-1]) if run.training else 0), length)
+    run.steps = max(run.steps, saved.steps, _last_periodic_model(folder), int(evaluations.steps[-1]) if evaluations else 0)
+    _count_agent_steps(run, offline_length, is_over=length is not None and saved.steps >= length)
+    run.offline_updates, run.dataset_id = min(offline_length, run.steps), saved.dataset_id
     run.evaluations = evaluations and _timed(evaluations, run.training)
-    run.problem = _problem(run, record, length, saved_steps)
+    run.problem = _problem(run, record, length, saved.steps)
     return run
+
+
+def _planned_offline_updates(settings: Settings) -> int:
+    planned, length = settings.get("offline_updates"), settings.get("n_timesteps", 0)
+    return length if planned == "all" else min(planned, length) if isinstance(planned, int) else 0
 
 
 def _problem(run: Run, record: Record | None, length: int | None, saved_steps: int) -> str | None:
@@ -125,8 +153,17 @@ def _problem(run: Run, record: Record | None, length: int | None, saved_steps: i
     if length is None:
         return "unfinished, or of unknown length"
     if run.steps < length and not (record and record.finished):
-        return f"unfinished: {'at least ' if _may_skip_frames(run) else ''}{run.steps:,} of {length:,} steps"
+        return f"unfinished: {_progress(run, length)}"
     return None
+
+
+def _progress(run: Run, length: int) -> str:
+    """Offline updates show only in saved models and evaluations, so their count is a lower bound."""
+    offline_length = max(_planned_offline_updates(run.settings), run.offline_updates)
+    if run.steps < offline_length:
+        return f"at least {run.steps:,} of {offline_length:,} offline updates"
+    unit = "environment steps" if offline_length else "steps"
+    return f"{'at least ' if _may_skip_frames(run) else ''}{run.env_steps:,} of {length - offline_length:,} {unit}"
 
 
 def _may_skip_frames(run: Run) -> bool:
@@ -134,19 +171,24 @@ def _may_skip_frames(run: Run) -> bool:
     return not run.settings or any(run.settings.get(key) for key in ("env_wrapper", "vec_env_wrapper"))
 
 
-def _count_agent_steps(run: Run, is_over: bool) -> None:
-    """Join the monitor's count with ``run.steps``, which is what the models and evaluations tell."""
-    if run.training is None or (frames := int(run.training.steps[-1])) <= run.steps:
+def _count_agent_steps(run: Run, offline_length: int, is_over: bool) -> None:
+    """
+    Join the monitor's count with ``run.steps``, which is what the models and evaluations tell.
+
+    The monitor sees no offline update, so the training curve is moved behind those.
+    """
+    if run.training is None:
         return
-    if not _may_skip_frames(run):
-        if not is_over:
-            run.steps = frames
-            return
-        run.notes.append(f"the monitor files hold {frames:,} steps, more than the model took")
-    if run.steps or run.settings:  # else there is nothing but the monitor to go by
-        run.training = replace(run.training, steps=run.training.steps / frames * (run.steps or np.nan))
-    else:
-        run.steps = frames
+    steps, env_steps = run.training.steps, max(run.steps - offline_length, 0)
+    if (frames := int(steps[-1])) > env_steps:
+        is_all_there_is = not (run.steps or run.settings)
+        if is_all_there_is or not (is_over or _may_skip_frames(run)):
+            env_steps = frames
+        else:
+            steps = steps / frames * (env_steps or np.nan)
+            if not _may_skip_frames(run):
+                run.notes.append(f"the monitor files hold {frames:,} steps, more than the model took")
+    run.steps, run.training = offline_length + env_steps, replace(run.training, steps=offline_length + steps)
 
 
 def _last_periodic_model(folder: Path) -> int:
@@ -167,14 +209,14 @@ def _read_zoo_record(folder: Path) -> Record | None:
     return None
 
 
-def _read_final_model(folder: Path, env: str) -> tuple[int, int] | None:
-    """Return the step at which the model was saved, and the step that it was meant to reach."""
+def _read_final_model(folder: Path, env: str) -> FinalModel | None:
     path = folder / f"{env.replace('/', '-')}.zip"
     if not path.is_file():
         return None
     with ZipFile(path) as archive:
         data = json.loads(archive.read("data"))
-    return int(data["num_timesteps"]), int(data["_total_timesteps"])
+    counts = int(data["num_timesteps"]), int(data["_total_timesteps"]), int(data.get("offline_timesteps", 0))
+    return FinalModel(*counts, dataset_id=str(data["_dataset_id"]) if data.get("_dataset_id") else None)
 
 
 def _read_training(folder: Path, notes: list[str]) -> Curve | None:
@@ -204,7 +246,11 @@ def _bounded(returns: np.ndarray) -> np.ndarray:
 
 
 def _timed(evaluations: Curve, training: Curve | None) -> Curve:
-    """The Zoo does not time its evaluations. Past the last episode, the run's mean speed stands in."""
+    """
+    The Zoo does not time its evaluations. Past the last episode, the run's mean speed stands in.
+
+    The time before the first episode's end is spread evenly over the offline updates and that episode's steps.
+    """
     if training is None:
         return evaluations
     seconds = np.interp(evaluations.steps, [0, *training.steps], [0, *training.seconds])

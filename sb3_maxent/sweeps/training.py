@@ -24,12 +24,14 @@ from sb3_maxent.runs.folders import ENTRY, set_aside
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.saving.run_lock import lock
+from sb3_maxent.sweeps.dataset_checksum import dataset_checksum
 from sb3_maxent.sweeps.entries import yaml_entry
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.resume import resume_run
 
 CHECKPOINTS_PER_RUN = 10
+DATASET_CHECKSUM = "dataset checksum"
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Plan:
     entry: str | None
 
     def job(self, folder: Path, seed: int) -> Job:
-        return Job(folder.absolute(), [*self.arguments, "--seed", str(seed)], self.hyperparams, Path.cwd())
+        arguments = [*self.arguments, "--seed", str(seed)]
+        return Job(folder.absolute(), arguments, self.hyperparams, Path.cwd(), self.settings.get(DATASET_CHECKSUM))
 
 
 def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
@@ -59,6 +62,8 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
     if checksums := [file_checksum(path) for path in _input_files(manager, settings)]:
         settings["input checksums"] = checksums
     if issubclass(ALGOS[algo], MaxEntAlgorithm):
+        if settings.get("dataset") is not None:
+            settings[DATASET_CHECKSUM] = dataset_checksum(settings["dataset"])
         # In front, so that the user's own --save-freq wins.
         arguments = ["--save-freq", str(max(settings["n_timesteps"] // CHECKPOINTS_PER_RUN, 1)), *arguments]
     frozen = cloudpickle.dumps((hyperparams, saved, manager.eval_env_kwargs))
@@ -78,6 +83,7 @@ def _resume_or_start(job: Job) -> None:
             return resume_run(job.folder, _manager_for(job.arguments).args.device)
         except DamagedCheckpointError as error:
             print(f"Starting again, since the run cannot be resumed: {error}")
+    _check_dataset(job)
     set_aside(job.folder)
 
     class AssignedManager(ExperimentManager):
@@ -96,6 +102,16 @@ def _resume_or_start(job: Job) -> None:
             _note_fitted(job, saved_hyperparams)
 
     _call_zoo([*job.arguments, "--log-folder", str(job.folder.parents[1])], AssignedManager)
+
+
+def _check_dataset(job: Job) -> None:
+    """A run may start hours after the sweep did, or on a worker that has another file under the same name."""
+    name = pickle.loads(job.hyperparams)[1].get("dataset")
+    if job.dataset_checksum is not None and dataset_checksum(name) != job.dataset_checksum:
+        raise ValueError(
+            f"The dataset {name} is not the one that the sweep began with. Restore it, or sweep again to train on the new "
+            "data. On a cluster, every worker needs the same files."
+        )
 
 
 def _note_fitted(job: Job, saved: dict[str, Any]) -> None:
@@ -151,7 +167,8 @@ def _check_flags(manager: ExperimentManager) -> None:
 
 def _input_files(manager: ExperimentManager, settings: Settings) -> list[Path]:
     """Return the files whose names do not tell what they set: saved models, and hyperparameters written in Python."""
-    models = [file for value in settings.values() if isinstance(value, str) and value for file in _model_files(value)]
+    names = [value for key, value in settings.items() if key != "dataset" and isinstance(value, str) and value]
+    models = [file for name in names for file in _model_files(name)]
     config = Path(getattr(sys.modules.get(manager.config), "__file__", None) or manager.config)
     return [*models, config] if config.suffix == ".py" and config.is_file() else models
 

@@ -32,6 +32,7 @@ _TABLE: dict[str, tuple[Algorithm, spaces.SearchSpace]] = {
 
 ZOO_ALGOS = {name: algorithm for name, (algorithm, _) in _TABLE.items()}
 SEARCH_SPACES = {name: space for name, (_, space) in _TABLE.items()}
+NEED_DATASET = ("rlpd", "cql", "sqil")
 
 
 def hyperparams_file(name: str) -> Path:

@@ -1,5 +1,6 @@
 """Bring hyperparameters, as people type them, to the names and types in the signatures that receive them."""
 
+import os
 import re
 from collections.abc import Iterable
 from inspect import Parameter, signature
@@ -62,6 +63,7 @@ def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[st
     check_zoo_keys(hyperparams)
     clean_names(hyperparams, algorithm)
     clean_schedules(hyperparams)
+    clean_dataset(hyperparams)
     clean_groups(hyperparams, algorithm)
     return settle_dotted_thousands(hyperparams, "hyperparams")
 
@@ -110,6 +112,20 @@ def clean_schedules(hyperparams: dict[str, Any]) -> None:
             hyperparams[key] = plain(rate).lower()
             if not re.fullmatch(r"lin(ear)?_(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", hyperparams[key]):
                 raise ValueError(f"{key} is {rate!r}. Write a number such as 3e-4, or lin_3e-4 for a linear decay.")
+
+
+def clean_dataset(hyperparams: dict[str, Any]) -> None:
+    """Make the dataset text, in place. A run saves its hyperparameters as YAML, and finds its data again by them."""
+    dataset = hyperparams.get("dataset")
+    if isinstance(dataset, os.PathLike):
+        hyperparams["dataset"] = os.fspath(dataset)
+    elif dataset == "":
+        raise ValueError("dataset is empty. Write its path or Minari id right after the colon.")
+    elif not isinstance(dataset, str | None):
+        raise ValueError(
+            f"dataset must be one path or Minari id in the Zoo, not of type {type(dataset).__name__}. Put a name that looks "
+            "like a number or a date in quotes, and write data that is in memory to a file with save_dataset."
+        )
 
 
 def clean_groups(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:

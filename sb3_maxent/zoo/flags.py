@@ -32,7 +32,8 @@ def store_hyperparams(
             original(action, parser, parsed := argparse.Namespace(), [f"value:{text}"])
         except (NameError, SyntaxError, AttributeError):
             return text
-        return parsed.hyperparams["value"]
+        value = parsed.hyperparams["value"]
+        return text if value is all else value  # as in offline_updates:all
 
     numeric = {letters(key) for key, parameter in known_keys(ZOO_ALGOS[algo]).items() if takes_one_number(parameter)}
     # The Zoo would forget an earlier --hyperparams.

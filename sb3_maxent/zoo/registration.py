@@ -17,6 +17,7 @@ from rl_zoo3.utils import ALGOS, StoreDict
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.spaces import make_codec
+from sb3_maxent.zoo import logged_data
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate, letters
@@ -44,6 +45,7 @@ def register() -> None:
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
+    wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_hyperparams)
     wrap(ExperimentManager, "create_callbacks", create_callbacks)
@@ -69,7 +71,10 @@ def setup_experiment(original: Callable[..., Any], manager: ExperimentManager) -
         return original(manager)
     note_default_entry(manager)
     with removing_unused(Path(manager.save_path)):
-        return original(manager)
+        result = original(manager)
+        logged_data.share_between_trials(manager)
+    logged_data.warn_if_unmeasured(manager)
+    return result
 
 
 def preprocess_hyperparams(original: Callable[..., Any], manager: ExperimentManager, hyperparams: dict[str, Any]) -> Any:
@@ -106,6 +111,8 @@ def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManage
         manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams["env_kwargs"]
     # The Zoo and SB3 later write into nested dictionaries.
     saved = OrderedDict((key, dict(value) if type(value) is dict else value) for key, value in sorted(hyperparams.items()))
+    logged_data.follow_trained_agent(manager, hyperparams, saved)
+    logged_data.require_dataset(manager.algo, saved)
     print(f"Hyperparameters from the {name!r} entry of {manager.config} (those being tuned will be overridden):")
     pprint(saved)
     return hyperparams, saved

@@ -14,6 +14,7 @@ import torch as th
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import checkpoint_paths
@@ -22,6 +23,7 @@ from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, read_settings, worki
 from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.checkpoints import is_resumable, roll_back
+from sb3_maxent.zoo.logged_data import open_runs_dataset
 
 
 def resume_run(run_folder: Path, device: str | None = None, replay: bool = True) -> None:
@@ -39,13 +41,12 @@ def resume_run(run_folder: Path, device: str | None = None, replay: bool = True)
             import_module(package)
         if args.num_threads > 0:
             th.set_num_threads(args.num_threads)
+        dataset = hyperparams.get("dataset")
         manager = _rebuild_manager(args, hyperparams, run_folder)
         # Without logs for now: the Zoo would empty the monitor files.
         env = manager.create_envs(manager.n_envs, no_log=True)
         try:
-            algorithm: Any = ZOO_ALGOS[args.algo]
-            model = algorithm.load_checkpoint(run_folder / CHECKPOINT_FOLDER, env, device or args.device, replay=replay)
-            _finish(model, manager, run_folder)
+            _finish(_load(manager, env, device or args.device, replay, dataset), manager, run_folder)
         finally:
             env.close()
 
@@ -99,6 +100,12 @@ def _rebuild_manager(args: argparse.Namespace, hyperparams: dict[str, Any], run_
     manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams.get("env_kwargs", {})
     _, manager.env_wrapper, manager.callbacks, manager.vec_env_wrapper = manager._preprocess_hyperparams(hyperparams)
     return manager
+
+
+def _load(manager: ExperimentManager, env: VecEnv, device: str, replay: bool, dataset: str | None) -> MaxEntAlgorithm:
+    algorithm: Any = ZOO_ALGOS[manager.algo]
+    data = {} if dataset is None else {"dataset": open_runs_dataset(dataset, Path(manager.params_path, "config.yml"))}
+    return algorithm.load_checkpoint(Path(manager.save_path, CHECKPOINT_FOLDER), env, device, replay=replay, **data)
 
 
 def _finish(model: MaxEntAlgorithm, manager: ExperimentManager, run_folder: Path) -> None:

@@ -11,6 +11,8 @@ from sb3_maxent.zoo.typography import plain
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 DIGIT_GROUPS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
 DOTTED_THOUSAND = re.compile(r"[1-9]\d{0,2}\.000")
+# Parameters that take a named value, although their default is not one.
+WITH_NAMED_VALUES = ("train_freq", "discrete_ent_coef", "offline_updates")
 
 
 class DottedThousand(float):
@@ -72,7 +74,7 @@ def parse_text(text: str, parameter: Parameter) -> Any:
     if Path in types and re.search(r"[\x00-\x1f]", text):
         raise ValueError(f"{parameter.name} is {text!r}, with a control character. Put a path with \\ in single quotes.")
     # Named values, such as "auto" or "episode", are all lower case. Paths and Python text keep their case.
-    is_named = isinstance(parameter.default, str) or word in types or parameter.name in ("train_freq", "discrete_ent_coef")
+    is_named = isinstance(parameter.default, str) or word in types or parameter.name in WITH_NAMED_VALUES
     return word if is_named else text
 
 

@@ -72,8 +72,10 @@ def zoo_task(name):
 
 def zoo_env_and_hyperparams(name, task=None):
     """Return what the Zoo builds for ``name`` from its YAML file, with only the sizes made small."""
+    task = task or zoo_task(name)
+    data = dict(dataset=logs_file(task), offline_updates=4 * (name == "cql")) if name in ("rlpd", "cql", "sqil") else {}
     with tempfile.TemporaryDirectory() as folder:
-        manager = ExperimentManager(argparse.Namespace(), name, task or zoo_task(name), folder, verbose=0)
+        manager = ExperimentManager(argparse.Namespace(), name, task, folder, hyperparams=data, verbose=0)
     hyperparams, saved = manager.read_hyperparameters()
     hyperparams, manager.env_wrapper, _, manager.vec_env_wrapper = manager._preprocess_hyperparams(hyperparams)
     manager.env_kwargs = {**manager.env_kwargs, "max_episode_steps": 13}
@@ -82,8 +84,6 @@ def zoo_env_and_hyperparams(name, task=None):
     hyperparams["policy_kwargs"] = {**hyperparams.get("policy_kwargs", {}), "net_arch": [8]}
     hyperparams["train_freq"] = min(frequency, 4) if isinstance(frequency := hyperparams.get("train_freq", 1), int) else 1
     hyperparams["gradient_steps"] = min(hyperparams.get("gradient_steps", 1), 2)
-    if name in ("rlpd", "cql", "sqil"):
-        hyperparams |= dict(dataset=logs_file(task or zoo_task(name)), offline_updates=4 * (name == "cql"))
     if name == "sac_hierarchy":
         hyperparams |= dict(lower_level=lower_level(), latent_hold=3)
     return env, {**hyperparams, **TINY}

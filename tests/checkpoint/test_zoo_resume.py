@@ -15,10 +15,11 @@ from rl_zoo3.train import train
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
 
-from sb3_maxent import SAC
+from sb3_maxent import CQL, SAC
 from sb3_maxent.checkpoint.folder import checkpoint_paths
 from sb3_maxent.cli import main
-from tests.checkpoint.runs import CHILD_ENVIRONMENT, run_python, weights
+from sb3_maxent.datasets import save_dataset
+from tests.checkpoint.runs import CHILD_ENVIRONMENT, logs, run_python, weights
 
 CONFIG = """
 Pendulum-v1:
@@ -84,7 +85,7 @@ def train_in(folder, *arguments, interrupt="0 never"):
     return folder / RUN
 
 
-def results(run):
+def results(run, algorithm=SAC):
     """Return all that a run leaves, without times."""
     with np.load(run / "evaluations.npz") as evaluations:
         history = {key: array.tolist() for key, array in evaluations.items()}
@@ -92,7 +93,7 @@ def results(run):
     return {
         "evaluations": history,
         "episodes": [[row.split(",")[:2] for row in path.read_text().splitlines()[1:]] for path in sorted(run.glob("*.csv"))],
-        "models": {path.name: weights(SAC.load(path, device="cpu")) for path in run.glob("*.zip")},
+        "models": {path.name: weights(algorithm.load(path, device="cpu")) for path in run.glob("*.zip")},
     }
 
 
@@ -214,6 +215,53 @@ def test_the_zoos_own_algorithms_keep_no_checkpoint(tmp_path):
     train_in(tmp_path, "--algo", "sac", "-n", "2")
     assert (tmp_path / "logs/sac/Pendulum-v1_1/Pendulum-v1.zip").exists()
     assert not list(tmp_path.rglob("checkpoints"))
+
+
+def train_on_logs(folder, interrupt="0 never", offline_updates=20):
+    """Train CQL for 40 steps, on a dataset with a relative path."""
+    folder.mkdir(exist_ok=True)
+    save_dataset(logs(), folder / "data.npz")
+    hyperparams = f"dataset:data.npz offline_updates:{offline_updates} learning_starts:10 calibrated:true n_action_samples:1"
+    train_in(folder, *f"--algo cql -n 40 --save-freq 12 --hyperparams {hyperparams}".split(), interrupt=interrupt)
+    return folder / "logs/cql/Pendulum-v1_1"
+
+
+@pytest.fixture(scope="module")
+def unbroken_on_logs(tmp_path_factory):
+    return results(train_on_logs(tmp_path_factory.mktemp("unbroken")), CQL)
+
+
+@pytest.mark.parametrize(
+    "interrupt",
+    ["14 crash", *(pytest.param(when, marks=pytest.mark.slow) for when in ("2 crash", "10 SIGINT", "20 SIGINT", "28 crash"))],
+)
+def test_a_run_that_begins_offline_resumes_from_another_directory(tmp_path, unbroken_on_logs, interrupt):
+    main(["resume", str(run := train_on_logs(tmp_path, interrupt))])
+    assert results(run, CQL) == unbroken_on_logs
+
+
+@pytest.mark.slow
+def test_a_run_that_stays_offline_resumes(tmp_path):
+    runs = [train_on_logs(tmp_path / how.split()[1], how, "all") for how in ("0 never", "26 crash")]
+    main(["resume", str(runs[1])])
+    assert len({weights(CQL.load(run / "Pendulum-v1.zip")) for run in runs}) == 1
+    np.testing.assert_array_equal(*(np.load(run / "evaluations.npz")["results"] for run in runs))
+
+
+@pytest.mark.slow
+def test_a_dataset_may_move_with_its_run_but_not_change(tmp_path, unbroken_on_logs, monkeypatch):
+    run = train_on_logs(tmp_path / "old", "14 crash").relative_to(tmp_path / "old")
+    monkeypatch.chdir(shutil.move(tmp_path / "old", tmp_path / "new"))
+    Path("data.npz").rename("kept.npz")
+    with pytest.raises(SystemExit, match=r"data.npz does not exist.*new path in \S+config.yml"):
+        main(["resume", str(run)])
+    save_dataset(logs(n_steps=39), "data.npz")
+    with pytest.raises(SystemExit, match="is not the one"):
+        main(["resume", str(run)])
+    config = run / "Pendulum-v1/config.yml"
+    config.write_text(config.read_text().replace("data.npz", "kept.npz"))
+    main(["resume", str(run)])
+    assert results(run, CQL) == unbroken_on_logs
 
 
 @pytest.mark.slow

@@ -364,3 +364,65 @@ def test_a_forbidden_folder_is_named():
         assert [run.problem for run in read_runs(Path("logs"))] == [None, "the folder cannot be read"]
     finally:
         folder.chmod(0o700)
+
+
+def write_offline_run(algo, seed, offline_updates, steps=1000, dataset_id="a" * 64, **hyperparams):
+    """Write a run of 1,000 steps that begins with offline updates. Those are in its evaluations, and not in its monitor."""
+    folder = write_run(algo, seed, 90, steps=steps, dataset="data.npz", offline_updates=offline_updates, **hyperparams)
+    n_offline = steps if offline_updates == "all" else min(offline_updates, steps)
+    edit_monitor(folder, lambda text: "".join((lines := text.splitlines(True))[:2] + lines[2 + n_offline // 100 :]))
+    data = {"num_timesteps": steps, "_total_timesteps": 1000, "offline_timesteps": n_offline, "_dataset_id": dataset_id}
+    with ZipFile(folder / "Task-v0.zip", "w") as archive:
+        archive.writestr("data", json.dumps(data))
+    return folder
+
+
+def test_offline_updates_are_not_called_environment_steps(figures):
+    write_offline_run("cql", 0, 600)
+    write_run("sac", 0, 90)
+    rows = report().rows
+    assert rows["cql"] == ["90.0", "1", "600", "400", "8.3", "unequal lengths"]
+    assert (rows["sac"][2:4], rows["cql/Task-v0_1"]) == (["0", "1,000"], ["0", "600", "400", ""])
+    by_steps, by_time, _ = figures[0].axes
+    assert by_steps.get_xlabel() == "Offline updates + environment steps"
+    np.testing.assert_allclose(by_time.lines[0].get_xdata(), np.arange(100, 1001, 100) / 2 / 60)
+    marks = [[line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == "--"] for axes in (by_steps, by_time)]
+    assert marks == [[600], [5]]
+
+
+def test_a_run_that_stays_offline_has_no_wall_time(figures):
+    write_offline_run("cql", 0, "all")
+    (write_offline_run("cql", 1, "all") / "evaluations.npz").unlink()
+    rows = report().rows
+    assert rows["cql"] == ["90.0", "1", "1,000", "0", "–", "1 left out"]
+    assert "lower --eval-freq" in rows["cql/Task-v0_2"][-1]
+    assert figures[0].axes[0].get_xlabel() == "Offline updates" and len(figures[0].axes[0].lines) == 1
+
+
+@pytest.mark.parametrize("lost", ["Task-v0/config.yml", "Task-v0.zip"])
+@pytest.mark.parametrize("frames", [100, 400])
+def test_training_episodes_come_after_the_offline_updates(lost, frames):
+    folder = write_offline_run("cql", 0, 600, env_wrapper=FRAME_SKIP if frames > 100 else None)
+    edit_monitor(folder, lambda text: text.replace(",100,", f",{frames},"))
+    (folder / lost).unlink()
+    (run,) = read_runs(Path("logs"))
+    assert (run.offline_updates, run.env_steps, run.training.steps.tolist()) == (600, 400, [700, 800, 900, 1000])
+
+
+def test_an_unfinished_run_says_in_which_part_it_is():
+    write_offline_run("cql", 0, 600, steps=300)
+    folder = write_offline_run("cql", 1, 600, steps=700)
+    for name in ("Task-v0.zip", "evaluations.npz"):
+        (folder / name).unlink()
+    problems = [run.problem.removeprefix("unfinished: ") for run in read_runs(Path("logs"))]
+    assert problems == ["at least 300 of 600 offline updates", "100 of 400 environment steps"]
+    assert logged_steps(folder) == 700
+
+
+def test_runs_on_different_data_under_one_name_are_kept_apart():
+    write_offline_run("cql", 0, "all")
+    write_offline_run("cql", 1, "all")
+    assert [series.label for series in tasks()[0].series] == ["cql"]
+    write_offline_run("cql", 2, "all", dataset_id="b" * 64)
+    counts = {series.label: len(series.curves) for series in tasks()[0].series}
+    assert counts == {"cql (data=aaaaaaaa)": 2, "cql (data=bbbbbbbb)": 1}

@@ -13,12 +13,14 @@ from rl_zoo3.utils import get_latest_run_id
 from torch import nn
 
 from sb3_maxent.cli import main
+from sb3_maxent.datasets import save_dataset
 from sb3_maxent.runs.folders import Record, assign_folders, read_record, set_aside
 from sb3_maxent.sweeps import process
 from sb3_maxent.sweeps.entries import yaml_entry
 from sb3_maxent.sweeps.job import Job
-from sb3_maxent.sweeps.training import make_plan
+from sb3_maxent.sweeps.training import make_plan, train
 from sb3_maxent.zoo.cleaning import evaluate
+from tests.checkpoint.runs import logs
 
 HANG = "import time; time.sleep(5)"
 SQL = "--algos sql --envs Pendulum-v1 --seeds 0 -conf small.yml"
@@ -106,6 +108,36 @@ def test_a_changed_model_in_a_named_folder_is_a_changed_setting(sweep, model):
     assert sweep(command) == ["sac_hierarchy/Pendulum-v1_2"]
 
 
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("data.npz", "data.npz"),
+        ("~/Data", "Data.npz"),
+        *(pytest.param(name, "store/arm/logs-v0", marks=pytest.mark.slow) for name in ("store/arm/logs-v0", "arm/logs-v0")),
+    ],
+)
+def test_a_changed_dataset_is_a_changed_setting(sweep, monkeypatch, capsys, name, path):
+    if not path.endswith(".npz"):
+        pytest.importorskip("minari")
+    for variable, folder in {"HOME": ".", "USERPROFILE": ".", "MINARI_DATASETS_PATH": "store"}.items():
+        monkeypatch.setenv(variable, str(Path(folder).absolute()))
+    command = f"--algos cql --envs Pendulum-v1 --seeds 0 --hyperparams dataset:{name}"
+    save_dataset(logs(n_steps=3), path)
+    assert (sweep(command), sweep(command)) == (["cql/Pendulum-v1_1"], [])
+    save_dataset(logs(n_steps=4), path, overwrite=True)
+    assert sweep(command) == ["cql/Pendulum-v1_2"]
+    assert "other settings (dataset checksum)" in capsys.readouterr().out
+
+
+def test_a_run_refuses_a_dataset_that_changed_after_the_sweep_began():
+    save_dataset(logs(n_steps=3), "data.npz")
+    job = make_plan("cql", "Pendulum-v1", ["-n", "1", "--hyperparams", "dataset:data.npz"]).job(Path("logs/cql/run"), seed=0)
+    job.folder.mkdir(parents=True)
+    save_dataset(logs(n_steps=4), "data.npz", overwrite=True)
+    with pytest.raises(ValueError, match="not the one that the sweep began with"):
+        train(job)
+
+
 def test_other_folders_are_left_alone(sweep):
     Path("logs/sql/Pendulum-v1_4").mkdir(parents=True)
     Path("logs/sql/Pendulum-v1_4/sweep.json").write_text("not ours")
@@ -144,6 +176,8 @@ def test_a_pair_that_cannot_start_fails_alone(sweep, capsys):
         ("--algos sqll --envs Pendulum-v1", "Did you mean 'sql'"),
         (f"{SQL} --eval-frequency 3", "unrecognized arguments: --eval-frequency 3. `sb3-maxent train --zoo-help`"),
         (f"{SQL} -conf nowhere.yml", "There is no file nowhere.yml"),
+        ("--algos rlpd --envs Pendulum-v1", "rlpd needs a dataset"),
+        (f"{SQL} --hyperparams dataset:nowhere.npz", "nowhere.npz does not exist"),
         (f"{SQL} -optimize", "does not tune"),
         (f"{SQL} --seeds -1", "--seeds must be"),
         (f"{SQL} --n-jobs 0", "--n-jobs must be"),

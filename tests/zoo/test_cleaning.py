@@ -119,6 +119,37 @@ def read_flags(zoo, monkeypatch):
     return read_flags
 
 
+@pytest.mark.parametrize(
+    "path", ["data", "../My Logs/Run.1.NPZ", "~/a.npz", "2024/1", "1e5", "all", "D4RL/door/human-v2", r"C:\new\a.npz"]
+)
+def test_a_dataset_is_the_path_as_typed(read_flags, path):
+    hyperparams = read_flags("cql", f"Dataset:'{path}' tau:0.5")
+    assert (hyperparams["dataset"], hyperparams["tau"]) == (path, 0.5)
+
+
+@pytest.mark.parametrize(("typed", "clean"), [("all", "all"), ("ALL", "all"), ("1e4", 10_000), ("10,000", 10_000)])
+def test_offline_updates_as_typed(read_flags, tmp_path, typed, clean):
+    assert repr(read_flags("sql", f"offline_updates:{typed}")["offline_updates"]) == repr(clean)
+    assert read(tmp_path, f"{CLEAN}  offline_updates: {typed}") == read(
+        tmp_path, CLEAN, hyperparams={"offline_updates": clean}
+    )
+
+
+def test_the_other_settings_for_logged_data_as_typed(read_flags):
+    read = read_flags("cql", "dataset:a Calibrated:yes backup-entropy:false bc_updates:1e3 bc_weight:2 n_action_samples:4.0")
+    clean = dict(calibrated=True, backup_entropy=False, bc_updates=1000, bc_weight=2.0, n_action_samples=4)
+    assert repr({key: read[key] for key in clean}) == repr(clean)
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [("2024-01-05", "date in quotes"), ("7", "in quotes"), ("[a.npz, b.npz]", "one path"), ("''", "empty")],
+)
+def test_a_dataset_that_is_no_path_is_refused(tmp_path, typed, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, f"{CLEAN}  dataset: {typed}")
+
+
 def test_a_clean_file_is_read_as_the_zoo_reads_it(tmp_path):
     assert read(tmp_path, CLEAN) == read(tmp_path, CLEAN, algo="sac")
 

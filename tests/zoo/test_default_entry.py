@@ -12,8 +12,10 @@ from rl_zoo3.enjoy import enjoy
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.train import train
 
+from sb3_maxent.datasets import record, save_dataset
 from sb3_maxent.sweeps import training
 from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.algos import NEED_DATASET
 from sb3_maxent.zoo.refusals import removing_unused
 from tests.tasks import SpacesEnv, box
 
@@ -27,16 +29,23 @@ SMALL = {"cem": dict(n_envs=1), "ppo_kl": dict(n_envs=1)}
 def unlisted(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
-    def register(space):
-        spec = gym.envs.registration.EnvSpec("Unlisted-v0", lambda: SpacesEnv(space, box(1)))
+    def register(space, action_space=None):
+        spec = gym.envs.registration.EnvSpec("Unlisted-v0", lambda: SpacesEnv(space, action_space or box(1)))
         monkeypatch.setitem(gym.registry, spec.id, spec)
 
     return register
 
 
+def save_logs():
+    env = gym.make("Unlisted-v0")
+    save_dataset(record(env, lambda _obs: env.action_space.sample(), n_steps=10, seed=0), "logs.npz")
+    return "logs.npz"
+
+
 def set_up(name, config=None, **overrides):
     """Return the model, and the hyperparameters in its run's folder."""
     hyperparams = SMALL.get(name, dict(buffer_size=10)) | overrides
+    hyperparams |= dict(dataset=save_logs()) if name in NEED_DATASET else {}
     settings = dict(hyperparams=hyperparams, config=config, eval_freq=-1, verbose=0)
     manager = ExperimentManager(argparse.Namespace(), name, "Unlisted-v0", "logs", **settings)
     model, _ = manager.setup_experiment()
@@ -89,6 +98,22 @@ def test_what_the_user_chose_stays(unlisted):
 def test_a_fitted_run_trains_and_replays(zoo, unlisted, capsys, name, sizes):
     unlisted(MIXED)
     zoo(train, f"--algo {name} --env Unlisted-v0 -n 10 --eval-freq 8 --eval-episodes 1 --hyperparams batch_size:4 {sizes}")
+    zoo(enjoy, f"--algo {name} --env Unlisted-v0 -f logs --no-render -n 8")
+    assert "Mean reward" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NEED_DATASET)
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [(IMAGE, spaces.Discrete(3)), (MIXED, box(1)), (spaces.Discrete(3), spaces.MultiDiscrete([2, 3]))],
+    ids=["image", "dict", "discrete"],
+)
+def test_a_fitted_run_learns_from_logged_data(zoo, unlisted, capsys, name, space, actions):
+    unlisted(space, actions)
+    sizes = f"dataset:{save_logs()} batch_size:4 buffer_size:20 learning_starts:1 gradient_steps:1 policy_delay:1"
+    zoo(train, f"--algo {name} --env Unlisted-v0 -n 3 --eval-freq 3 --eval-episodes 1 --hyperparams {sizes}")
+    assert ZOO_ALGOS[name].load(f"logs/{name}/Unlisted-v0_1/Unlisted-v0.zip")._n_updates >= 2
     zoo(enjoy, f"--algo {name} --env Unlisted-v0 -f logs --no-render -n 8")
     assert "Mean reward" in capsys.readouterr().out
 

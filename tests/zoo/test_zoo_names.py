@@ -17,9 +17,10 @@ from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_maxent import SAC, SQL, NonFiniteError
 from sb3_maxent.zoo import ZOO_ALGOS
-from sb3_maxent.zoo.algos import hyperparams_file
+from sb3_maxent.zoo.algos import NEED_DATASET, hyperparams_file
 from sb3_maxent.zoo.cleaning import clean_hyperparams
 from sb3_maxent.zoo.config_files import read_entry
+from tests.checkpoint.runs import logs_file
 
 # The names whose actor or critic needs Box actions.
 BOX_ONLY = {"sac_gmm", "sac_lsp", "xqc", "sac_hierarchy"}
@@ -69,6 +70,8 @@ def manager_for(name, env_id, **kwargs):
 
 def required(name, env_id):
     """The hyperparameters that no file can hold."""
+    if name in NEED_DATASET:
+        return dict(dataset=logs_file(env_id))
     if name != "sac_hierarchy":
         return {}
     SAC("LatentSpacePolicy", env_id, buffer_size=10, policy_kwargs=dict(net_arch=[4])).save("lower.zip")
@@ -76,7 +79,8 @@ def required(name, env_id):
 
 
 def small(name, env_id):
-    return SMALL.get(name, SMALL["off-policy"]) | required(name, env_id)
+    sizes = SMALL.get(name, SMALL["off-policy"]) | (dict(offline_updates=2) if name == "cql" else {})
+    return sizes | required(name, env_id)
 
 
 def test_the_zoos_own_names_keep_their_meaning():
