@@ -59,18 +59,18 @@ PendulumNoVel-v1: &partial  # measured
 
 CartPoleNoVel-v1:  # measured
   <<: *discrete
-  n_timesteps: 100_000
+  n_steps: 4
 
 MaxEnt/Gripper-v0:  # measured
   <<: *partial
   policy: MultiInputPolicy
-  n_timesteps: 40_000
+  n_timesteps: 30_000
   action_masking: true
   policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
 
 popgym-RepeatFirstEasy-v0:  # measured
   <<: *partial
-  n_timesteps: 50_000
+  n_timesteps: 15_000
   train_freq: 8
   gamma: 0.5
   tau: 0.05

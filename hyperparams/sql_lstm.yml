@@ -8,7 +8,7 @@ default: &default
 
 # Hidden velocities
 
-PendulumNoVel-v1: &pendulum  # measured
+PendulumNoVel-v1: &pendulum
   <<: *default
   n_timesteps: 25_000
   learning_rate: lin_0.003
@@ -17,27 +17,29 @@ PendulumNoVel-v1: &pendulum  # measured
   tau: 0.02
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-CartPoleNoVel-v1:  # measured
+CartPoleNoVel-v1:
   <<: *default
-  n_timesteps: 100_000
+  n_timesteps: 50_000
   learning_rate: lin_0.002
   train_freq: 6
   tau: 0.05
+  n_steps: 4
+  burn_in: 8
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 MaxEnt/Gripper-v0:  # measured
   <<: *pendulum
   policy: MultiInputLstmPolicy
-  n_timesteps: 40_000
+  n_timesteps: 30_000
   action_masking: true
   policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
 
 # With --gym-packages popgym
 
-popgym-RepeatFirstEasy-v0:  # measured
+popgym-RepeatFirstEasy-v0:
   <<: *default
-  n_timesteps: 50_000
+  n_timesteps: 15_000
   learning_rate: lin_0.003
   train_freq: 8
   gamma: 0.5

@@ -489,7 +489,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         if self.replay_buffer is None or self.env is None:
             raise ValueError("The model has no environment. Pass env to load, or call set_env, before learn.")
         replay.follow_settings(self)
-        check_fits_in_memory(self.replay_buffer)
+        if self.offline_updates != "all":
+            check_fits_in_memory(self.replay_buffer)
         drop_in.check_callbacks(self, callback)
         if self.learning_rate == 0 and not self.critic_learning_rate:
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)

@@ -115,7 +115,9 @@ def _read(model: MaxEntAlgorithm, data: LoggedData, expected_id: str | None) -> 
 
 def check_settings(model: MaxEntAlgorithm) -> None:
     """Refuse settings for logged data that would have no effect."""
-    uses = {name: getattr(model, name) for name in ("bc_weight", "bc_updates", "offline_updates")}
+    uses = {name: getattr(model, name) for name in ("bc_weight", "offline_updates")} | {
+        "bc_updates": model.bc_updates > model._n_updates
+    }
     uses |= {"dataset_share": model.dataset_share != 0.5, type(model).__name__: model._needs_dataset}
     if not has_dataset(model) and (name := next(filter(uses.get, uses), None)):
         raise ValueError(f"{name} needs a dataset. Pass dataset=, or in the Zoo --hyperparams dataset:PATH.")
