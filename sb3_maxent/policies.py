@@ -3,26 +3,21 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from itertools import pairwise
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
-from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.functional.densities import unsquash
-from sb3_maxent.masks import MASK_KEY, has_mask_key
-from sb3_maxent.networks import actors, context
+from sb3_maxent.networks import actors, choosing, context
 from sb3_maxent.networks.actors.base import pick
 from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
-from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
 from sb3_maxent.networks.masked import MaskedExtractor
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.privileged import check_critic_only_keys, without_keys
@@ -36,7 +31,6 @@ ModelT = TypeVar("ModelT", bound=Model)
 # Bounds the memory that drawing many resampled actions takes.
 POOLS_AT_ONCE = 512
 CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection")
-MOST_WEIGHTS = 10**9
 LSTM_HIDDEN_SIZE = 64
 
 
@@ -127,7 +121,7 @@ class MaxEntPolicy(ActingModel):
         self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
-        actor_arch, critic_arch = _split_arch(self.net_arch, check_count("n_critics", n_critics))
+        actor_arch, critic_arch = choosing.split_arch(self.net_arch, check_count("n_critics", n_critics))
         actor_class = self._checked_actor(actor_class or self.default_actor, use_sde)
         check_known(
             f"policy_kwargs, with {actor_class.__name__},", actor_kwargs, [*arguments, *named_arguments(actor_class.build)]
@@ -138,7 +132,10 @@ class MaxEntPolicy(ActingModel):
         self._check_acts_without_critic(actor_class)
         self.lstm_hidden_size = self.default_lstm_hidden_size if lstm_hidden_size is None else lstm_hidden_size
         self.n_lstm_layers, self.action_masking = n_lstm_layers, action_masking
-        self._check_context()
+        if n_lstm_layers != 1 and not self.is_recurrent:
+            raise ValueError("n_lstm_layers needs a recurrent policy. Use MlpLstmPolicy, or give lstm_hidden_size too.")
+        if action_masking:
+            choosing.check_masking(self, self.critic_only_keys)
 
         critic_class = self._critic_class(check_flag("dueling", dueling), n_atoms)
         critic_kwargs = {name: arguments[name] for name in CRITIC_SETTINGS} | ({} if n_atoms is None else {"n_atoms": n_atoms})
@@ -169,31 +166,10 @@ class MaxEntPolicy(ActingModel):
             return TargetUpdater(self.value_net_target, self.value_net)
         return TargetUpdater(self.critic_target, self.critic)
 
-    @classmethod
-    def _usual_extractor(cls, space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
-        if isinstance(space, spaces.Dict):
-            if cls.default_extractor not in (None, CombinedExtractor):
-                raise ValueError(f"{cls.__name__} cannot read Dict observations. Use MultiInputPolicy.")
-            return CombinedExtractor
-        if cls.default_extractor is CombinedExtractor:
-            raise ValueError(f"{cls.__name__} needs a Dict of observations, not {space}. Use MlpPolicy or CnnPolicy.")
-        if cls.default_extractor is NatureCNN and not is_image_space(space, normalized_image=not normalize_images):
-            raise NotAnImageError(
-                f"{cls.__name__} needs images of type uint8 from 0 to 255, not {space}. Use MlpPolicy, or for images that "
-                "are already scaled pass policy_kwargs=dict(normalize_images=False)."
-            )
-        return cls.default_extractor or (NatureCNN if is_image_space(space) else FlattenExtractor)
-
-    def _checked_actor(self, actor_class: type[actors.Actor] | None, use_sde: bool) -> type[actors.Actor]:
-        is_continuous = self.codec.continuous is not None
-        actor_class = actor_class or (actors.GaussianActor if is_continuous else actors.CategoricalActor)
-        if not issubclass(actor_class, actors.ContinuousActor if is_continuous else actors.DiscreteActor):
-            raise ValueError(f"{actor_class.__name__} cannot act in {self.action_space}. Use MlpPolicy, which fits the space.")
-        if use_sde and actor_class is actors.GaussianActor:
-            return actors.StateDependentNoiseActor
-        if use_sde and not issubclass(actor_class, actors.StateDependentNoiseActor):
-            raise ValueError(f"use_sde needs the Gaussian actor, not {actor_class.__name__}. Use action_smoothing instead.")
-        return actor_class
+    # A subclass may choose otherwise.
+    _usual_extractor: Any = classmethod(choosing.extractor_class)
+    _checked_actor = choosing.actor_class
+    _critic_class = choosing.critic_class
 
     def _check_acts_without_critic(self, actor_class: type[actors.Actor]) -> None:
         """With ``critic_only_keys``, no part of the critics may have a say in an action."""
@@ -202,19 +178,6 @@ class MaxEntPolicy(ActingModel):
             raise ValueError(f"critic_only_keys cannot work with {actor_class.__name__}, which acts by Q. Use {remedy}.")
         if self.critic_only_keys and self.share_features_extractor:
             raise ValueError("With critic_only_keys the actor needs an encoder of its own. Drop share_features_extractor.")
-
-    def _check_context(self) -> None:
-        if self.n_lstm_layers != 1 and not self.is_recurrent:
-            raise ValueError("n_lstm_layers needs a recurrent policy. Use MlpLstmPolicy, or give lstm_hidden_size too.")
-        if not self.action_masking:
-            return
-        if self.codec.discrete is None:
-            raise ValueError(f"action_masking needs discrete actions, which {self.action_space} lacks. Leave it out.")
-        if MASK_KEY in self.critic_only_keys:
-            raise ValueError(f"The actor must see the {MASK_KEY!r} to obey it. Take it out of critic_only_keys.")
-        shape, space = (sum(self.codec.discrete.sizes),), cast(spaces.Dict, self.observation_space)
-        if has_mask_key(space) and space[MASK_KEY].shape != shape:
-            raise ValueError(f"The observation's {MASK_KEY!r} must have the shape {shape}, not {space[MASK_KEY].shape}.")
 
     def _make_actor(
         self, actor_class: type[actors.Actor], net_arch: list[int], extractor: nn.Module | None, settings: dict[str, Any]
@@ -233,15 +196,6 @@ class MaxEntPolicy(ActingModel):
         view = copy(self)
         view.observation_space = without_keys(self.observation_space, self.critic_only_keys)
         return view
-
-    def _critic_class(self, dueling: bool, n_atoms: int | None) -> type[Critic]:
-        if dueling and self.codec.continuous is not None:
-            raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
-        if n_atoms is not None and self.codec.discrete is not None:
-            raise ValueError("n_atoms needs continuous actions. Set it to None for a discrete or a hybrid action space.")
-        if self.codec.continuous is not None:
-            return Critic if n_atoms is None else CategoricalCritic
-        return DuelingCritic if dueling else DiscreteCritic
 
     def _make(self, network: Callable[..., ModelT], net_arch: list[int], extractor: nn.Module | None, **kwargs: Any) -> ModelT:
         extractor = self.make_features_extractor() if extractor is None else extractor
@@ -481,16 +435,3 @@ class LatentSpacePolicy(MaxEntPolicy):
         if np.size(array) != n_rows * width:
             raise ValueError(f"{name} needs {width} entries for each of {n_rows} observations, not shape {np.shape(array)}.")
         return th.as_tensor(np.reshape(array, (n_rows, width)).astype(np.float32), device=self.device)
-
-
-def _split_arch(net_arch: Any, n_critics: int) -> tuple[list[int], list[int]]:
-    """The actor's hidden sizes and the critics'."""
-    arches: list[Any] = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
-    if not all(isinstance(arch, (list, tuple)) for arch in arches):
-        raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
-    check_count("The number of layers in net_arch", max(map(len, arches)), low=0)
-    actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)
-    n_weights = sum(n * a * b for n, arch in ((1, actor_arch), (n_critics, critic_arch)) for a, b in pairwise(arch))
-    if n_weights > MOST_WEIGHTS:
-        raise ValueError(f"net_arch and n_critics give {n_weights:,} hidden weights, and the limit is {MOST_WEIGHTS:,}.")
-    return actor_arch, critic_arch

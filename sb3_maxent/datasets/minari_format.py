@@ -39,8 +39,8 @@ def is_dataset_folder(folder: Path) -> bool:
     return (folder / DATA_FOLDER / METADATA_FILE).is_file()
 
 
-def read_id(dataset_id: str) -> LoggedData:
-    """Read a dataset from Minari's local store. Nothing is downloaded."""
+def folder_of(dataset_id: str) -> Path:
+    """The dataset's folder in Minari's local store. Nothing is downloaded."""
     minari = import_minari()
     folder = minari.storage.get_dataset_path(dataset_id)
     if not is_dataset_folder(folder):
@@ -48,7 +48,7 @@ def read_id(dataset_id: str) -> LoggedData:
             f"{dataset_id} is neither a path nor a local Minari dataset, which would be in {folder}. Nothing is downloaded "
             f"for you: run `minari download {dataset_id}`, or set MINARI_DATASETS_PATH."
         )
-    return read_folder(folder, dataset_id)
+    return folder
 
 
 def read_folder(folder: Path, location: str) -> LoggedData:

@@ -44,21 +44,25 @@ def open_dataset(source: Any) -> LoggedData:
     raise ValueError(f"A {type(source).__name__} is not a dataset. {KINDS}")
 
 
-def _from_name(name: str | PathLike[str]) -> LoggedData:
-    """A path comes before a Minari id. As in NumPy and SB3, a file's suffix may be left out."""
+def locate(name: str | PathLike[str]) -> Path:
+    """The file or Minari folder that a name stands for. A path comes before an id, and a file's suffix may be left out."""
     given = Path(name).expanduser()
     if minari_format.is_dataset_folder(given) or (given / minari_format.METADATA_FILE).is_file():
-        return minari_format.read_folder(given, str(given.resolve()))
+        return given.resolve()
     for path in (given, Path(f"{given}.npz"), Path(f"{given}.pkl")):
-        # The file itself is not resolved, as a link's target may lack the suffix.
-        path = path.parent.resolve() / path.name
-        if path.is_file() and path.suffix.lower() == ".npz":
-            return _from_mapping(read_npz(path), str(path))
-        if path.is_file() and path.suffix.lower() == ".pkl":
-            return read_pickle(path)
+        if path.is_file() and path.suffix.lower() in (".npz", ".pkl"):
+            # The file itself is not resolved, as a link's target may lack the suffix.
+            return path.parent.resolve() / path.name
     if not given.exists() and minari_format.ID_PATTERN.fullmatch(given.as_posix()):
-        return minari_format.read_id(given.as_posix())
+        return minari_format.folder_of(given.as_posix())
     raise ValueError(f"{given} {'is not a dataset' if given.exists() else 'does not exist'}. {KINDS}")
+
+
+def _from_name(name: str | PathLike[str]) -> LoggedData:
+    path, given = locate(name), Path(name).expanduser()
+    if path.is_dir():
+        return minari_format.read_folder(path, str(path) if given.exists() else given.as_posix())
+    return read_pickle(path) if path.suffix.lower() == ".pkl" else _from_mapping(read_npz(path), str(path))
 
 
 def _from_mapping(entries: Mapping, location: str | None = None) -> LoggedData:

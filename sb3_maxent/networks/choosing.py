@@ -1,0 +1,81 @@
+"""Choose the classes and sizes of a policy's networks from its spaces and arguments, or say why those do not fit."""
+
+from collections.abc import Collection
+from itertools import pairwise
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+
+from sb3_maxent.checks import check_count
+from sb3_maxent.errors import NotAnImageError
+from sb3_maxent.masks import MASK_KEY, has_mask_key
+from sb3_maxent.networks import actors
+from sb3_maxent.networks.base_model import Model
+from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
+
+MOST_WEIGHTS = 10**9
+
+
+def extractor_class(cls: Any, space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
+    """The encoder that a policy class names, or else the one that the space suggests."""
+    if isinstance(space, spaces.Dict):
+        if cls.default_extractor not in (None, CombinedExtractor):
+            raise ValueError(f"{cls.__name__} cannot read Dict observations. Use MultiInputPolicy.")
+        return CombinedExtractor
+    if cls.default_extractor is CombinedExtractor:
+        raise ValueError(f"{cls.__name__} needs a Dict of observations, not {space}. Use MlpPolicy or CnnPolicy.")
+    if cls.default_extractor is NatureCNN and not is_image_space(space, normalized_image=not normalize_images):
+        raise NotAnImageError(
+            f"{cls.__name__} needs images of type uint8 from 0 to 255, not {space}. Use MlpPolicy, or for images that "
+            "are already scaled pass policy_kwargs=dict(normalize_images=False)."
+        )
+    return cls.default_extractor or (NatureCNN if is_image_space(space) else FlattenExtractor)
+
+
+def actor_class(policy: Model, actor_class: type[actors.Actor] | None, use_sde: bool) -> type[actors.Actor]:
+    """The actor that was asked for, or else the usual one. For hybrid actions, it is that of their continuous part."""
+    is_continuous = policy.codec.continuous is not None
+    actor_class = actor_class or (actors.GaussianActor if is_continuous else actors.CategoricalActor)
+    if not issubclass(actor_class, actors.ContinuousActor if is_continuous else actors.DiscreteActor):
+        raise ValueError(f"{actor_class.__name__} cannot act in {policy.action_space}. Use MlpPolicy, which fits the space.")
+    if use_sde and actor_class is actors.GaussianActor:
+        return actors.StateDependentNoiseActor
+    if use_sde and not issubclass(actor_class, actors.StateDependentNoiseActor):
+        raise ValueError(f"use_sde needs the Gaussian actor, not {actor_class.__name__}. Use action_smoothing instead.")
+    return actor_class
+
+
+def critic_class(policy: Model, dueling: bool, n_atoms: int | None) -> type[Critic]:
+    if dueling and policy.codec.continuous is not None:
+        raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
+    if n_atoms is not None and policy.codec.discrete is not None:
+        raise ValueError("n_atoms needs continuous actions. Set it to None for a discrete or a hybrid action space.")
+    if policy.codec.continuous is not None:
+        return Critic if n_atoms is None else CategoricalCritic
+    return DuelingCritic if dueling else DiscreteCritic
+
+
+def check_masking(policy: Model, critic_only_keys: Collection[str]) -> None:
+    """Refuse a policy that could not obey action masks."""
+    if policy.codec.discrete is None:
+        raise ValueError(f"action_masking needs discrete actions, which {policy.action_space} lacks. Leave it out.")
+    if MASK_KEY in critic_only_keys:
+        raise ValueError(f"The actor must see the {MASK_KEY!r} to obey it. Take it out of critic_only_keys.")
+    shape, space = (sum(policy.codec.discrete.sizes),), policy.observation_space
+    if has_mask_key(space) and (given := space[MASK_KEY].shape) != shape:  # type: ignore[index]
+        raise ValueError(f"The observation's {MASK_KEY!r} must have the shape {shape}, not {given}.")
+
+
+def split_arch(net_arch: Any, n_critics: int) -> tuple[list[int], list[int]]:
+    """The actor's hidden sizes and the critics'."""
+    arches: list[Any] = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
+    if not all(isinstance(arch, (list, tuple)) for arch in arches):
+        raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
+    check_count("The number of layers in net_arch", max(map(len, arches)), low=0)
+    actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)
+    n_weights = sum(n * a * b for n, arch in ((1, actor_arch), (n_critics, critic_arch)) for a, b in pairwise(arch))
+    if n_weights > MOST_WEIGHTS:
+        raise ValueError(f"net_arch and n_critics give {n_weights:,} hidden weights, and the limit is {MOST_WEIGHTS:,}.")
+    return actor_arch, critic_arch
