@@ -79,7 +79,7 @@ def test_meaningless_arguments_for_discrete_actions(kwargs, message):
         (box(1), box(1, np.finfo(np.float32).max), "too wide"),
         (box(1), spaces.Box(0, 3, (1,), np.int64), "Declare it as MultiDiscrete"),
         (box(1), spaces.Box(1, 1, (2,)), "single action"),
-        (box(1), spaces.Tuple([box(1), spaces.Discrete(2)]), "action space Tuple.*ActionWrapper"),
+        (box(1), spaces.Sequence(box(1)), "action space Sequence.*ActionWrapper"),
         (spaces.Tuple([box(1)]), box(1), "observation space Tuple.*FlattenObservation"),
         (spaces.Dict(inner=spaces.Dict(part=box(1))), box(1), "without nesting"),
         (spaces.Dict(part=box(1)), box(1), "MultiInputPolicy"),
