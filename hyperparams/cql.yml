@@ -1,6 +1,6 @@
 # Conservative Q-learning. It needs --hyperparams dataset:PATH.
 # n_timesteps counts the offline updates, which come first, and then the steps of the environment.
-# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+# The entries are starting points.
 
 default: &default
   policy: MlpPolicy
@@ -27,7 +27,7 @@ Pendulum-v1:
 
 # MuJoCo
 
-HalfCheetah-v5:  # tuned for a CPU
+HalfCheetah-v5:  # sized for a CPU
   <<: *small
   n_timesteps: 40_000
   offline_updates: 20_000

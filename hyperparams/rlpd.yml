@@ -1,5 +1,5 @@
 # RLPD (Ball et al., 2023): SAC with half of each batch from logged data. It needs --hyperparams dataset:PATH.
-# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+# The entries are starting points.
 
 default: &default  # the paper's settings
   policy: MlpPolicy

@@ -61,7 +61,7 @@ CartPoleNoVel-v1:  # measured
   <<: *discrete
   n_steps: 4
 
-MaxEnt/Gripper-v0:  # measured
+MaxEnt/Gripper-v0:
   <<: *partial
   policy: MultiInputPolicy
   n_timesteps: 30_000

@@ -1,5 +1,5 @@
 # Soft Q imitation learning. It needs --hyperparams dataset:PATH.
-# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+# The entries are starting points.
 
 default: &default
   policy: MlpPolicy
@@ -11,7 +11,7 @@ default: &default
 
 CartPole-v1: &small
   <<: *default
-  n_timesteps: 20_000
+  n_timesteps: 6000  # in longer runs the signal fades, and the return with it
   learning_rate: lin_0.002
   batch_size: 128
   train_freq: 2
@@ -20,4 +20,6 @@ CartPole-v1: &small
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-Pendulum-v1: *small
+Pendulum-v1:
+  <<: *small
+  n_timesteps: 20_000

@@ -1,5 +1,5 @@
 # Soft Q-learning with a memory of the episode.
-# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+# The entries are those of sac_lstm, as starting points.
 
 default: &default
   policy: MlpLstmPolicy
@@ -28,7 +28,7 @@ CartPoleNoVel-v1:
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-MaxEnt/Gripper-v0:  # measured
+MaxEnt/Gripper-v0:
   <<: *pendulum
   policy: MultiInputLstmPolicy
   n_timesteps: 30_000
