@@ -23,7 +23,9 @@ CartPole-v1: &small
 
 Pendulum-v1:
   <<: *small
-  n_action_samples: 4
+  conservative_weight: 5
+  bc_updates: 2000
+  n_action_samples: 2
 
 # MuJoCo
 

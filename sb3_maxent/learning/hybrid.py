@@ -22,7 +22,7 @@ from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, St
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, subsample
 from sb3_maxent.learning.temperature import has_start, parse_ent_coef
 from sb3_maxent.learning.values import NextValue, SoftValue, Value
-from sb3_maxent.networks.actors.categorical import Choices
+from sb3_maxent.networks.actors.categorical import FORBIDDEN, Choices
 from sb3_maxent.networks.actors.hybrid import HybridActor, given, with_choice
 from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.masked import freedom
@@ -31,6 +31,8 @@ from sb3_maxent.networks.mlp import join
 # The continuous actor also learns at uniform choices, in one state of so many. Otherwise a choice that has become rare would
 # keep a poor π(x | s, k), so a low W, and so stay rare.
 STATES_PER_UNIFORM_CHOICE = 4
+# A softmax's gradient vanishes with the probability. So a rarer choice that deserves more is raised as if it had this one.
+RARE = 0.02
 
 
 class DiscreteTemperature(nn.Module):
@@ -159,7 +161,9 @@ class HybridLoss(ActorLoss):
         with th.no_grad():
             values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
         temperature, entropy = self.value.temperature, choices.entropy().mean()
-        objective = (choices.probs * values).sum(1).mean() + temperature() * entropy
+        objective = (
+            (choices.probs * values).sum(1) + revival(choices, values, temperature())
+        ).mean() + temperature() * entropy
         loss = cast(th.Tensor, result.loss) + self._loss_at_uniform_choices(states, choices, ent_coef) - objective
         result = result._replace(
             loss=loss, metrics=result.metrics | {"discrete_entropy": entropy, "discrete_ent_coef": temperature()}
@@ -169,3 +173,14 @@ class HybridLoss(ActorLoss):
         target = self.target_entropy * (freedom(states.observations, choices.codec) if choices.is_masked else 1.0)
         own_loss = Loss("discrete_ent_coef", temperature.optimizer, temperature.log_ent_coef * (entropy.detach() - target))
         return result._replace(others=(*result.others, own_loss))
+
+
+def revival(choices: Choices, values: th.Tensor, discrete_ent_coef: th.Tensor) -> th.Tensor:
+    """A term (B,) whose gradient raises the rare choices that W (B, K) rates higher than π does. It is 0 at the optimum."""
+    log_probs = choices.log_probs
+    with th.no_grad():
+        probs, soft_values = log_probs.exp(), values - discrete_ent_coef * log_probs
+        groups = zip(probs.split(choices.codec.groups, 1), soft_values.split(choices.codec.groups, 1), strict=True)
+        advantages = th.cat([group - (shares * group).sum(1, keepdim=True) for shares, group in groups], dim=1)
+        weights = ((RARE - probs).relu() * advantages.relu()).where(log_probs > FORBIDDEN / 2, 0)
+    return (weights * (log_probs - log_probs.detach())).sum(1)

@@ -48,10 +48,15 @@ def fit(algorithm, env, q, obs, steps=500, policy="MlpPolicy", policy_kwargs=(),
     for critic in (model.critic, model.critic_target):
         # SQL's pools ask the critic with the choice among the features.
         critic.outputs = lambda features, actions: q(joined(features, actions, len(obs)))[None, ..., None]
+    return refit(model, obs, steps)
+
+
+def refit(model, obs, steps):
+    model.history = []
     for step in range(steps):
         model._current_progress_remaining = min(1, 3 * (1 - step / steps))
         model._update_learning_rate(model._optimizers())
-        take_step(model, "actor", Batch(th.as_tensor(obs).expand(64, -1)))
+        model.history.append(take_step(model, "actor", Batch(th.as_tensor(obs).expand(64, -1))))
     return model
 
 
@@ -86,8 +91,9 @@ def test_the_actor_reaches_the_nested_optimum(algorithm, temperatures, seed):
     [(SAC, "GMMPolicy", {}), (SAC, "LatentSpacePolicy", {}), (SQL, "MlpPolicy", dict(actor_class=ImplicitActor))],
 )
 def test_other_continuous_actors_reach_it_too(algorithm, policy, policy_kwargs):
+    steps = 1500 if algorithm is SQL else 600  # SVGD is slow to draw in the implicit sampler's outliers.
     model = fit(
-        algorithm, Choose(), true_q, Choose.CHOICE, 600, policy, policy_kwargs, discrete_ent_coef=0.5, ent_coef=1, seed=0
+        algorithm, Choose(), true_q, Choose.CHOICE, steps, policy, policy_kwargs, discrete_ent_coef=0.5, ent_coef=1, seed=0
     )
     assert_optimal(model, (0.5, 1), tolerance=2)
 
@@ -110,7 +116,9 @@ def test_each_temperature_meets_its_own_target(algorithm):
     choices, xs = choices_and_xs(model)
     shares = np.bincount(choices) / len(choices)
     entropies = [np.log(xs[choices == k].std() * np.sqrt(2 * np.pi * np.e)) for k in (0, 1)]
-    assert -shares @ np.log(shares) == pytest.approx(0.45, abs=0.04)
+    # The two values of W are only 0.1 apart here, so SQL's noise swings the entropy. A temperature steers its mean.
+    assert np.mean([metrics["discrete_entropy"] for metrics in model.history[-500:]]) == pytest.approx(0.45, abs=0.04)
+    assert model.history[-1]["discrete_entropy"] == pytest.approx(-shares @ np.log(shares), abs=0.02)
     assert shares @ entropies == pytest.approx(-1.0, abs=0.1)
 
 
@@ -124,6 +132,12 @@ def test_choices_that_are_never_taken_do_not_count_towards_the_entropy():
     model = fit(SAC, env, q, obs, 500, rate=0.02, ent_coef="auto_0.03", discrete_ent_coef=0.1, target_entropy=-1, seed=0)
     choices, xs = choices_and_xs(model, obs)
     assert not choices.any() and np.log(xs.std() * np.sqrt(2 * np.pi * np.e)) == pytest.approx(-1, abs=0.1)
+
+
+def test_a_choice_that_was_given_up_comes_back():
+    model = fit(SAC, Choose(), true_q, Choose.CHOICE, 300, ent_coef=1, seed=0)
+    model.actor.network.output_bias[1] -= 60
+    assert_optimal(refit(model, Choose.CHOICE, 400), (1, 1))
 
 
 def test_many_switches_are_summed_one_at_a_time():
