@@ -16,6 +16,7 @@ from typing import Any
 import curves
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 RUNS = Path(__file__).parent / "results" / "memory.csv"
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "memory.png"
@@ -23,7 +24,6 @@ N_EPISODES = 50
 # Name -> the Zoo's algorithm, and changes to its settings
 CONTESTANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "sac_lstm": ("sac_lstm", {}),
-    "sql_lstm": ("sql_lstm", {}),
     "memoryless": ("sac_maxent", {}),
     "stack of 4": ("sac_maxent", {"frame_stack": 4}),
     "ppo_lstm": ("ppo_lstm", {}),
@@ -49,6 +49,7 @@ def draw(runs: pd.DataFrame) -> None:
                 ax.fill_between(x, returns.min(), returns.max(), color=f"C{number}", alpha=0.15)
                 ax.set(xlabel=label)
         axes[0].set(title=task)
+        axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.supylabel("Return")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(CONTESTANTS))
     figure.savefig(PICTURE)

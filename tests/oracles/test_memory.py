@@ -48,7 +48,9 @@ def walk(model, cue, actions):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("algorithm", [SAC, SQL])
 def test_values_and_policy_of_each_step(algorithm, seed):
-    model = learn(algorithm, Cue(spaces.Discrete(2)), 450, "MlpLstmPolicy", ent_coef=0.5, gamma=0.9, tau=0.2, seed=seed)
+    model = learn(
+        algorithm, Cue(spaces.Discrete(2)), 800, "MlpLstmPolicy", ent_coef=0.5, gamma=0.9, tau=0.2, seed=seed, window_length=4
+    )
     due = [([1.3283] * 2, 0.5, 1.6749), ([1.1293] * 2, 0.5, 1.4759), ([0.9082] * 2, 0.5, 1.2548), ([1, -1], 0.9820, 1.0091)]
     for cue, actions in [(1, [0, 0, 1, 0]), (1, [1, 1, 0, 0]), (-1, [0, 0, 1, 0]), (-1, [1, 0, 0, 0])]:
         right_and_wrong = [1, 0] if cue == 1 else [0, 1]
@@ -69,7 +71,9 @@ def test_without_memory_the_last_action_is_a_guess(algorithm):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("algorithm", [SAC, SQL])
 def test_continuous_actions_follow_the_cue_through_predict(algorithm, seed):
-    model = learn(algorithm, Cue(box(1)), 1200, "MlpLstmPolicy", ent_coef=1.0, gamma=0.9, seed=seed, window_length=4)
+    model = learn(
+        algorithm, Cue(box(1)), 1900, "MlpLstmPolicy", 0.01, (64, 64), ent_coef=1.0, gamma=0.9, seed=seed, window_length=4
+    )
     cues, state = np.repeat([-1, 1], 2000), None
     for step in range(4):
         actions, state = model.predict(np.stack([Cue.observe(step, cue) for cue in cues]), state)
