@@ -59,6 +59,6 @@ def checked_masks(masks: Any, n_rows: int, codec: DiscreteCodec) -> np.ndarray:
     allowed = masks == 1
     if not (allowed | (masks == 0)).all():
         raise ValueError("An action mask must hold only True and False, or 1 and 0.")
-    if not np.logical_or.reduceat(allowed, np.cumsum([0, *codec.sizes[:-1]]), axis=-1).all():
+    if not np.logical_or.reduceat(allowed, codec.offsets, axis=-1).all():
         raise ValueError("An action mask forbids every value of a discrete component. Allow one, or terminate the episode.")
     return np.broadcast_to(allowed, (n_rows, width)).copy()

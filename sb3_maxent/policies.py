@@ -25,6 +25,7 @@ from sb3_maxent.networks.recurrent import RecurrentExtractor
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation
+from sb3_maxent.spaces import HybridCodec
 
 ModelT = TypeVar("ModelT", bound=Model)
 
@@ -182,7 +183,7 @@ class MaxEntPolicy(ActingModel):
     def _make_actor(
         self, actor_class: type[actors.Actor], net_arch: list[int], extractor: nn.Module | None, settings: dict[str, Any]
     ) -> actors.Actor:
-        if self.codec.continuous is not None and self.codec.discrete is not None:
+        if isinstance(self.codec, HybridCodec):
             actor_class, settings = actors.HybridActor, settings | {"continuous_class": actor_class}
         actor = self._as_the_actor_sees()._make(actor_class, net_arch, extractor, **settings)
         if extractor is None and isinstance(actor.features_extractor, RecurrentExtractor):

@@ -116,10 +116,15 @@ class DiscreteCodec(Codec):
     def discrete(self) -> "DiscreteCodec":
         return self
 
+    @property
+    def offsets(self) -> np.ndarray:
+        """Where each component begins in a mask."""
+        return np.cumsum([0, *self.sizes[:-1]])
+
     def random(self, n: int, masks: np.ndarray | None = None) -> np.ndarray:
         """``n`` stored actions, uniform over what the masks (n, M) allow, from NumPy's global generator."""
         scores = np.random.random((n, sum(self.sizes))) + (0 if masks is None else masks)
-        indices = [component.argmax(1) for component in np.split(scores, np.cumsum(self.sizes[:-1], dtype=int), axis=1)]
+        indices = [component.argmax(1) for component in np.split(scores, self.offsets[1:], axis=1)]
         return (np.stack(indices, axis=1) + self.starts).reshape(n, *self.shape)
 
     def encode_masks(self, masks: th.Tensor) -> th.Tensor:

@@ -23,8 +23,13 @@ def fitted(normalizer: VecNormalize | None, space: spaces.Space) -> VecNormalize
         return normalizer
     if all(parts(map_parts(lambda stats, part: stats.mean.shape == part.shape, normalizer.obs_rms, space))):
         return normalizer
+    return view_of(normalizer, obs_rms=map_parts(_repeated, normalizer.obs_rms, space))
+
+
+def view_of(normalizer: VecNormalize, **changes: Any) -> VecNormalize:
+    """A normalizer that shares all of this one's attributes but these."""
     view = object.__new__(VecNormalize)
-    vars(view).update(vars(normalizer), obs_rms=map_parts(_repeated, normalizer.obs_rms, space))
+    vars(view).update(vars(normalizer), **changes)
     return view
 
 

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from sb3_maxent.acting.normalization import check_wrapper_order
 from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number, constructor_parameters
 from sb3_maxent.networks.precision import supports_bf16
-from sb3_maxent.spaces import check_observation_space, make_codec
+from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -68,8 +68,7 @@ def check_features(model: MaxEntAlgorithm) -> None:
 
 def unused_settings(model: MaxEntAlgorithm) -> str | None:
     """Say which of the model's settings are for a kind of policy that it does not have, if any."""
-    codec, defaults = model.policy.codec, constructor_parameters(type(model))
-    is_hybrid = codec.discrete is not None and codec.continuous is not None
+    defaults, is_hybrid = constructor_parameters(type(model)), isinstance(model.policy.codec, HybridCodec)
     for names, is_used, purpose in (
         (("n_windows", "window_length", "burn_in"), model.policy.is_recurrent, "a recurrent policy, such as MlpLstmPolicy"),
         (("discrete_ent_coef", "discrete_target_entropy"), is_hybrid, "actions with a discrete and a continuous part"),

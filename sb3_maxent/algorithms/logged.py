@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from sb3_maxent.algorithms import building, masking, replay
 from sb3_maxent.buffers import can_sample
-from sb3_maxent.buffers.logged import ROWS_AT_ONCE, LoggedBuffer, LoggedSource
+from sb3_maxent.buffers.logged import LoggedBuffer, LoggedSource
 from sb3_maxent.datasets import LoggedData, as_transitions, identify, open_dataset
 from sb3_maxent.learning.logged import Cloning
 from sb3_maxent.networks.actors import BoltzmannActor, unwrapped
@@ -20,6 +20,9 @@ from sb3_maxent.observations import map_parts, parts
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
+
+# Bounds the memory that fitting statistics takes.
+ROWS_AT_ONCE = 4096
 
 
 @dataclass

@@ -12,6 +12,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
+from sb3_maxent.acting.normalization import view_of
 from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.envs.masks import FINAL_MASK, offers_masks, report_final_masks
 from sb3_maxent.masks import MASK_KEY, PLAIN_KEY, checked_masks, has_mask_key, masks_from, space_with_masks, with_masks
@@ -57,9 +58,7 @@ def replay_normalizer(model: MaxEntAlgorithm) -> VecNormalize | None:
     normalizer = model._env_normalizer
     if not _adds_masks(model) or normalizer is None or not normalizer.norm_obs or isinstance(normalizer.obs_rms, dict):
         return normalizer
-    view = object.__new__(VecNormalize)
-    vars(view).update(vars(normalizer), obs_rms={PLAIN_KEY: normalizer.obs_rms}, norm_obs_keys=[PLAIN_KEY])
-    return view
+    return view_of(normalizer, obs_rms={PLAIN_KEY: normalizer.obs_rms}, norm_obs_keys=[PLAIN_KEY])
 
 
 def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:

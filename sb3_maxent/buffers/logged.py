@@ -11,11 +11,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.sources import Source
+from sb3_maxent.datasets.columns import find_jumps
 from sb3_maxent.learning.batch import RETURNS, Batch
-from sb3_maxent.observations import Windowed, map_parts, parts
-
-# Bounds the memory that comparing observations takes.
-ROWS_AT_ONCE = 4096
+from sb3_maxent.observations import Windowed, map_parts
 
 
 class LoggedBuffer(ChainedReplayBuffer):
@@ -39,16 +37,8 @@ class LoggedBuffer(ChainedReplayBuffer):
         self.buffer_size, self.full = len(self.rewards), True
         self.dones, self.timeouts = np.float32(terminations | truncations), np.float32(truncations & ~terminations)  # type: ignore[assignment]
         self.continues = np.zeros_like(terminations)
-        self.continues[1:] = (self.dones[:-1] == 0) & self._starts_where_the_last_ended()[:, None]
+        self.continues[1:, 0] = (self.dones[:-1, 0] == 0) & ~find_jumps(self.observations, self.next_observations)[:-1]
         self._returns: dict[float, np.ndarray] = {}
-
-    def _starts_where_the_last_ended(self) -> np.ndarray:
-        """For each row but the first. Data that was shuffled or filtered has no chains."""
-        is_same = np.ones(self.buffer_size - 1, bool)
-        for firsts, lasts in zip(parts(self.observations), parts(self.next_observations), strict=True):
-            for rows in (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(is_same), ROWS_AT_ONCE)):
-                is_same[rows] &= (firsts[1:][rows] == lasts[:-1][rows]).all(axis=tuple(range(1, firsts.ndim)))
-        return is_same
 
     def _gather(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None) -> Any:
         self.drawn_rows = rows

@@ -50,20 +50,15 @@ def add_masks(transitions: Transitions, data: LoggedData, observation_space: Any
     )
 
 
-def _offsets(codec: DiscreteCodec) -> np.ndarray:
-    """Where each discrete component begins in a mask."""
-    return np.cumsum([0, *codec.sizes[:-1]])
-
-
 def _check_not_empty(key: str, masks: np.ndarray, codec: DiscreteCodec) -> None:
-    has_choice = np.logical_or.reduceat(masks, _offsets(codec), axis=1).all(axis=1)
+    has_choice = np.logical_or.reduceat(masks, codec.offsets, axis=1).all(axis=1)
     if not has_choice.all():
         raise ValueError(f"The dataset's {key!r} forbids every value of a discrete component in row {has_choice.argmin()}.")
 
 
 def _check_allowed(key: str, masks: np.ndarray, actions: np.ndarray, codec: DiscreteCodec) -> None:
     choices = actions[:, : len(codec.sizes)].astype(np.int64)
-    is_allowed = np.take_along_axis(masks, choices - codec.starts + _offsets(codec), axis=1).all(axis=1)
+    is_allowed = np.take_along_axis(masks, choices - codec.starts + codec.offsets, axis=1).all(axis=1)
     if not is_allowed.all():
         row = is_allowed.argmin()
         raise ValueError(f"The dataset's 'actions' holds {choices[row]} in row {row}, which its {key!r} forbids.")
