@@ -1,9 +1,10 @@
 import pytest
 import torch as th
+from stable_baselines3.common.utils import set_random_seed
 
 th.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
 def _seed():
-    th.manual_seed(0)
+    set_random_seed(0)

@@ -93,14 +93,17 @@ def test_marginalized_mixture_gradients(offset):
 
 def test_decode_and_encode_in_the_environments_units():
     action_space = spaces.Box(np.float32([0, 3, -5]), np.float32([1, 3, 100]))
-    model = SAC("LatentSpacePolicy", SpacesEnv(box(3), action_space), learning_starts=5, learning_rate=1e-3, buffer_size=20)
+    settings = dict(learning_starts=5, learning_rate=1e-3, buffer_size=20, seed=0)
+    model = SAC("LatentSpacePolicy", SpacesEnv(box(3), action_space), **settings)
     policy = model.learn(15).policy
-    obs, latents = np.ones((20_000, 3), np.float32), np.random.default_rng(0).standard_normal((20_000, 2))
+    # Two medians of this many draws differ by about 0.35 on the last axis, so the bound below is over five standard errors.
+    n_draws = 100_000
+    obs, latents = np.ones((n_draws, 3), np.float32), np.random.default_rng(0).standard_normal((n_draws, 2))
     actions = policy.decode(obs, latents)
     assert all(map(action_space.contains, actions[:100]))
     assert np.quantile(np.abs(policy.encode(obs, actions) - latents), 0.99) < 1e-3
     assert policy.encode(obs[0], policy.decode(obs[0], [0.3, -0.2])) == pytest.approx([0.3, -0.2], abs=1e-4)
-    quantiles = [np.quantile(draws, [0.1, 0.5, 0.9], axis=0) for draws in (actions, model.sample_actions(obs[0], 20_000))]
+    quantiles = [np.quantile(draws, [0.1, 0.5, 0.9], axis=0) for draws in (actions, model.sample_actions(obs[0], n_draws))]
     assert (np.abs(quantiles[0] - quantiles[1]) <= [0.02, 0, 2]).all()
     with pytest.raises(ValueError, match="latent needs 2 entries"):
         policy.decode(obs[0], [0, 0, 0])
