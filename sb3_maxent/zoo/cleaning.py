@@ -18,7 +18,7 @@ from sb3_maxent.checks import check_count, constructor_parameters
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.zoo.algos import Algorithm
-from sb3_maxent.zoo.typography import plain, plain_python
+from sb3_maxent.zoo.typography import letters, plain, plain_python
 from sb3_maxent.zoo.values import clean_value, leaf_types, settle_dotted_thousands
 
 # The keys that the Zoo consumes, and their types.
@@ -189,10 +189,6 @@ def known_name(name: object, known: Iterable[str], what: str) -> str:
     if letters(name) not in by_letters:
         raise ValueError(f"Unknown {what} {name!r}. {did_you_mean(str(name), known)}")
     return by_letters[letters(name)]
-
-
-def letters(name: object) -> str:
-    return re.sub(r"[-_\s]", "", plain(str(name))).lower()
 
 
 def with_known_keys(mapping: dict[str, Any], known: Iterable[str], what: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The Zoo's ``--hyperparams`` flag, as people type it."""
+"""The Zoo's command line: ``--hyperparams`` as people type it, ``--search-space`` and ``--trial-id best``."""
 
 import argparse
 import re
@@ -11,10 +11,31 @@ from rl_zoo3.utils import StoreDict
 
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.cleaning import known_keys, letters, path_keys
+from sb3_maxent.zoo.trials import BEST
 from sb3_maxent.zoo.values import DOTTED_THOUSAND
 
 # Python would read 100,000 as the pair (100, 0), 10^6 as 12, and 50.000 as 50.
 NOT_PYTHON_NUMBER = re.compile(rf"[-+]?[\d.]+(,[\d.]+)+|[\d.*x ]+\^[-+\d]+|{DOTTED_THOUSAND.pattern}")
+
+
+def add_search_flags(original: Callable[..., None], action: StoreDict, name: str, value: Any) -> None:
+    """
+    Add our flags to the parser of the Zoo's ``train``, which is a local variable there.
+
+    This wraps ``StoreDict.__setattr__``: argparse sets an action's ``container`` as it adds the action to a parser.
+    """
+    original(action, name, value)
+    if name == "container" and action.dest == "hyperparams" and (trial_id := value._option_string_actions.get("--trial-id")):
+        trial_id.type, trial_id.help = trial_number, f"Train with the values of this trial of the study: a number, or {BEST}"
+        about = "With -optimize and an algorithm of sb3_maxent, a YAML file of the parameters to search"
+        value.add_argument("--search-space", metavar="FILE", default=argparse.SUPPRESS, help=about)
+
+
+def trial_number(text: str) -> int | str:
+    try:
+        return BEST if text.strip().lower() == BEST else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a trial's number nor {BEST}") from None
 
 
 def store_hyperparams(

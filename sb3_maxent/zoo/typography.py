@@ -21,6 +21,11 @@ def plain(text: str) -> str:
     return text.translate(_PLAIN)
 
 
+def letters(name: object) -> str:
+    """Return a name without its letter case and separators, which do not tell two names apart."""
+    return re.sub(r"[-_\s]", "", plain(str(name))).lower()
+
+
 def visible(text: str) -> str:
     """Remove zero-width spaces and byte-order marks."""
     return text.translate(_VISIBLE)

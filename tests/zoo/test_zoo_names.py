@@ -32,7 +32,7 @@ ENTRIES = [(name, entry) for name in ZOO_ALGOS for entry in yaml.safe_load(hyper
 TINY = "-n 12 --eval-episodes 1 --hyperparams learning_starts:8 buffer_size:100 train_freq:4 gradient_steps:1 policy_delay:1"
 SHORT_EPISODES = dict(max_episode_steps=3)
 SMALL = {
-    "cem": dict(n_envs=2, population_size=10),
+    "cem": dict(n_envs=2, population_size=20),
     "ppo_kl": dict(n_envs=2, n_steps=4, n_epochs=1),
     "off-policy": dict(n_envs=1, learning_starts=4, buffer_size=100, train_freq=6, gradient_steps=1, policy_delay=1),
 }
@@ -116,8 +116,11 @@ def test_the_search_space_is_valid_and_round_trips(tmp_path, monkeypatch, name, 
         params = {key: choices[end] for key, choices in params.items()}
         corner = optuna.trial.FixedTrial(params)
         assert manager.objective(corner) < float("inf")
-        sampled = HYPERPARAMS_SAMPLER[name](corner, manager.n_actions, 1, {"using_her_replay_buffer": name in GOAL_TASKS})
-        assert HYPERPARAMS_CONVERTER[name](params) == sampled
+
+    # Outside a search, the Zoo's sampler and converter for the name still agree.
+    alone = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0)).ask()
+    sampled = HYPERPARAMS_SAMPLER[name](alone, manager.n_actions, 1, {"using_her_replay_buffer": name in GOAL_TASKS})
+    assert HYPERPARAMS_CONVERTER[name](alone.params) == sampled
 
 
 @pytest.mark.filterwarnings("ignore:.*settotalmass")
