@@ -1,9 +1,10 @@
-"""Train every combination of algorithms, environments and seeds that a log folder still lacks."""
+"""Train every combination of algorithms, environments, settings and seeds that a log folder still lacks."""
 
 import sys
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from threading import Event
 from unittest.mock import patch
@@ -19,6 +20,8 @@ from sb3_maxent.saving.run_lock import lock
 from sb3_maxent.sweeps.job import Job, Runner
 from sb3_maxent.sweeps.process import one_line
 from sb3_maxent.sweeps.training import Plan, make_plan
+from sb3_maxent.sweeps.variants import Variant, make_variants
+from sb3_maxent.sweeps.winner import Candidate, print_winner
 
 REFRESH_SECONDS = 2
 
@@ -29,13 +32,26 @@ class PlannedRun:
     folder: Path  # as the user would type it
     length: int
     job: Job
+    variant: Variant
+
+
+# For each algorithm and environment, the variants that the Zoo accepts and their plans.
+Plans = dict[tuple[str, str], list[tuple[Variant, Plan]]]
 
 
 def sweep(
-    algos: list[str], envs: list[str], seeds: list[int], flags: list[str], log_folder: Path, runner: Runner, n_jobs: int
+    algos: list[str],
+    envs: list[str],
+    seeds: list[int],
+    flags: list[str],
+    log_folder: Path,
+    runner: Runner,
+    n_jobs: int,
+    grid: Sequence[list[str]] = (),
+    best_trials: int | None = None,
 ) -> int:
     """
-    Train what is missing, print how each run ends, and return the number of runs that failed.
+    Train what is missing, print how each run ends, and return the number of failures.
 
     :param algos: Names that the Zoo's ``--algo`` takes
     :param envs: Ids of environments
@@ -44,15 +60,18 @@ def sweep(
     :param log_folder: The Zoo's ``-f``
     :param runner: Trains one run, here or on a cluster
     :param n_jobs: The most runs to train at a time
+    :param grid: For each hyperparameter to vary, its key and then its values
+    :param best_trials: How many of the best trials to train, of the study that ``flags`` names. The winner is printed.
     """
-    plans, refusals = _make_plans(algos, envs, flags)
+    plans, refusals = _make_plans(algos, envs, make_variants(flags, list(grid), best_trials))
     if not plans:
         raise ValueError(" ".join(dict.fromkeys(refusals.values())))
-    failures = [f"{algo} {env}: {cause}" for (algo, env), cause in refusals.items()]
+    failures = [f"{name}: {cause}" for name, cause in refusals.items()]
     for failure in failures:
         _say(f"Cannot start {failure}")
 
-    runs = [run for (algo, env), plan in plans.items() for run in _assign(plan, algo, env, seeds, log_folder)]
+    by_pair = {(algo, env): _assign(planned, algo, env, seeds, log_folder) for (algo, env), planned in plans.items()}
+    runs = [run for pair_runs in by_pair.values() for run in pair_runs]
     missing = [run for run in runs if not is_finished(run.folder)]
     _say(f"{len(runs) - len(missing)} of {len(runs)} runs in {log_folder} are already finished; {len(missing)} to train.")
     causes = _train_all(missing, runner, n_jobs)
@@ -64,6 +83,8 @@ def sweep(
     _say(f"{len(runs) - len(causes)} finished, {n_failed} failed.")
     for failure in failures:
         print(f"Failed: {failure}", file=sys.stderr)
+    if best_trials is not None:
+        n_failed += sum(not print_winner(_name(*pair), _candidates(pair_runs)) for pair, pair_runs in by_pair.items())
     return n_failed
 
 
@@ -71,33 +92,55 @@ def _say(line: str) -> None:
     print(f"{line}\n", end="", flush=True)  # in one piece, as threads print too
 
 
-def _make_plans(
-    algos: list[str], envs: list[str], flags: list[str]
-) -> tuple[dict[tuple[str, str], Plan], dict[tuple[str, str], str]]:
-    """Return a plan for each pair that the Zoo accepts, and the cause for each other."""
-    plans, refusals = {}, {}
+def _name(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+def _make_plans(algos: list[str], envs: list[str], variants: list[Variant]) -> tuple[Plans, dict[str, str]]:
+    """Return a plan for each combination that the Zoo accepts, and the cause for each other, by its name."""
+    plans: Plans = {}
+    refusals = {}
     with patch.object(sys, "path", [str(Path.cwd()), *sys.path]):  # local modules, as `python -m` finds them
-        for algo, env in product(algos, envs):
+        for algo, env, variant in product(algos, envs, variants):
+            name = _name(algo, env, variant.label)
             try:
-                plans[algo, env] = make_plan(algo, env, flags)
+                plan = make_plan(algo, env, variant.flags)
             except Exception as error:  # the user's own code runs in there
-                refusals[algo, env] = one_line(error).removeprefix("ValueError: ")
+                refusals[name] = one_line(error).removeprefix("ValueError: ")
+                continue
+            planned = plans.setdefault((algo, env), [])
+            if same := [other for other, its_plan in planned if its_plan.settings == plan.settings]:
+                _say(f"{name} has the same settings as {same[0].label}, so it gets no runs of its own.")
+            else:
+                planned.append((variant, plan))
     return plans, refusals
 
 
-def _assign(plan: Plan, algo: str, env: str, seeds: list[int], log_folder: Path) -> list[PlannedRun]:
-    folders = assign_folders(log_folder / algo, plan.env_name, [Record(env, seed, plan.settings) for seed in seeds])
-    for folder in reversed(numbered_runs(log_folder / algo, plan.env_name).values()):
-        if (record := read_record(folder)) and (keys := differing_keys([record.settings, plan.settings])):
-            _say(f"{folder} has other settings ({', '.join(keys)}). It is kept, and does not count for this sweep.")
-            break
-    for folder in folders:
+def _assign(planned: list[tuple[Variant, Plan]], algo: str, env: str, seeds: list[int], log_folder: Path) -> list[PlannedRun]:
+    plans, wanted = [plan for _, plan in planned], list(product(planned, seeds))
+    records = [Record(env, seed, plan.settings) for (_, plan), seed in wanted]
+    folders = assign_folders(log_folder / algo, plans[0].env_name, records)
+    _mention_other_settings(plans, log_folder / algo)
+    runs = []
+    for ((variant, plan), seed), folder in zip(wanted, folders, strict=True):
         if plan.entry and not (folder / ENTRY).exists():
             write_atomically(folder / ENTRY, plan.entry.encode())
-    return [
-        PlannedRun(f"{algo} {env} seed {seed}", folder, plan.settings["n_timesteps"], plan.job(folder, seed))
-        for seed, folder in zip(seeds, folders, strict=True)
-    ]
+        name = _name(algo, env, variant.label, f"seed {seed}")
+        runs.append(PlannedRun(name, folder, plan.settings["n_timesteps"], plan.job(folder, seed), variant))
+    return runs
+
+
+def _mention_other_settings(plans: list[Plan], algo_folder: Path) -> None:
+    """Name the latest run that belongs to none of the plans, and how it differs from the nearest."""
+    for folder in reversed(numbered_runs(algo_folder, plans[0].env_name).values()):
+        if (record := read_record(folder)) and all(record.settings != plan.settings for plan in plans):
+            keys = min((differing_keys([record.settings, plan.settings]) for plan in plans), key=len)
+            _say(f"{folder} has other settings ({', '.join(keys)}). It is kept, and does not count for this sweep.")
+            return
+
+
+def _candidates(runs: list[PlannedRun]) -> list[Candidate]:
+    return [Candidate(variant, [run.folder for run in seeds]) for variant, seeds in groupby(runs, lambda run: run.variant)]
 
 
 def _train_all(runs: list[PlannedRun], runner: Runner, n_jobs: int) -> dict[str, str]:

@@ -25,10 +25,11 @@ from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.saving.run_lock import lock
 from sb3_maxent.sweeps.dataset_checksum import dataset_checksum
-from sb3_maxent.sweeps.entries import yaml_entry
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.entries import yaml_entry
 from sb3_maxent.zoo.resume import resume_run
+from sb3_maxent.zoo.trials import prepare_zoo_trial
 
 CHECKPOINTS_PER_RUN = 10
 DATASET_CHECKSUM = "dataset checksum"
@@ -57,7 +58,11 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
     with redirect_stdout(io.StringIO()):
         manager = _manager_for(arguments)
         _check_flags(manager)
+        if manager.trial_id is not None and algo not in ZOO_ALGOS:
+            prepare_zoo_trial(manager)
         hyperparams, saved = manager.read_hyperparameters()
+    if manager.trial_id is not None:  # the run's files should name the trial that was the best when the sweep began
+        arguments += ["--trial-id", str(manager.trial_id)]
     settings = settings_of(read_plain(yaml.dump(vars(manager.args))), read_plain(yaml.dump(saved)))
     if checksums := [file_checksum(path) for path in _input_files(manager, settings)]:
         settings["input checksums"] = checksums
@@ -66,7 +71,7 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
             settings[DATASET_CHECKSUM] = dataset_checksum(settings["dataset"])
         # In front, so that the user's own --save-freq wins.
         arguments = ["--save-freq", str(max(settings["n_timesteps"] // CHECKPOINTS_PER_RUN, 1)), *arguments]
-    frozen = cloudpickle.dumps((hyperparams, saved, manager.eval_env_kwargs))
+    frozen = cloudpickle.dumps((hyperparams, saved, manager.eval_env_kwargs, manager.custom_hyperparams))
     entry = yaml_entry(env, {**saved, "n_timesteps": settings["n_timesteps"]})
     return Plan(str(manager.env_name), settings, arguments, frozen, entry)
 
@@ -94,7 +99,7 @@ def _resume_or_start(job: Job) -> None:
                 self.tensorboard_log = str(Path(self.args.tensorboard_log, self.algo, job.folder.name))
 
         def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-            hyperparams, saved, self.eval_env_kwargs = pickle.loads(job.hyperparams)
+            hyperparams, saved, self.eval_env_kwargs, self.custom_hyperparams = pickle.loads(job.hyperparams)
             return hyperparams, saved
 
         def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
@@ -120,7 +125,8 @@ def _note_fitted(job: Job, saved: dict[str, Any]) -> None:
     fitted = {key: saved[key] for key in ("policy", "normalize") if saved.get(key) != planned.get(key)}
     if fitted and (path := job.folder / ENTRY).is_file():
         [(env, entry)] = yaml.safe_load(path.read_bytes()).items()
-        write_atomically(path, yaml.safe_dump({env: entry | fitted}).encode())
+        if text := yaml_entry(env, entry | fitted):
+            write_atomically(path, text.encode())
 
 
 def _call_zoo(arguments: list[str], manager_class: type[ExperimentManager]) -> None:
@@ -157,12 +163,8 @@ def _manager_for(arguments: list[str]) -> ExperimentManager:
 def _check_flags(manager: ExperimentManager) -> None:
     if manager.optimize_hyperparameters:
         raise ValueError("A sweep does not tune. Start several `sb3-maxent train -optimize` with one --storage instead.")
-    zoo_reads_trial = manager.trial_id and manager.storage and manager.study_name
-    if manager.trial_id is not None and manager.algo not in ZOO_ALGOS and not zoo_reads_trial:
-        raise ValueError(
-            f"For {manager.algo}, the Zoo would ignore --trial-id: it needs --storage, --study-name and a number above 0. "
-            "Pass the values of trial 0 with --hyperparams."
-        )
+    if manager.algo not in ZOO_ALGOS and (dotted := [key for key in manager.custom_hyperparams or {} if "." in key]):
+        raise ValueError(f"For {manager.algo}, the Zoo cannot set {dotted[0]} alone. Give the whole dictionary as a value.")
 
 
 def _input_files(manager: ExperimentManager, settings: Settings) -> list[Path]:

@@ -85,6 +85,12 @@ def test_a_stopped_run_is_finished_by_a_worker_that_cannot_see_the_log_folder(ad
     assert not list(Path("scratch").rglob("*.zip"))
 
 
+def test_a_grid_on_the_cluster_gives_each_setting_its_run(address):
+    grid = "--grid tau 0.1 0.2 -n 24 --eval-episodes 1 -conf small.yml"
+    main(f"sweep --algos sac_maxent --envs Pendulum-v1 --seeds 0 --scheduler {address} {grid}".split())
+    assert [SAC.load(path).tau for path in sorted(Path("logs").glob("*/*/Pendulum-v1.zip"))] == [0.1, 0.2]
+
+
 def test_a_wrong_address_gets_one_line():
     command = f"sweep --algos sql --envs Pendulum-v1 --scheduler 127.0.0.1:{free_port()}"
     with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}), pytest.raises(SystemExit) as stop:

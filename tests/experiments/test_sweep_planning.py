@@ -16,10 +16,10 @@ from sb3_maxent.cli import main
 from sb3_maxent.datasets import save_dataset
 from sb3_maxent.runs.folders import Record, assign_folders, read_record, set_aside
 from sb3_maxent.sweeps import process
-from sb3_maxent.sweeps.entries import yaml_entry
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.sweeps.training import make_plan, train
 from sb3_maxent.zoo.cleaning import evaluate
+from sb3_maxent.zoo.entries import yaml_entry
 from tests.checkpoint.runs import logs
 
 HANG = "import time; time.sleep(5)"
@@ -184,7 +184,7 @@ def test_a_pair_that_cannot_start_fails_alone(sweep, capsys):
         (f"{SQL} -f small.yml", "small.yml cannot be a log folder"),
         (f"{SQL} --scheduler=", "--scheduler is empty"),
         (f"{SQL} --scheduler 127.0.0.1:1", "needs Dask.*pip install distributed"),
-        ("--algos sac --envs Pendulum-v1 --storage s.log --study-name s --trial-id 0", "would ignore --trial-id"),
+        ("--algos sac --envs Pendulum-v1 --trial-id 0", "needs the --storage and --study-name"),
     ],
 )
 def test_a_mistake_gets_one_line(sweep, arguments, message, monkeypatch):
@@ -200,7 +200,7 @@ def test_the_written_entry_gives_the_same_hyperparameters(algo):
     policy_kwargs = "policy_kwargs:dict(net_arch=[8],activation_fn=__import__('torch').nn.Tanh)"
     plan = make_plan(algo, "Pendulum-v1", ["-n", "77", "--hyperparams", "tau:1e-05", policy_kwargs])
     Path("entry.yml").write_text(plan.entry)
-    again, _, _ = pickle.loads(make_plan(algo, "Pendulum-v1", ["-conf", "entry.yml"]).hyperparams)
+    again, *_ = pickle.loads(make_plan(algo, "Pendulum-v1", ["-conf", "entry.yml"]).hyperparams)
     assert (again["n_timesteps"], again["tau"]) == (77, 1e-5)
     assert evaluate("policy_kwargs", again["policy_kwargs"]) == dict(net_arch=[8], activation_fn=nn.Tanh)
 
