@@ -10,8 +10,9 @@ from sb3_maxent.errors import did_you_mean
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="sb3-maxent report",
-        description="Compare the Zoo runs in a folder: learning curves against steps and wall time, final returns with "
-        "bootstrap intervals over seeds, and the interquartile mean across tasks. Unfinished runs are marked, not averaged.",
+        description="Compare the Zoo runs in a folder: learning curves against steps and wall time, final returns and "
+        "success rates with bootstrap intervals over seeds, and the interquartile mean across tasks. Unfinished runs are "
+        "marked, not averaged.",
     )
     parser.add_argument("-f", "--log-folder", type=Path, default=Path("logs"), help="runs to read (default: %(default)s)")
     parser.add_argument(
@@ -19,14 +20,34 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         "--output",
         type=Path,
         default=Path("report"),
-        help="folder for index.html, results.md and PNGs (default: report)",
+        help="folder for index.html, the figures as PNG, PDF and SVG, and the tables as Markdown and CSV (default: report)",
     )
-    parser.add_argument("--algos", nargs="+", metavar="ALGO", help="only these algorithms")
+    parser.add_argument("--algos", nargs="+", metavar="ALGO", help="only these algorithms, in this order")
     parser.add_argument("--envs", nargs="+", metavar="ENV", help="only these environments")
-    return parser.parse_args(argv)
+    parser.add_argument(
+        "--label",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "TEXT"),
+        help="show TEXT for an algorithm, an environment or a row such as 'sql (tau=0.1)'; repeat it for more",
+    )
+    parser.add_argument("--title", help="the page's heading (default: the log folder's name)")
+    args = parser.parse_args(argv)
+    for name, text in args.label:
+        if text != dict(args.label)[name]:
+            parser.error(f"--label gives {name!r} two texts. Keep one.")
+    return args
 
 
-def report(log_folder: Path, output: Path, algos: list[str] | None, envs: list[str] | None) -> None:
+def report(
+    log_folder: Path,
+    output: Path,
+    algos: list[str] | None,
+    envs: list[str] | None,
+    labels: dict[str, str] | None = None,
+    title: str | None = None,
+) -> None:
     from sb3_maxent.reports.report import PAGE, write_report
     from sb3_maxent.runs.results import read_runs
 
@@ -38,7 +59,9 @@ def report(log_folder: Path, output: Path, algos: list[str] | None, envs: list[s
         for name in set(wanted or []) - known:
             raise ValueError(f"{log_folder} holds no such run of {name}. {did_you_mean(name, known)}")
         runs = [run for run in runs if not wanted or getattr(run, attribute) in wanted]
-    print(write_report(runs, f"Results in {log_folder.resolve().name}", output))
+    if algos:
+        runs.sort(key=lambda run: algos.index(run.algo))
+    print(write_report(runs, title or f"Results in {log_folder.resolve().name}", output, labels))
     print(f"Wrote {output / PAGE}")
 
 
@@ -48,7 +71,7 @@ def main(argv: list[str]) -> None:
     if not log_folder.is_dir():
         sys.exit(f"{log_folder} is not a folder. Pass the one that `sweep` or the Zoo was given with -f.")
     try:
-        report(log_folder, output, args.algos, args.envs)
+        report(log_folder, output, args.algos, args.envs, dict(args.label), args.title)
     except ValueError as error:
         sys.exit(str(error))
     except OSError as error:

@@ -1,53 +1,20 @@
-"""Group runs that differ only in their seed, and estimate what each group achieves. See docs/reports.md."""
+"""Group runs that differ only in their seed. See docs/reports.md."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any
+from operator import attrgetter
 
 import numpy as np
-from scipy import stats
 
+from sb3_maxent.reports.differences import describe, differences, flattened
+from sb3_maxent.reports.estimates import Curves
 from sb3_maxent.runs.results import Curve, Run
 from sb3_maxent.runs.settings import Settings, differing_keys
 
-N_RESAMPLES = 5000
-MOST_CURVE_POINTS = 200
 LENGTH_TOLERANCE = 0.02  # on-policy algorithms overshoot, to the end of a rollout
 DATASET_ID_DIGITS = 8
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A statistic and its 95% interval, which is NaN without at least two seeds."""
-
-    value: Any
-    low: Any
-    high: Any
-
-
-def bootstrap(strata: Sequence[np.ndarray], statistic: Callable[..., np.ndarray]) -> Estimate:
-    """
-    Return a statistic of pooled samples, with its percentile interval. Equal data gives equal intervals.
-
-    :param strata: Arrays (..., seeds), each of which is resampled by itself
-    :param statistic: Takes an array and an ``axis``
-    """
-
-    def pooled(*samples: np.ndarray, axis: int) -> np.ndarray:
-        return statistic(np.concatenate(samples, axis=axis), axis=axis)
-
-    value = pooled(*strata, axis=-1)
-    if min(stratum.shape[-1] for stratum in strata) < 2:
-        return Estimate(value, value * np.nan, value * np.nan)
-    rng = np.random.default_rng(0)
-    result = stats.bootstrap(strata, pooled, n_resamples=N_RESAMPLES, batch=500, axis=-1, method="percentile", rng=rng)
-    return Estimate(value, *result.confidence_interval)
-
-
-def interquartile_mean(values: np.ndarray, axis: int) -> np.ndarray:
-    return stats.trim_mean(values, 0.25, axis=axis)
+SUCCESS_SOURCES = {"Evaluation": attrgetter("evaluation_successes"), "Training": attrgetter("training_successes")}
 
 
 @dataclass
@@ -55,14 +22,19 @@ class Series:
     """
     The runs of one algorithm with one set of settings on one task.
 
-    :param curves: Those of the runs that count
-    :param left_out: Those of the others, which are drawn but never averaged
+    :param differences: Its settings, as far as the algorithm's series on this task disagree
+    :param label: Its automatic name, such as ``sql (tau=0.1)``
+    :param title: The name that is shown, which the user may have set
+    :param algo_title: The same for its algorithm
     """
 
-    label: str
     runs: list[Run]
-    curves: list[Curve] = field(default_factory=list)
-    left_out: list[Curve] = field(default_factory=list)
+    differences: Settings
+    label: str = ""
+    title: str = ""
+    algo_title: str = ""
+    returns: Curves = field(default_factory=Curves)
+    successes: Curves = field(default_factory=Curves)
 
     @property
     def algo(self) -> str:
@@ -73,44 +45,42 @@ class Series:
         return [run for run in self.runs if not run.problem]
 
     @property
-    def final_returns(self) -> np.ndarray:
-        return np.array([curve.returns[-1] for curve in self.curves])
-
-    @property
     def online_from(self) -> int | None:
         """The step at which its runs go from offline updates to the environment, if one has got that far."""
         return next((run.offline_updates for run in self.runs if run.offline_updates and run.env_steps), None)
 
-    def mean_curve(self) -> tuple[np.ndarray, np.ndarray, Estimate]:
-        """Return the steps that all seeds cover, the mean wall time at each, and the mean return."""
-        end = min(curve.steps[-1] for curve in self.curves)
-        start = min(max(curve.steps[0] for curve in self.curves), end)
-        steps = np.unique(np.concatenate([curve.steps for curve in self.curves]).clip(start, end))
-        steps = steps if len(steps) <= MOST_CURVE_POINTS else np.linspace(start, end, MOST_CURVE_POINTS)
-        seconds = np.mean([np.interp(steps, curve.steps, curve.seconds) for curve in self.curves], axis=0)
-        returns = np.stack([np.interp(steps, curve.steps, curve.returns) for curve in self.curves], axis=-1)  # (steps, seeds)
-        return steps, seconds, bootstrap([returns], np.mean)
 
-
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """
     The series of one environment.
 
+    :param env: Its automatic name, such as ``Pendulum-v1 (g=2.0)``
+    :param title: The name that is shown, which the user may have set
     :param is_evaluated: Whether the returns are those of evaluations, rather than of training episodes
+    :param success_source: The key of ``SUCCESS_SOURCES`` that the success rates come from, if there are any
     """
 
     env: str
+    title: str
     is_evaluated: bool
     series: list[Series]
+    success_source: str | None = None
 
     @property
     def measured(self) -> list[Series]:
-        return [series for series in self.series if series.curves]
+        return [series for series in self.series if series.counted]
 
     @property
     def runs(self) -> list[Run]:
         return [run for series in self.series for run in series.runs]
+
+    @property
+    def quantities(self) -> dict[str, Callable[[Series], Curves]]:
+        """What was measured, by its name on an axis: the return, and then the success rate if there is one."""
+        returns = {"Evaluation return" if self.is_evaluated else "Training return": attrgetter("returns")}
+        successes = {f"{self.success_source} success rate": attrgetter("successes")} if self.success_source else {}
+        return {**returns, **successes}
 
     @property
     def has_unequal_lengths(self) -> bool:
@@ -118,29 +88,57 @@ class Task:
         lengths = [(run.offline_updates, run.env_steps) for series in self.series for run in series.counted]
         return any(max(counts) > (1 + LENGTH_TOLERANCE) * min(counts) for counts in zip(*lengths, strict=True))
 
+    def returns_of(self, run: Run) -> Curve | None:
+        return run.evaluations if self.is_evaluated else run.training
+
+    def successes_of(self, run: Run) -> Curve | None:
+        return SUCCESS_SOURCES[self.success_source](run) if self.success_source else None
+
     def scores(self, series: Series) -> np.ndarray:
         """Return final returns on a scale from the lowest point of the task's curves, 0, to its best final return, 1."""
-        low = min(curve.returns.min() for other in self.measured for curve in other.curves)
-        high = max(other.final_returns.max() for other in self.measured)
-        return (series.final_returns - low) / (high - low) if high > low else np.ones(len(series.curves))
+        low = min(curve.returns.min() for other in self.measured for curve in other.returns.counted)
+        high = max(other.returns.last_values.max() for other in self.measured)
+        return (series.returns.last_values - low) / (high - low) if high > low else np.ones(len(series.counted))
 
 
 def group_runs(runs: list[Run]) -> list[Task]:
     """Sort runs into tasks and series, and give a ``problem`` to each further run that must not be averaged."""
-    names = [_task_name(run, runs) for run in runs]
-    pairs = list(zip(names, runs, strict=True))
-    return [_make_task(task, [run for name, run in pairs if name == task]) for task in sorted(set(names))]
+    tasks = []
+    for env in sorted({run.env for run in runs}):
+        tasks += _split_by_env_kwargs([run for run in runs if run.env == env])
+    for algo in {run.algo for run in runs}:
+        # All tasks are labelled at once, so that a label means the same on each.
+        own = [(task, series) for task in tasks for series in task.series if series.algo == algo]
+        for (task, series), details in zip(own, describe([series.differences for _, series in own]), strict=True):
+            is_unknown = not series.runs[0].settings and any(run.settings for run in task.runs if run.algo == algo)
+            series.label = series.title = _with_details(algo, "unknown settings" if is_unknown else details)
+            series.algo_title = algo
+    return sorted(tasks, key=attrgetter("env"))
 
 
-def _task_name(run: Run, runs: list[Run]) -> str:
+def _with_details(name: str, details: str) -> str:
+    return f"{name} ({details})" if details else name
+
+
+def _grouped(runs: list[Run], all_settings: list[Settings]) -> tuple[list[Settings], list[list[Run]]]:
+    """Return the distinct settings, and the runs that have each."""
+    pairs = list(zip(map(flattened, all_settings), runs, strict=True))
+    variants: list[Settings] = []
+    for settings, _ in pairs:
+        if settings not in variants:
+            variants.append(settings)
+    return variants, [[run for own, run in pairs if own == settings] for settings in variants]
+
+
+def _split_by_env_kwargs(runs: list[Run]) -> list[Task]:
     """An environment with other arguments is another task."""
-    kwargs = _evaluated_kwargs(run)
-    if not kwargs or all(_evaluated_kwargs(other) == kwargs for other in runs if other.env == run.env):
-        return run.env
-    return f"{run.env} ({', '.join(f'{key}={value}' for key, value in sorted(kwargs.items()))})"
+    variants, groups = _grouped(runs, [_evaluated_kwargs(run) for run in runs])
+    keys = differing_keys(variants)
+    details = describe([{key: kwargs[key] for key in keys if key in kwargs} for kwargs in variants])
+    return [_make_task(_with_details(runs[0].env, text), group) for text, group in zip(details, groups, strict=True)]
 
 
-def _evaluated_kwargs(run: Run) -> dict[str, Any]:
+def _evaluated_kwargs(run: Run) -> Settings:
     given = (run.settings.get(name) for name in ("--eval-env-kwargs", "--env-kwargs", "env_kwargs"))
     return next((kwargs for kwargs in given if kwargs and isinstance(kwargs, dict)), {})
 
@@ -149,35 +147,33 @@ def _make_task(env: str, runs: list[Run]) -> Task:
     finished = [run for run in runs if not run.problem]
     logged = [run for run in finished or runs if run.evaluations or run.training]
     # One kind of return for the whole task: exploration makes those of training lower.
-    is_evaluated = all(run.evaluations for run in logged)
-    all_series = []
+    task = Task(env, env, is_evaluated=all(run.evaluations for run in logged), series=[])
     for algo in dict.fromkeys(run.algo for run in runs):
-        all_series += _split_by_settings([run for run in runs if run.algo == algo])
-    for series in all_series:
-        _collect_curves(series, is_evaluated)
-    return Task(env, is_evaluated, all_series)
+        task.series += _split_by_settings([run for run in runs if run.algo == algo])
+    for series in task.series:
+        _find_problems(series, task)
+    task.success_source = _success_source([run for run in runs if not run.problem] or runs)
+    for series in task.series:
+        series.returns, series.successes = _curves(series, task.returns_of), _curves(series, task.successes_of)
+    return task
+
+
+def _success_source(runs: list[Run]) -> str | None:
+    """One kind of success rate for the whole task too: that which more runs have, or else the evaluations'."""
+    counts = {source: sum(curve_of(run) is not None for run in runs) for source, curve_of in SUCCESS_SOURCES.items()}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def _split_by_settings(runs: list[Run]) -> list[Series]:
-    pairs = list(zip(_settings_with_data(runs), runs, strict=True))
-    variants: list[Settings] = []
-    for settings, _ in pairs:
-        if settings not in variants:
-            variants.append(settings)
-    keys = differing_keys([settings for settings in variants if settings] or variants)
-    all_series = []
-    for settings in variants:
-        details = ", ".join(f"{key}={settings.get(key, 'default')}" for key in keys)
-        details = "unknown settings" if len(variants) > 1 and not settings else details
-        label = f"{runs[0].algo} ({details})" if details else runs[0].algo
-        all_series.append(Series(label, [run for own, run in pairs if own == settings]))
-    return all_series
+    variants, groups = _grouped(runs, _settings_with_data(runs))
+    known = iter(differences([settings for settings in variants if settings] or variants))
+    return [Series(group, next(known) if settings else {}) for settings, group in zip(variants, groups, strict=True)]
 
 
 def _settings_with_data(runs: list[Run]) -> list[Settings]:
     """Return each run's settings. If equal ones stood for different data, as after a file was replaced, add its hash."""
-    known = [run for run in runs if run.dataset_id and run.settings]
-    if not any(one.dataset_id != other.dataset_id and one.settings == other.settings for one, other in combinations(known, 2)):
+    known = [(run.dataset_id, flattened(run.settings)) for run in runs if run.dataset_id and run.settings]
+    if not any(one[0] != other[0] and one[1] == other[1] for one, other in combinations(known, 2)):
         return [run.settings for run in runs]
     hashes = [
         {"data": (run.dataset_id or "unknown")[:DATASET_ID_DIGITS]} if run.settings.get("dataset") else {} for run in runs
@@ -185,19 +181,16 @@ def _settings_with_data(runs: list[Run]) -> list[Settings]:
     return [run.settings | extra for run, extra in zip(runs, hashes, strict=True)]
 
 
-def _collect_curves(series: Series, is_evaluated: bool) -> None:
+def _find_problems(series: Series, task: Task) -> None:
     by_seed: dict[int | None, Run] = {}
-    for run in series.runs:
-        curve = run.evaluations if is_evaluated else run.training
-        if curve is None:
-            run.problem = run.problem or _why_no_curve(run, is_evaluated)
-            continue
-        if not np.isfinite(curve.returns).all():
-            run.problem = run.problem or "a return is not finite"
+    for run in series.counted:
+        if (curve := task.returns_of(run)) is None:
+            run.problem = _why_no_curve(run, task.is_evaluated)
+        elif not np.isfinite(curve.returns).all():
+            run.problem = "a return is not finite"
         # Two runs of one seed are not independent, and would make the interval look narrower than it is.
-        if not run.problem and run.seed is not None and by_seed.setdefault(run.seed, run) is not run:
+        elif run.seed is not None and by_seed.setdefault(run.seed, run) is not run:
             run.problem = f"repeats the seed of {by_seed[run.seed].name}"
-        (series.left_out if run.problem else series.curves).append(curve)
 
 
 def _why_no_curve(run: Run, is_evaluated: bool) -> str:
@@ -208,38 +201,9 @@ def _why_no_curve(run: Run, is_evaluated: bool) -> str:
     return "an offline run has no training episodes, and this one was not evaluated: train with a lower --eval-freq"
 
 
-@dataclass(frozen=True)
-class Overall:
-    """The interquartile mean of an algorithm's scores on all tasks, or ``None`` if it lacks a task."""
-
-    label: str
-    estimate: Estimate | None
-    n_runs: int
-    notes: list[str]
-
-
-def across_tasks(tasks: list[Task]) -> list[Overall]:
-    """Return each algorithm's interquartile mean, with a bootstrap that is stratified by task (Agarwal et al., 2021)."""
-    tasks = [task for task in tasks if task.measured]
-    counts = [Counter(series.algo for series in task.measured) for task in tasks]
-    has_variants = {algo for count in counts for algo in count if count[algo] > 1}
-    measured = [series for task in tasks for series in task.measured]
-    labels = {series.label if series.algo in has_variants else series.algo: series.algo for series in measured}
-    # Where an algorithm has variants on some task, they stand for it.
-    return [_overall(label, algo, tasks) for label, algo in labels.items() if label not in has_variants]
-
-
-def _overall(label: str, algo: str, tasks: list[Task]) -> Overall:
-    pairs = [(task, series) for task in tasks for series in task.measured if series.algo == algo]
-    chosen = [(task, series) for task, series in pairs if label == algo or series.label in (label, algo)]
-    n_runs = sum(len(series.curves) for _, series in chosen)
-    if lacking := sorted({task.env for task in tasks} - {task.env for task, _ in chosen}):
-        return Overall(label, None, n_runs, [f"no finished run on {', '.join(lacking)}"])
-    notes = []
-    if unequal := [task.env for task in tasks if task.has_unequal_lengths]:
-        notes.append(f"unequal lengths on {', '.join(unequal)}")
-    if len({len(series.curves) for _, series in chosen}) > 1:
-        notes.append("tasks with more seeds weigh more")
-    if n_left_out := sum(len(series.runs) for _, series in chosen) - n_runs:
-        notes.append(f"{n_left_out} left out")
-    return Overall(label, bootstrap([task.scores(series) for task, series in chosen], interquartile_mean), n_runs, notes)
+def _curves(series: Series, curve_of: Callable[[Run], Curve | None]) -> Curves:
+    curves = Curves()
+    for run in series.runs:
+        if curve := curve_of(run):
+            (curves.left_out if run.problem else curves.counted).append(curve)
+    return curves

@@ -1,117 +1,145 @@
-"""The report's pictures."""
+"""The report's figures."""
 
-import textwrap
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import cycle
+import math
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from sb3_maxent.reports.comparison import Estimate, Overall, Series, Task, bootstrap
+from sb3_maxent.reports.comparison import Series, Task
+from sb3_maxent.reports.estimates import Curves, Estimate
+from sb3_maxent.reports.overall import Overall
+from sb3_maxent.reports.style import Look, saved_figure, wrap
 
-Colors = dict[str, Any]
+Looks = dict[str, Look]
+Legend = list[tuple[Any, str]]
 
-STYLE: dict[Any, Any] = {
-    # Names come from folders, so a "$" must not start a formula.
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.formatter.use_mathtext": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-}
-LEFT_OUT = dict(linestyle=":", linewidth=1.2)
-GOES_ONLINE: dict[str, Any] = dict(linestyle="--", linewidth=1)
-
-
-def choose_colors(tasks: list[Task]) -> Colors:
-    """Give each label one color for the whole report."""
-    all_series = [series for task in tasks for series in task.series]
-    labels = dict.fromkeys([*(series.label for series in all_series), *(series.algo for series in all_series)])
-    palette = mpl.colormaps["tab20"]
-    return dict(zip(labels, cycle(palette([*range(0, 20, 2), *range(1, 20, 2)])), strict=False))
+ONE_SEED: dict[str, Any] = dict(linewidth=0.6, alpha=0.4, zorder=1.5)
+INTERVAL: dict[str, Any] = dict(linewidth=0, alpha=0.18)
+LEFT_OUT: dict[str, Any] = dict(linestyle=":", linewidth=1)
+GOES_ONLINE: dict[str, Any] = dict(linestyle="--", linewidth=0.8)
+MARKERS_PER_CURVE = 4
+ROW_HEIGHT, LINE_HEIGHT = 1.9, 0.16  # in inches, of a row of panels and of a line of text
+LINE_LENGTH, HANDLE_LENGTH, LABEL_LENGTH = 112, 9, 46  # in characters, of the figure's width and of a legend's parts
 
 
-def draw_task(task: Task, colors: Colors, path: Path) -> None:
-    """Draw a task's learning curves against steps and wall time, and its final returns."""
-    drawn = [series for series in task.series if series.curves or series.left_out]
-    legend = [(Line2D([], [], color=colors[series.label], linewidth=3), _wrap(series.label)) for series in drawn]
-    if any(series.left_out for series in drawn):
-        legend.append((Line2D([], [], color="gray", **LEFT_OUT), "left out: unfinished or repeated"))  # type: ignore[arg-type]
-    if any(series.online_from for series in drawn):
-        legend.append((Line2D([], [], color="gray", **GOES_ONLINE), "goes online"))
-    with _figure(path, 12, 3.8 + 0.3 * (len(legend) // 3)) as figure:
-        by_steps, by_time, final = figure.subplots(1, 3, sharey=True, width_ratios=[2, 2, 1])
-        for series in drawn:
-            _draw_curves(series, by_steps, by_time, colors[series.label])
-            _mark_going_online(series, by_steps, by_time, colors[series.label])
-        for position, series in enumerate(task.measured):
-            returns, color = series.final_returns, colors[series.label]
-            final.plot(np.full(len(returns), position - 0.15), returns, ".", color=color, alpha=0.5)
-            _draw_estimate(final, position, bootstrap([returns], np.mean), color, vertical=True)
-        by_steps.set(xlabel=_steps_label(task), ylabel="Evaluation return" if task.is_evaluated else "Training return")
-        by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
-        by_time.set(xlabel="Wall time (minutes)")
-        if not any(np.isfinite(curve.seconds).any() for series in drawn for curve in series.curves + series.left_out):
-            by_time.set(xticks=[])
-            by_time.text(0.5, 0.5, "No times were logged", color="gray", ha="center", transform=by_time.transAxes)
-        final.set(xlabel="Final return", xticks=[], xlim=(-0.7, max(len(task.measured), 1) - 0.3))
-        figure.suptitle(_wrap(task.env) + (" (unequal lengths)" if task.has_unequal_lengths else ""))
-        # The names go in afterwards: some versions of Matplotlib drop a label that starts with "_".
-        box = figure.legend(
-            [line for line, _ in legend], ["-"] * len(legend), loc="outside lower center", ncols=3, frameon=False
-        )
-        for text, (_, label) in zip(box.get_texts(), legend, strict=True):
-            text.set_text(label)
+def draw_task(task: Task, looks: Looks, path: Path) -> None:
+    """Draw a row for the return and one for the success rate: curves against steps and wall time, and the final values."""
+    drawn = [series for series in task.series if series.returns.drawn or series.successes.drawn]
+    legend = _legend(drawn, looks)
+    n_columns = _n_columns(legend)
+    columns = np.array_split([text.count("\n") + 1 for _, text in legend], n_columns)
+    height = 0.3 + ROW_HEIGHT * len(task.quantities) + LINE_HEIGHT * (1 + max(map(sum, columns)))
+    with saved_figure(path, height) as figure:
+        ratios = [2, 2, np.clip(len(task.measured) / 5, 0.9, 2)]
+        rows = figure.subplots(len(task.quantities), 3, squeeze=False, width_ratios=ratios)
+        for row, (name, curves_of) in zip(rows, task.quantities.items(), strict=True):
+            for series in drawn:
+                _draw_curves(curves_of(series), row[0], row[1], looks[series.title])
+                _mark_going_online(series, row[0], row[1], looks[series.title].color)
+            for position, series in enumerate(task.measured):
+                if final := curves_of(series).final:
+                    _draw_estimate(row[2], position, final, looks[series.title], vertical=True)
+            _label_row(row, name, task, [curves_of(series) for series in drawn])
+        for axes in rows[1:].flat:
+            axes.set_ylim(-0.04, 1.04)
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        figure.suptitle(wrap(task.title, 90) + (" (unequal lengths)" if task.has_unequal_lengths else ""))
+        figure.align_ylabels()
+        _add_legend(figure, legend, n_columns)
 
 
-def draw_overall(rows: list[Overall], colors: Colors, path: Path) -> None:
+def draw_overall(rows: list[Overall], looks: Looks, path: Path) -> None:
     """Draw the interquartile means of the algorithms that have one."""
     estimates = {row.label: row.estimate for row in rows if row.estimate}
-    with _figure(path, 12, 1 + 0.5 * len(estimates)) as figure:
+    names = [wrap(label, LABEL_LENGTH) for label in estimates]
+    n_lines = max(name.count("\n") + 1 for name in names)
+    with saved_figure(path, 0.75 + (0.05 + LINE_HEIGHT * max(n_lines, 1.5)) * len(names)) as figure:
         axes = figure.subplots()
         for position, (label, estimate) in enumerate(estimates.items()):
-            _draw_estimate(axes, position, estimate, colors[label], vertical=False)
-        axes.set_yticks(range(len(estimates)), [_wrap(label) for label in estimates])
-        axes.set(xlabel="Interquartile mean of the normalized final returns", ylim=(len(estimates) - 0.5, -0.5))
+            _draw_estimate(axes, position, estimate, looks[label], vertical=False)
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel="Interquartile mean of the normalized final returns", ylabel="Algorithm")
+        axes.set_ylim(len(names) - 0.4, -0.6)
 
 
-@contextmanager
-def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page has the name as text too
-        figure = Figure((width, height), layout="constrained")
-        yield figure
-        figure.savefig(path, dpi=130)
+def _legend(drawn: list[Series], looks: Looks) -> Legend:
+    """The series, and then each kind of line that the figure has."""
+    legend: Legend = [(Line2D([], [], **looks[series.title]._asdict()), wrap(series.title, LABEL_LENGTH)) for series in drawn]
+    finals = [curves.final for series in drawn for curves in (series.returns, series.successes) if curves.final]
+    if any(final.has_interval for final in finals):
+        legend.append((Patch(color="black", **INTERVAL), "95% interval"))
+    if any(map(_shows_seeds, finals)):
+        legend.append((Line2D([], [], color="black", **ONE_SEED), "one seed"))
+    if any(series.returns.left_out for series in drawn):
+        legend.append((Line2D([], [], color="gray", **LEFT_OUT), "run left out"))
+    if any(series.online_from for series in drawn):
+        legend.append((Line2D([], [], color="gray", **GOES_ONLINE), "goes online"))
+    return legend
 
 
-def _wrap(label: str) -> str:
-    label = label.encode(errors="replace").decode()  # Matplotlib cannot draw a file name that is not UTF-8
-    return textwrap.fill(label, 44, max_lines=3, placeholder="…")
+def _n_columns(legend: Legend) -> int:
+    """As few rows as fit the figure's width, filled evenly."""
+    longest = max(len(line) for _, text in legend for line in text.split("\n"))
+    n_rows = math.ceil(len(legend) / (LINE_LENGTH // (HANDLE_LENGTH + longest)))
+    return math.ceil(len(legend) / n_rows)
 
 
-def _draw_curves(series: Series, by_steps: Axes, by_time: Axes, color: Any) -> None:
-    for curve in series.left_out:
+def _add_legend(figure: Figure, legend: Legend, n_columns: int) -> None:
+    # The names go in afterwards: some versions of Matplotlib drop a label that starts with "_".
+    handles = [handle for handle, _ in legend]
+    box = figure.legend(handles, ["-"] * len(legend), loc="outside lower center", ncols=n_columns, frameon=False)
+    for text, (_, label) in zip(box.get_texts(), legend, strict=True):
+        text.set_text(label)
+
+
+def _label_row(row: np.ndarray, name: str, task: Task, all_curves: list[Curves]) -> None:
+    by_steps, by_time, final = row
+    by_time.sharey(by_steps)
+    by_steps.set(xlabel=_steps_label(task), ylabel=name)
+    by_time.set(xlabel="Wall time (minutes)", ylabel=name)
+    final.set(xlabel="Algorithm", ylabel=f"Final {name.partition(' ')[2]}")
+    final.set(xticks=[], xlim=(-0.8, max(len(task.measured), 1) - 0.4))
+    by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for axes in (by_steps, by_time):
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    if not any(np.isfinite(curve.seconds).any() for curves in all_curves for curve in curves.drawn):
+        by_time.set(xticks=[])
+        by_time.text(0.5, 0.5, "No times were logged", color="gray", ha="center", transform=by_time.transAxes)
+    if not task.measured:
+        final.set(yticks=[])
+        final.text(0.5, 0.5, "No run\ncounts", color="gray", ha="center", transform=final.transAxes)
+
+
+def _shows_seeds(estimate: Estimate) -> bool:
+    return not estimate.has_interval and estimate.points.shape[-1] > 1
+
+
+def _draw_curves(curves: Curves, by_steps: Axes, by_time: Axes, look: Look) -> None:
+    for curve in curves.left_out:
         for axes, x in ((by_steps, curve.steps), (by_time, curve.seconds / 60)):
-            axes.plot(x, curve.returns, color=color, marker="x", markevery=[-1], **LEFT_OUT)  # type: ignore[arg-type]
-    if series.curves:
-        steps, seconds, mean = series.mean_curve()
-        for axes, x in ((by_steps, steps), (by_time, seconds / 60)):
-            axes.plot(x, mean.value, color=color, marker="o" if len(steps) == 1 else "")
-            axes.fill_between(x, mean.low, mean.high, color=color, alpha=0.2, linewidth=0)
+            axes.plot(x, curve.returns, color=look.color, marker="x", markevery=[-1], **LEFT_OUT)
+    if not curves.counted:
+        return
+    steps, seconds, mean = curves.mean_curve
+    marked = list(range(len(steps) - 1, -1, -math.ceil(len(steps) / MARKERS_PER_CURVE)))
+    for axes, own_x in ((by_steps, steps[:, None]), (by_time, seconds / 60)):
+        x = own_x.mean(axis=-1)
+        axes.plot(x, mean.value, color=look.color, marker=look.marker, markevery=marked)
+        if mean.has_interval:
+            axes.fill_between(x, mean.low, mean.high, color=look.color, **INTERVAL)
+        elif _shows_seeds(mean):
+            axes.plot(own_x, mean.points, color=look.color, marker="." if len(steps) == 1 else "", **ONE_SEED)
 
 
-def _mark_going_online(series: Series, by_steps: Axes, by_time: Axes, color: Any) -> None:
-    if (step := series.online_from) is None or not (curves := series.curves or series.left_out):
+def _mark_going_online(series: Series, by_steps: Axes, by_time: Axes, color: str) -> None:
+    if (step := series.online_from) is None or not (curves := series.returns.counted or series.returns.left_out):
         return
     by_steps.axvline(step, color=color, **GOES_ONLINE)
     seconds = np.mean([np.interp(step, [0, *curve.steps], [0, *curve.seconds], right=np.nan) for curve in curves])
@@ -125,7 +153,15 @@ def _steps_label(task: Task) -> str:
     return "Offline updates + environment steps" if any(run.env_steps for run in task.runs) else "Offline updates"
 
 
-def _draw_estimate(axes: Axes, position: int, estimate: Estimate, color: Any, vertical: bool) -> None:
-    for values, style in (([estimate.low, estimate.high], "-"), ([estimate.value], "o")):
-        positions = [position] * len(values)
-        axes.plot(*((positions, values) if vertical else (values, positions)), style, color=color, linewidth=2)
+def _draw_estimate(axes: Axes, position: int, estimate: Estimate, look: Look, vertical: bool) -> None:
+    """Draw the value, its interval if it has one, and beside it a point for each run."""
+
+    def plot(place: float, values: Any, **style: Any) -> None:
+        places = np.full(len(values), place)
+        axes.plot(*((places, values) if vertical else (values, places)), color=look.color, **style)
+
+    if len(estimate.points) > 1:
+        plot(position - 0.22, estimate.points, linestyle="", marker=".", markeredgewidth=0, markersize=5.5, alpha=0.55)
+    if estimate.has_interval:
+        plot(position, [estimate.low, estimate.high])
+    plot(position, [estimate.value], linestyle="", marker=look.marker, markersize=5)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 MONITORS = "*monitor.csv"
-COLUMNS = ["r", "l", "t"]
+COLUMNS, SUCCESS = ["r", "l", "t"], "is_success"
 LARGEST_COUNT = 1e15  # of an episode's steps, or of a run's seconds
 # A resume sets the clock back now and then. If it goes back in more than this share of the rows, they were sorted by hand.
 MOST_CLOCK_RESETS = 0.2
@@ -19,6 +19,8 @@ MOST_CLOCK_RESETS = 0.2
 def read_episodes(folder: Path, notes: list[str]) -> pd.DataFrame:
     """
     Return the return ``r``, length ``l`` and end time ``t`` of the training episodes of all envs, in order.
+
+    If the monitors recorded ``is_success``, that is a further column, with NaN where it is not known.
 
     :param notes: Receives a remark on each file that is left out, put right or unreadable
     """
@@ -51,7 +53,7 @@ def _without_copies(tables: dict[str, pd.DataFrame], notes: list[str]) -> dict[s
     originals: dict[str | tuple, str] = {}
     for name in sorted(tables, key=lambda name: (-len(tables[name]), len(name))):
         if not tables[name].empty:
-            original = originals.setdefault(name if _is_numbered(name) else tuple(tables[name].iloc[0]), name)
+            original = originals.setdefault(name if _is_numbered(name) else tuple(tables[name][COLUMNS].iloc[0]), name)
             if original != name:
                 notes.append(f"{name} repeats {original}, and is ignored")
     return {name: table for name, table in tables.items() if name in originals.values()}
@@ -64,15 +66,25 @@ def _read_table(path: Path) -> pd.DataFrame:
     if not lines:
         return pd.DataFrame(columns=COLUMNS, dtype=float)
     delimiter = csv.Sniffer().sniff(lines[0], ",;\t").delimiter
-    cells = pd.read_csv(io.StringIO("\n".join(lines)), sep=delimiter, usecols=COLUMNS, dtype=str, index_col=False)[COLUMNS]
+    wanted = {*COLUMNS, SUCCESS}
+    cells = pd.read_csv(io.StringIO("\n".join(lines)), sep=delimiter, usecols=wanted.__contains__, dtype=str, index_col=False)
+    if not set(COLUMNS) <= set(cells):
+        raise ValueError("A column is missing.")
     if cells["t"].tail(1).isna().any():  # a kill may cut the last row short
         cells = cells.iloc[:-1]
     if not any(cells[name].str.contains(".", regex=False).any() for name in COLUMNS):
         cells = cells.replace(",", ".", regex=True)  # decimal commas, which cannot be groups of digits here
-    table = cells.astype(float)
+    table = cells[COLUMNS].astype(float)
     if not (table["l"].between(1, LARGEST_COUNT) & (table["t"].abs() < LARGEST_COUNT)).all():
         raise ValueError("An episode has no length or no time.")
-    return table
+    return table.assign(**{SUCCESS: _successes(cells[SUCCESS])}) if SUCCESS in cells else table
+
+
+def _successes(cells: pd.Series) -> pd.Series:
+    """Environments report a bool or a number, and a spreadsheet writes TRUE for True. Anything else becomes NaN."""
+    words = cells.fillna("").astype(str).str.strip().str.lower().replace({"true": "1", "false": "0"})
+    numbers = pd.to_numeric(words, errors="coerce").astype(float)
+    return numbers.where(numbers.between(0, 1))
 
 
 def _with_steady_clock(table: pd.DataFrame, name: str, notes: list[str]) -> pd.DataFrame:

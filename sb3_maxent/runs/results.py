@@ -12,26 +12,12 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from sb3_maxent.runs.curves import EVALUATIONS, Curve, Log, read_evaluations, read_training, success_curve, timed
 from sb3_maxent.runs.folders import EARLIER, RECORD, Record, read_record
-from sb3_maxent.runs.monitors import LARGEST_COUNT, MONITORS, read_episodes
+from sb3_maxent.runs.monitors import MONITORS
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 
-EVALUATIONS, ARGUMENTS = "evaluations.npz", "*/args.yml"
-MOST_SMOOTHED_EPISODES = 100
-LARGEST_RETURN = 1e100  # beyond it, a return counts as not finite: means and axes would overflow
-
-
-@dataclass(frozen=True)
-class Curve:
-    """
-    Returns, with the step and the wall time at which each was measured. All are (N,); what is unknown is NaN.
-
-    The steps are those of ``num_timesteps``, which counts a run's offline updates first.
-    """
-
-    steps: np.ndarray
-    seconds: np.ndarray
-    returns: np.ndarray
+ARGUMENTS = "*/args.yml"
 
 
 @dataclass
@@ -46,6 +32,8 @@ class Run:
     :param notes: Remarks on its files, such as which could not be read
     :param offline_updates: How many of its steps were updates on logged data, before any step of the environment
     :param dataset_id: The hash of the logged data that its final model learned from, if any
+    :param evaluation_successes: The success rate of its evaluations, if the environment reports ``is_success``
+    :param training_successes: That of its training episodes, if its monitors recorded ``is_success``
     """
 
     name: str
@@ -60,10 +48,17 @@ class Run:
     notes: list[str] = field(default_factory=list)
     offline_updates: int = 0
     dataset_id: str | None = None
+    evaluation_successes: Curve | None = None
+    training_successes: Curve | None = None
 
     @property
     def env_steps(self) -> int:
         return self.steps - self.offline_updates
+
+    @property
+    def remarks(self) -> str:
+        """Its problem and its notes, in one line."""
+        return "; ".join([f"left out, {self.problem}", *self.notes] if self.problem else self.notes)
 
 
 class FinalModel(NamedTuple):
@@ -126,8 +121,8 @@ def _read_run(folder: Path, log_folder: Path) -> Run:
     record = attempt(_read_sweep_record, RECORD) or attempt(_read_zoo_record, "args.yml or config.yml")
     if record:
         run.env, run.seed, run.settings = record.env, record.seed, record.settings
-    run.training = attempt(_read_training, "the monitor files", run.notes)
-    evaluations = attempt(_read_evaluations, EVALUATIONS)
+    run.training, training_rates = attempt(read_training, "the monitor files", run.notes) or Log()
+    evaluations, evaluation_rates = attempt(read_evaluations, EVALUATIONS, run.notes) or Log()
     saved = attempt(_read_final_model, "the final model", run.env) or FinalModel()
     length = run.settings.get("n_timesteps", saved.length)
     offline_length = max(_planned_offline_updates(run.settings), saved.offline_updates)
@@ -137,7 +132,9 @@ def _read_run(folder: Path, log_folder: Path) -> Run:
     run.steps = max(run.steps, saved.steps, _last_periodic_model(folder), int(evaluations.steps[-1]) if evaluations else 0)
     _count_agent_steps(run, offline_length, is_over=length is not None and saved.steps >= length)
     run.offline_updates, run.dataset_id = min(offline_length, run.steps), saved.dataset_id
-    run.evaluations = evaluations and _timed(evaluations, run.training)
+    run.evaluations = evaluations and timed(evaluations, run.training)
+    run.evaluation_successes = success_curve(run.evaluations, evaluation_rates)
+    run.training_successes = success_curve(run.training, training_rates)
     run.problem = _problem(run, record, length, saved.steps)
     return run
 
@@ -217,41 +214,3 @@ def _read_final_model(folder: Path, env: str) -> FinalModel | None:
         data = json.loads(archive.read("data"))
     counts = int(data["num_timesteps"]), int(data["_total_timesteps"]), int(data.get("offline_timesteps", 0))
     return FinalModel(*counts, dataset_id=str(data["_dataset_id"]) if data.get("_dataset_id") else None)
-
-
-def _read_training(folder: Path, notes: list[str]) -> Curve | None:
-    """Return the moving average over a tenth of the training episodes, against the steps that the monitor counted."""
-    episodes = read_episodes(folder, notes)
-    if episodes.empty:
-        return None
-    window = int(np.clip(len(episodes) // 10, 1, MOST_SMOOTHED_EPISODES))
-    # Unlike pandas' rolling mean, this lets a NaN show.
-    sums = np.convolve(_bounded(episodes["r"].to_numpy()), np.ones(window))[: len(episodes)]
-    returns = sums / np.minimum(np.arange(1, len(episodes) + 1), window)
-    return Curve(episodes["l"].cumsum().to_numpy(), episodes["t"].to_numpy(), returns)
-
-
-def _read_evaluations(folder: Path) -> Curve | None:
-    if not (folder / EVALUATIONS).is_file():
-        return None
-    with (folder / EVALUATIONS).open("rb") as file, np.load(file) as log:
-        steps, results = log["timesteps"].astype(float), log["results"].astype(float)
-    if steps.ndim != 1 or len(results) != len(steps) or not (np.diff([0, *steps, LARGEST_COUNT]) >= 0).all():
-        raise ValueError("The evaluations do not have one step each, in order.")
-    return Curve(steps, np.full(len(steps), np.nan), _bounded(results).reshape(len(steps), -1).mean(axis=1))
-
-
-def _bounded(returns: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(returns) < LARGEST_RETURN, returns, np.nan)
-
-
-def _timed(evaluations: Curve, training: Curve | None) -> Curve:
-    """
-    The Zoo does not time its evaluations. Past the last episode, the run's mean speed stands in.
-
-    The time before the first episode's end is spread evenly over the offline updates and that episode's steps.
-    """
-    if training is None:
-        return evaluations
-    seconds = np.interp(evaluations.steps, [0, *training.steps], [0, *training.seconds])
-    return replace(evaluations, seconds=seconds * np.maximum(evaluations.steps / training.steps[-1], 1))

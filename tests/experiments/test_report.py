@@ -5,83 +5,22 @@ import os
 import re
 import shutil
 import sys
-from collections import OrderedDict
-from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 from zipfile import ZipFile
 
 import numpy as np
 import pytest
-import yaml
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 from matplotlib.text import Text
 
-from sb3_maxent.cli import main
-from sb3_maxent.reports.comparison import across_tasks, bootstrap, group_runs, interquartile_mean
+from sb3_maxent.reports.estimates import bootstrap, interquartile_mean
+from sb3_maxent.reports.overall import across_tasks
 from sb3_maxent.runs.folders import Record
 from sb3_maxent.runs.results import logged_steps, read_runs
-
-
-def write_run(algo, seed, final, env="Task-v0", length=1000, steps=None, evaluated=True, **hyperparams):
-    """Write a run as the Zoo does. Its return rises in a line from 0 to ``final``, at two steps a second."""
-    number = len(list(Path("logs", algo).glob("*"))) + 1
-    folder, steps = Path("logs", algo, f"{env}_{number}"), steps or length
-    (folder / env).mkdir(parents=True)
-    (folder / env / "args.yml").write_text(yaml.dump(OrderedDict(env=env, seed=seed, n_timesteps=length)))
-    (folder / env / "config.yml").write_text(yaml.dump(OrderedDict(n_timesteps=1e6, **hyperparams)))
-    ends = np.arange(100, steps + 1, 100)
-    returns = final * (ends - 100) / (length - 100)
-    rows = [f"{value - 1},100,{end / 2}\n" for value, end in zip(returns, ends, strict=True)]
-    (folder / "0.monitor.csv").write_text("".join(['#{"t_start": 0}\nr,l,t\n', *rows]))
-    if evaluated:
-        np.savez(folder / "evaluations.npz", timesteps=ends, results=returns[:, None] + [-5, 5])
-    with ZipFile(folder / f"{env}.zip", "w") as archive:  # the Zoo writes it after a Ctrl-C too
-        archive.writestr("data", json.dumps({"num_timesteps": steps, "_total_timesteps": length}))
-    return folder
-
-
-class Page(HTMLParser):
-    """The tags of a page, and the rows of its tables by their first cell."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.all_rows, self._in_cell = [], [], False
-        self.feed(html)
-        self.rows = {row[0]: row[1:] for row in self.all_rows if row}
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        if tag == "tr":
-            self.all_rows.append([])
-        elif tag == "td":
-            self.all_rows[-1].append("")
-            self._in_cell = True
-
-    def handle_endtag(self, tag):
-        self._in_cell &= tag != "td"
-
-    def handle_data(self, data):
-        if self._in_cell:
-            self.all_rows[-1][-1] += data
-
-
-@pytest.fixture
-def figures(monkeypatch):
-    """Collect the figures instead of rendering them, which is the slow part."""
-    drawn = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: drawn.append(figure))
-    return drawn
-
-
-def report(*arguments):
-    main(["report", *arguments])
-    return Page(Path("report/index.html").read_text(encoding="utf-8"))
-
-
-def tasks():
-    return group_runs(read_runs(Path("logs")))
+from tests.experiments.reporting import Page, collect_figures, edit_monitor, report, tasks, write_run  # noqa: F401
 
 
 def test_the_interval_of_a_mean_is_the_normal_one_for_many_seeds():
@@ -93,7 +32,7 @@ def test_the_interval_of_a_mean_is_the_normal_one_for_many_seeds():
 
 def test_the_interquartile_mean_ignores_outliers_and_resamples_each_task_by_itself():
     assert interquartile_mean(np.array([-1000, 1, 2, 3, 5, 10, 20, 1000]), axis=-1) == 5
-    estimate = bootstrap([np.zeros(4), np.ones(4)], interquartile_mean)
+    estimate = bootstrap([np.zeros(6), np.ones(6)], interquartile_mean)
     assert (estimate.low, estimate.value, estimate.high) == (0.5, 0.5, 0.5)
 
 
@@ -131,7 +70,7 @@ def test_a_stray_log_hides_no_run_below_it():
 def test_curves_against_steps_and_wall_time(figures):
     write_run("sql", 0, 90)
     write_run("sql", 1, 270)
-    assert report().rows["sql"] == ["180.0 [90.0, 270.0]", "2", "1,000", "8.3", ""]
+    assert report().rows["sql"] == ["180.0 (each: 90.0, 270.0)", "2", "1,000", "8.3", ""]
     by_steps, by_time, _ = figures[0].axes
     steps = np.arange(100, 1001, 100)
     np.testing.assert_allclose(by_steps.lines[0].get_data(), [steps, (steps - 100) / 5])
@@ -185,7 +124,7 @@ def test_one_run_without_evaluations_puts_its_whole_task_on_training_returns():
     write_run("sql", 0, 10)
     write_run("sac", 0, 20, evaluated=False)
     (task,) = tasks()
-    assert not task.is_evaluated and [series.final_returns.tolist() for series in task.series] == [[19], [9]]
+    assert not task.is_evaluated and [series.returns.last_values.tolist() for series in task.series] == [[19], [9]]
 
 
 def test_resaved_cut_and_damaged_files(figures):
@@ -196,7 +135,7 @@ def test_resaved_cut_and_damaged_files(figures):
         (folder / name).write_bytes((folder / name).read_bytes()[:50])
     (write_run("sql", 2, 99) / "Task-v0/args.yml").write_text("{")
     rows = report().rows
-    assert rows["sql"][:2] == ["9.00 [9.00, 9.00]", "2"]
+    assert rows["sql"][:2] == ["9.00 (each: 9.00, 9.00)", "2"]
     assert rows["sql/Task-v0_2"][-1] == "cannot read evaluations.npz; cannot read the final model"
     assert rows["sql (unknown settings)"][0] == "98.0"
 
@@ -207,7 +146,7 @@ def test_python_objects_in_the_zoo_s_files_are_only_described():
     assert not Path("made").exists()
 
 
-def test_names_stay_text_in_the_page_the_tables_and_the_figures(monkeypatch):
+def test_every_format_is_written_and_names_stay_text_in_each(monkeypatch):
     algo, env = r"_a_ <i>&amp; $\frac$ | *b* [c](d) `e`", '<b title="x">$^$ 任务-v0'
     write_run(algo, 0, 10, env)
     texts, savefig = [], Figure.savefig
@@ -220,10 +159,16 @@ def test_names_stay_text_in_the_page_the_tables_and_the_figures(monkeypatch):
     page = report()
     markdown = Page(MarkdownIt("js-default").render(Path("report/results.md").read_text(encoding="utf-8")))
     assert page.all_rows == markdown.all_rows and {algo, f"{algo}/{env}_1"} <= page.rows.keys()
-    assert not {"i", "b", "em", "a", "code"} & {*page.tags, *markdown.tags}
-    assert {algo, env} <= texts[0] and algo in texts[1]
+    assert not {"i", "b", "em", "code"} & {*page.tags, *markdown.tags} and "a" not in markdown.tags
+    assert {algo, env} <= texts[0] and algo in texts[-1]
+    assert "font lacks characters of 1 of the names" in Path("report/results.md").read_text(encoding="utf-8")
     pictures = re.findall(r'src="(.*?)"', Path("report/index.html").read_text(encoding="utf-8"))
     assert len(pictures) == 2 and all(imread(Path("report", name)).std() > 0 for name in pictures)
+    links = re.findall(r'href="(.*?)"', Path("report/index.html").read_text(encoding="utf-8"))
+    assert {*links, "index.html"} == {path.name for path in Path("report").iterdir()}
+    pdf, svg = (Path("report", pictures[1]).with_suffix(suffix).read_bytes() for suffix in (".pdf", ".svg"))
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf and b"CreationDate" not in pdf
+    assert ElementTree.fromstring(svg).tag.endswith("svg") and b"dc:date" not in svg
 
 
 @pytest.mark.parametrize(
@@ -244,10 +189,6 @@ def test_a_wrong_path_gets_one_line(arguments, message):
 
 
 FRAME_SKIP = [{"rl_zoo3.wrappers.FrameSkip": {"skip": 4}}]
-
-
-def edit_monitor(folder, edit, name="0.monitor.csv", encoding="utf-8"):
-    (folder / name).write_bytes(edit((folder / "0.monitor.csv").read_text()).encode(encoding))
 
 
 def test_frames_are_not_taken_for_steps(figures):
@@ -424,5 +365,5 @@ def test_runs_on_different_data_under_one_name_are_kept_apart():
     write_offline_run("cql", 1, "all")
     assert [series.label for series in tasks()[0].series] == ["cql"]
     write_offline_run("cql", 2, "all", dataset_id="b" * 64)
-    counts = {series.label: len(series.curves) for series in tasks()[0].series}
+    counts = {series.label: len(series.counted) for series in tasks()[0].series}
     assert counts == {"cql (data=aaaaaaaa)": 2, "cql (data=bbbbbbbb)": 1}
