@@ -1,51 +1,144 @@
-"""``sb3-maxent plot``: the MultiGoal picture of a trained agent."""
+"""``sb3-maxent plot``: the Q-function of a trained agent, with its policy's samples."""
 
 import argparse
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from sb3_maxent.cli.common import existing_path, one_line_errors
+from sb3_maxent.cli.common import add_env_arguments, existing_path, one_line_errors, output_file
+
+# These are empty by default, so that it shows whether one was given.
+EPISODE_FLAGS = ("steps", "n_timesteps", "stochastic", "env_kwargs")
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="sb3-maxent plot", description="Draw the Q-function and the rollouts of an agent trained on MultiGoal."
+        prog="sb3-maxent plot",
+        description="Draw the Q-function and the policy's samples at some states of an episode, or at given states. "
+        "A run on MultiGoal gets the picture of the paper, with rollouts, unless --axes or a flag of the episode is given.",
     )
     parser.add_argument(
-        "path", type=Path, metavar="RUN_FOLDER_OR_ZIP", help="a model's zip, a Zoo run, or a log folder (its newest run)"
+        "path",
+        type=Path,
+        nargs="?",
+        metavar="RUN_FOLDER_OR_ZIP",
+        help="a model's zip, a Zoo run, or a log folder (its newest run on --env or MultiGoal, or else its newest run)",
     )
-    parser.add_argument("-o", "--output", type=Path, help="a PNG, SVG or PDF file (default: multigoal.png beside the model)")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="a PNG, SVG or PDF file (default: q_function.png or multigoal.png beside the model)"
+    )
     parser.add_argument(
         "--state",
-        type=float,
-        nargs=2,
+        nargs="+",
         action="append",
-        metavar=("X", "Y"),
-        help="a position at which to show the Q-function; repeat it for more (default: -2.5 0, 0 0 and 2.5 2.5)",
+        metavar="X",
+        help="the numbers of an observation to draw; repeat it for more (MultiGoal's default: -2.5 0, 0 0 and 2.5 2.5)",
     )
-    parser.add_argument("--n-rollouts", type=int, default=200, help="episodes to play (default: %(default)s)")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the rollouts and samples (default: %(default)s)")
-    return parser.parse_args(argv)
+    parser.add_argument(
+        "--axes", type=int, nargs="+", metavar="INDEX", help="the action's entries to draw Q along (default: the first 8)"
+    )
+    parser.add_argument("--skill", type=int, help="the skill of a DIAYN model (default: the saved one, or 0)")
+    parser.add_argument("--n-rollouts", type=int, help="episodes to play in MultiGoal's picture (default: 200)")
+    parser.add_argument("--seed", type=int, default=0, help="seed of the episodes and samples (default: %(default)s)")
+    episode = parser.add_argument_group("the episode")
+    episode.add_argument("--steps", type=int, nargs="+", help="its states to draw (default: the first, middle and last)")
+    episode.add_argument("-n", "--n-timesteps", type=int, help="most steps to play (default: 1000)")
+    episode.add_argument("--stochastic", action="store_true", default=None, help="play with sampled actions")
+    add_env_arguments(parser)
+    args = parser.parse_args(argv)
+    try:
+        _read_states(args)
+    except ValueError as error:
+        parser.error(f"argument --state: {error}")
+    if args.path is None:
+        parser.error("the following arguments are required: RUN_FOLDER_OR_ZIP")
+    if args.state and (flags := _episode_flags(args)):
+        parser.error(f"no episode is played for --state, so {flags[0]} has no effect. Leave one of them out.")
+    return args
+
+
+def _read_states(args: argparse.Namespace) -> None:
+    """Turn the states into numbers. ``--state`` takes any count of them, and so also a path that follows it."""
+    if args.state and args.path is None:
+        args.path = next((Path(words.pop()) for words in args.state if not _is_number(words[-1])), None)
+    args.state = args.state and [[float(word) for word in words] for words in args.state]
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _episode_flags(args: argparse.Namespace) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in EPISODE_FLAGS if getattr(args, name) not in (None, [])]
 
 
 def plot(path: Path, args: argparse.Namespace) -> None:
-    from sb3_maxent.envs.multigoal import GOAL_NAMES
-    from sb3_maxent.plots.multigoal import ENV_ID, STATES, goal_shares, plot_multigoal
-    from sb3_maxent.saving.finding import open_model
-    from sb3_maxent.saving.run_folder import find_model
+    from sb3_maxent.algorithms.diayn import using_skill
+    from sb3_maxent.plots.sources import find_source, is_multigoal_model, open_drawable
 
-    path = find_model(path, ENV_ID)
-    model = open_model(path)
-    figure = plot_multigoal(model, args.state or STATES, args.n_rollouts, args.seed)
-    output = args.output or path.parent / "multigoal.png"
-    output = output if output.suffix else output / "multigoal.png"
+    source = find_source(path, args.env)
+    model = open_drawable(source)
+    with using_skill(model, args.skill):
+        if is_multigoal_model(model, source, args.env) and not (args.axes or _episode_flags(args)):
+            name, figure, remark = "multigoal", *_multigoal_picture(model, source, args)
+        else:
+            name, figure, remark = "q_function", *_q_picture(model, source, args)
+    output = output_file(args.output, source, f"{name}{'' if args.skill is None else f'_skill{args.skill}'}.png")
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output)
-    shares = zip(GOAL_NAMES, goal_shares(model, args.n_rollouts, args.seed), strict=True)
-    print(f"Goals reached by {path}:", ", ".join(f"{name} {share:.0%}" for name, share in shares))
+    print(remark)
     print(f"Wrote {output}")
+
+
+def _multigoal_picture(model: Any, source: Path, args: argparse.Namespace) -> tuple[Any, str]:
+    from sb3_maxent.envs.multigoal import GOAL_NAMES
+    from sb3_maxent.plots.multigoal import STATES, goal_shares, plot_multigoal
+
+    n_rollouts = 200 if args.n_rollouts is None else args.n_rollouts
+    for numbers in args.state or []:
+        _observation(numbers, model.observation_space)
+    figure = plot_multigoal(model, args.state or STATES, n_rollouts, args.seed)
+    shares = zip(GOAL_NAMES, goal_shares(model, n_rollouts, args.seed), strict=True)
+    return figure, f"Goals reached by {source}: " + ", ".join(f"{name} {share:.0%}" for name, share in shares)
+
+
+def _q_picture(model: Any, source: Path, args: argparse.Namespace) -> tuple[Any, str]:
+    from sb3_maxent.plots.q_picture import plot_q_along_episode, plot_q_at_states
+
+    if args.n_rollouts is not None:
+        raise ValueError("--n-rollouts belongs to MultiGoal's picture, and this one has no rollouts. Leave it out.")
+    remark = f"Drew {source} at step {model.num_timesteps}"
+    if args.state:
+        states = [_observation(numbers, model.observation_space) for numbers in args.state]
+        return plot_q_at_states(model, states, args.axes, args.seed), remark
+    from sb3_maxent.zoo.rendering import make_run_env
+
+    n_timesteps = 1000 if args.n_timesteps is None else args.n_timesteps
+    with closing(make_run_env(source.parent, args.env, dict(args.env_kwargs), args.gym_packages)) as env:
+        return plot_q_along_episode(model, env, args.steps, args.axes, not args.stochastic, args.seed, n_timesteps), remark
+
+
+def _observation(numbers: list[float], space: Any) -> Any:
+    """A state may lie beyond a Box's bounds, where a network still has values."""
+    import numpy as np
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Dict):
+        raise ValueError("--state cannot give a Dict observation. Choose states of an episode with --steps.")
+    if len(numbers) != (size := int(np.prod(space.shape))) or not np.isfinite(numbers).all():
+        raise ValueError(f"--state needs {size:,} finite number(s) for this model's observation, not {numbers}.")
+    given = np.reshape(numbers, space.shape)
+    obs = given.astype(space.dtype)
+    if obs.dtype.kind != "f" and not ((obs == given).all() and space.contains(obs)):
+        raise ValueError(f"--state {numbers} is no observation of {space}.")
+    return obs
 
 
 def main(argv: list[str]) -> None:
     args = parse_arguments(argv)
     with one_line_errors():
-        plot(existing_path(args.path, "logs/sql/MaxEnt-MultiGoal-v0_1"), args)
+        plot(existing_path(args.path), args)

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,28 +73,47 @@ class Episode:
     is_complete: bool = False
 
 
-def film_episode(model: MaxEntAlgorithm, env: VecEnv, deterministic: bool, seed: int, n_steps: int) -> tuple[Episode, Camera]:
-    """Play in a ``DummyVecEnv`` of one environment that gives raw observations. No random generator of training moves."""
-    normalizer = model.get_vec_normalize_env() or model._normalizer
-    # The state of `predict` may lack the critics' memory, which the soft value needs.
-    episode, state, memory = Episode(), None, None
-    with own_randomness(model, seed), _mounted_camera(env, model.env) as camera, masks_from(env):
-        make_current(camera)
+def play_episode(
+    model: MaxEntAlgorithm, env: VecEnv, deterministic: bool, seed: int, n_steps: int, visit: Callable[[Any, Any], None]
+) -> tuple[list[float], bool]:
+    """
+    Play in a ``DummyVecEnv`` of one environment that gives raw observations. No random generator of training moves.
+
+    :param visit: Called before each action, with a batch of one observation and a recurrent policy's memory
+    :return: The rewards, and whether the environment ended the episode
+    """
+    rewards: list[float] = []
+    # The state of `predict` may lack the critics' memory, which their values need.
+    state, memory, is_complete = None, None, False
+    with own_randomness(model, seed), masks_from(env):
         env.seed(seed)
         obs: Any = env.reset()
-        camera.shoot()
-        while not episode.is_complete and len(episode.rewards) < n_steps:
-            # The same noise at every step, so that the curves move only when the policy does.
-            with seeded_samples(model, seed):
-                episode.soft_values.append(model.soft_value(obs, state=memory).item())
-                episode.entropies.append(estimate_entropy(model, obs, memory))
-            seen = obs if normalizer is None else normalizer.normalize_obs(obs)
-            actions, state = model.predict(seen, state, np.array([not episode.rewards]), deterministic)
+        while not is_complete and len(rewards) < n_steps:
+            visit(obs, memory)
+            actions, state = model.predict(model._normalized(obs), state, np.array([not rewards]), deterministic)
             if model.policy.is_recurrent:
                 memory = model.remember(obs, actions, state=memory)
-            obs, rewards, dones, _ = env.step(actions)
-            episode.rewards.append(rewards.item())
-            episode.is_complete = dones.item()
+            obs, reward, dones, _ = env.step(actions)
+            rewards.append(reward.item())
+            is_complete = dones.item()
+    return rewards, is_complete
+
+
+def film_episode(model: MaxEntAlgorithm, env: VecEnv, deterministic: bool, seed: int, n_steps: int) -> tuple[Episode, Camera]:
+    """Play as ``play_episode`` does, in front of a camera."""
+    episode = Episode()
+
+    def visit(obs: Any, memory: Any) -> None:
+        if not camera.shots:
+            camera.shoot()
+        # The same noise at every step, so that the curves move only when the policy does.
+        with seeded_samples(model, seed):
+            episode.soft_values.append(model.soft_value(obs, state=memory).item())
+            episode.entropies.append(estimate_entropy(model, obs, memory))
+
+    with own_randomness(model, seed), _mounted_camera(env, model.env) as camera:
+        make_current(camera)
+        episode.rewards, episode.is_complete = play_episode(model, env, deterministic, seed, n_steps, visit)
         if camera.n_steps not in camera.shots:
             camera.shoot()
     return episode, camera

@@ -9,12 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
-from matplotlib.ticker import MaxNLocator
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_count
 from sb3_maxent.envs.multigoal import ARENA_LIMIT, GOAL_RADIUS, GOALS, MultiGoalEnv
-from sb3_maxent.plots.q_function import plot_q_function
+from sb3_maxent.plots.q_function import add_color_bar, plot_q_function
 from sb3_maxent.plots.sampling import seeded_samples
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
@@ -27,10 +26,14 @@ class Rollout(NamedTuple):
     goal: int | None
 
 
+def has_multigoal_spaces(model: MaxEntAlgorithm) -> bool:
+    model_spaces = model.observation_space, model.action_space
+    return all(isinstance(space, gym.spaces.Box) and space.shape == (2,) for space in model_spaces)
+
+
 def run_rollouts(model: MaxEntAlgorithm, n_rollouts: int, seed: int) -> list[Rollout]:
     """Play episodes with the stochastic policy, side by side in environments of their own."""
-    model_spaces = model.observation_space, model.action_space
-    if not all(isinstance(space, gym.spaces.Box) and space.shape == (2,) for space in model_spaces):
+    if not has_multigoal_spaces(model):
         raise ValueError(
             f"The model has observations {model.observation_space} and actions {model.action_space}, but MultiGoal has "
             f"two numbers for each. Use a model trained on {ENV_ID}, without wrappers that change them."
@@ -108,10 +111,7 @@ def plot_multigoal(
     plot_rollouts(arena, model, n_rollouts, seed)
     arena.set_title(f"{n_rollouts} rollouts over the reward", size=11)
     for letter, (x, y), ax in zip(ascii_uppercase, states, panels, strict=False):
-        contours = plot_q_function(ax, model, (x, y), seed=seed)
-        bar = ax.inset_axes((1.04, 0, 0.04, 1))
-        figure.colorbar(contours, cax=bar, ticks=MaxNLocator(4))
-        bar.tick_params(labelsize=8)
+        add_color_bar(ax, plot_q_function(ax, model, (x, y), seed=seed))
         ax.set_title(f"{letter}: Q and samples at ({x:g}, {y:g})".replace("-", "\N{MINUS SIGN}"), size=11)
         marker = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "linewidth": 0.6}
         arena.annotate(letter, (x, y), ha="center", va="center_baseline", size=8, bbox=marker, zorder=4)

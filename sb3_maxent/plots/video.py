@@ -1,27 +1,21 @@
 """Record an episode as an MP4 or GIF file."""
 
 import io
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_count, check_flag
-from sb3_maxent.envs.masks import offers_masks
 from sb3_maxent.files import write_atomically
-from sb3_maxent.masks import has_mask_key
 from sb3_maxent.plots.episode import Episode, film_episode
-from sb3_maxent.plots.rendering import free_graphics, make_current
+from sb3_maxent.plots.model_env import opened_env
 from sb3_maxent.plots.video_frames import Frames
 
 N_PALETTE_FRAMES = 8
@@ -58,45 +52,6 @@ def record_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path.resolve(), content)
     return episode
-
-
-@contextmanager
-def opened_env(env: Any, model: MaxEntAlgorithm) -> Iterator[VecEnv]:
-    """Give ``env`` as a ``VecEnv`` with raw observations, if ``model`` can be filmed in it. One made here is closed."""
-    with ExitStack() as stack:
-        if isinstance(env, str | gym.envs.registration.EnvSpec):
-            stack.callback(make_current, model.env)
-            env = stack.enter_context(gym.make(env, render_mode="rgb_array"))
-            stack.callback(free_graphics, env)
-        venv = env.venv if isinstance(env, VecNormalize) else env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
-        _check_env(venv, model)
-        yield venv
-
-
-def _check_env(env: VecEnv, model: MaxEntAlgorithm) -> None:
-    if not isinstance(env.unwrapped, DummyVecEnv) or env.num_envs != 1:
-        raise ValueError("A video shows one environment of this process. Pass a Gymnasium env, or a DummyVecEnv of one.")
-    if unwrap_vec_normalize(env) is not None:
-        raise ValueError("The model normalizes observations itself. Leave VecNormalize out of the env, or put it outermost.")
-    if env.render_mode != "rgb_array":
-        raise ValueError(f"The environment has render_mode={env.render_mode!r}. Make it with render_mode='rgb_array'.")
-    if env.action_space != model.action_space or _sizes(env.observation_space) != _sizes(model.observation_space):
-        raise ValueError(
-            f"The model has observations {model.observation_space} and actions {model.action_space}, but the environment has "
-            f"{env.observation_space} and {env.action_space}. Use the environment and the wrappers that it was trained with."
-        )
-    if model.action_masking and not has_mask_key(env.observation_space) and not offers_masks(env):
-        raise ValueError(
-            "The model obeys action masks, but the environment lacks the method action_masks(). Use the environment and the "
-            "wrappers that it was trained with."
-        )
-
-
-def _sizes(space: gym.Space) -> Any:
-    """Sorted, because a model's images may be transposed."""
-    return (
-        {key: _sizes(part) for key, part in space.items()} if isinstance(space, gym.spaces.Dict) else sorted(space.shape or ())
-    )
 
 
 def _encode_mp4(frames: Frames, fps: float) -> bytes:

@@ -65,10 +65,10 @@ def test_plot_takes_a_zip():
     ("path", "message"),
     [
         ("nowhere", "does not exist. Pass"),
-        (".", "holds no model of MaxEnt/MultiGoal-v0. Train one"),
+        (".", "is not the folder of a Zoo run. Pass"),
         ("notes.txt", "is not a saved model. Pass"),
         ("ppo.zip", "not a maximum-entropy model"),
-        ("pendulum.zip", "Use a model trained on MaxEnt/MultiGoal-v0"),
+        ("pendulum.zip", "its environment is unknown. Name it with --env"),
     ],
 )
 def test_a_wrong_path_gets_one_line(path, message):
