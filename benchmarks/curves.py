@@ -1,8 +1,8 @@
 """Train with the Zoo's settings in this process, and keep the evaluations with the CPU time that training has taken."""
 
 import argparse
+import os
 import tempfile
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,30 +13,53 @@ import torch as th
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import VecEnv
 
 # A task, a contestant and a seed.
 Run = tuple[str, str, int]
 
 
+def cpu_time() -> float:
+    """With that of finished child processes, such as a compiler."""
+    return sum(os.times()[:4])
+
+
 class Curve(EvalCallback):
-    """Notes the step, the CPU seconds, the mean return and the share of episodes that succeeded at each evaluation."""
+    """
+    Notes the step, the CPU seconds, the mean return and the share of episodes that succeeded at each evaluation.
+
+    :param env: The envs, each of which plays one episode
+    :param n_evaluations: How many there are, evenly spaced over the run
+    :param budget: If given, the run lasts this many CPU seconds, and not a number of steps
+    """
+
+    def __init__(self, env: VecEnv, n_evaluations: int, budget: float | None) -> None:
+        super().__init__(env, n_eval_episodes=env.num_envs, eval_freq=1)
+        self.n_evaluations, self.budget = n_evaluations, budget
+        self.rows: list[tuple[int, int, float, float]] = []
 
     def _init_callback(self) -> None:
-        self.rows: list[tuple[int, int, float, float]] = []
-        self.start = time.process_time()
+        self.start = cpu_time()
 
     def _on_step(self) -> bool:
-        if self.n_calls % self.eval_freq == 0:
-            seconds = time.process_time() - self.start
+        seconds = cpu_time() - self.start
+        spent, total = (seconds, self.budget) if self.budget else (self.num_timesteps, self.model._total_timesteps)
+        if spent * self.n_evaluations >= total * (len(self.rows) + 1):
             super()._on_step()
             success = np.mean(self._is_success_buffer or np.nan)
             self.rows.append((self.num_timesteps, round(seconds), round(self.last_mean_reward, 2), success))
-            self.start = time.process_time() - seconds
-        return True
+            self.start = cpu_time() - seconds
+        return not self.budget or len(self.rows) < self.n_evaluations
 
 
 def train(
-    algo: str, task: str, seed: int, changes: dict[str, Any], n_episodes: int, n_evaluations: int = 10
+    algo: str,
+    task: str,
+    seed: int,
+    changes: dict[str, Any],
+    n_episodes: int,
+    n_evaluations: int = 10,
+    budget: float | None = None,
 ) -> tuple[BaseAlgorithm, list[tuple[int, int, float, float]]]:
     """The trained model and its curve. ``changes`` are to the Zoo's hyperparameters."""
     th.set_num_threads(1)
@@ -46,7 +69,7 @@ def train(
         model, _ = manager.setup_experiment()
         eval_env = manager.create_envs(n_episodes, eval_env=True)
         eval_env.seed(1000 + seed * n_episodes)
-        curve = Curve(eval_env, n_eval_episodes=n_episodes, eval_freq=manager.n_timesteps // n_evaluations // model.n_envs)
+        curve = Curve(eval_env, n_evaluations, budget)
         return model.learn(manager.n_timesteps, curve), curve.rows
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sb3_maxent.baselines.cem import CEM
     from sb3_maxent.baselines.kl_penalty_ppo import KLPenaltyPPO
     from sb3_maxent.policies import GMMPolicy, LatentSpacePolicy
+    from sb3_maxent.zoo.presets import from_preset
 
 __version__ = (Path(__file__).parent / "version.txt").read_text().strip()
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "NonFiniteError",
     "ValueSAC",
     "compose",
+    "from_preset",
 ]
 
 # These load on first use, so that the command line can answer without importing PyTorch.
@@ -50,6 +52,7 @@ _MODULES = {
     "DIAYN": "algorithms.diayn",
     "VDS": "algorithms.vds",
     "compose": "algorithms.composition",
+    "from_preset": "zoo.presets",
     "CEM": "baselines.cem",
     "KLPenaltyPPO": "baselines.kl_penalty_ppo",
     "GMMPolicy": "policies",

@@ -13,9 +13,10 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_maxent.observations import PLAIN_KEY
 from sb3_maxent.spaces import DiscreteCodec
 
-MASK_KEY, PLAIN_KEY = "action_mask", "observation"
+MASK_KEY = "action_mask"
 
 #: The env that ``predict`` asks for masks if it is given none
 masked_env: ContextVar[GymEnv | None] = ContextVar("masked_env", default=None)

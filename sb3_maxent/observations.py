@@ -10,6 +10,8 @@ from sb3_maxent.errors import NonFiniteError
 
 T = TypeVar("T")
 Observation = np.ndarray | dict[str, np.ndarray]
+# The key of an observation that is one array, once it has become a dictionary by getting a mask or a skill.
+PLAIN_KEY = "observation"
 
 
 class Windowed(NamedTuple):

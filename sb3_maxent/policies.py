@@ -18,6 +18,7 @@ from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks import actors, choosing, context
 from sb3_maxent.networks.actors.base import pick
 from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
+from sb3_maxent.networks.drq import DrQExtractor
 from sb3_maxent.networks.masked import MaskedExtractor
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.privileged import check_critic_only_keys, without_keys
@@ -31,7 +32,7 @@ ModelT = TypeVar("ModelT", bound=Model)
 
 # Bounds the memory that drawing many resampled actions takes.
 POOLS_AT_ONCE = 512
-CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection")
+CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection", "residual")
 LSTM_HIDDEN_SIZE = 64
 
 
@@ -58,6 +59,8 @@ class MaxEntPolicy(ActingModel):
     :param batch_norm: Whether the critics use batch normalization, as in XQC
     :param weight_projection: Whether each critic unit's weights are kept at length 1, as in XQC
     :param n_atoms: If given, critics predict a distribution over this many values in [-5, 5], as in XQC
+    :param residual: Whether each entry of ``net_arch`` is a residual block, in the actor and the critics, as in FlashSAC
+    :param normalize_actor: Whether ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply to the actor too
     :param dueling: Whether critics of discrete actions have a dueling head
     :param critic_only_keys: Entries of a ``Dict`` observation that only the critics see, and that acting does not need
     :param lstm_hidden_size: If given, the actor and the critics each have an LSTM of this size. The LSTM policies' is 64.
@@ -99,6 +102,8 @@ class MaxEntPolicy(ActingModel):
         batch_norm: bool = False,
         weight_projection: bool = False,
         n_atoms: int | None = None,
+        residual: bool = False,
+        normalize_actor: bool = False,
         dueling: bool = False,
         critic_only_keys: Sequence[str] | None = None,
         lstm_hidden_size: int | None = None,
@@ -122,7 +127,8 @@ class MaxEntPolicy(ActingModel):
         self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
-        actor_arch, critic_arch = choosing.split_arch(self.net_arch, check_count("n_critics", n_critics))
+        n_critics, residual = check_count("n_critics", n_critics), check_flag("residual", residual)
+        actor_arch, critic_arch = choosing.split_arch(self.net_arch, n_critics, residual)
         actor_class = self._checked_actor(actor_class or self.default_actor, use_sde)
         check_known(
             f"policy_kwargs, with {actor_class.__name__},", actor_kwargs, [*arguments, *named_arguments(actor_class.build)]
@@ -183,6 +189,8 @@ class MaxEntPolicy(ActingModel):
     def _make_actor(
         self, actor_class: type[actors.Actor], net_arch: list[int], extractor: nn.Module | None, settings: dict[str, Any]
     ) -> actors.Actor:
+        if layers := choosing.actor_layers(self._arguments, has_weights=not issubclass(actor_class, actors.BoltzmannActor)):
+            settings = settings | {"layers": layers}
         if isinstance(self.codec, HybridCodec):
             actor_class, settings = actors.HybridActor, settings | {"continuous_class": actor_class}
         actor = self._as_the_actor_sees()._make(actor_class, net_arch, extractor, **settings)
@@ -390,6 +398,12 @@ class MultiInputLstmPolicy(MultiInputPolicy):
     """``MultiInputPolicy`` with a memory of the episode."""
 
     default_lstm_hidden_size = LSTM_HIDDEN_SIZE
+
+
+class DrQPolicy(MaxEntPolicy):
+    """The algorithm's usual actor behind DrQ's encoder, on images, stacks of them, or a ``Dict`` that has some."""
+
+    default_extractor = DrQExtractor
 
 
 class GMMPolicy(MaxEntPolicy):

@@ -84,6 +84,13 @@ class SpacesEnv(gym.Env):
         return self.observation_space.sample(), total(action), False, self.steps >= self.horizon, {}
 
 
+# The smallest task that DrQ's usual encoder can read.
+CAMERA_TASK = "Camera-v0"
+gym.register(
+    CAMERA_TASK, lambda: SpacesEnv(spaces.Box(0, 255, (15, 15, 1), np.uint8), box(1), horizon=99), max_episode_steps=13
+)
+
+
 def total(action):
     """The sum of all numbers in an action of any space."""
     members = action.values() if isinstance(action, dict) else action

@@ -32,6 +32,7 @@ from sb3_maxent.acting import explorer
 from sb3_maxent.acting.normalization import continue_statistics, fitted
 from sb3_maxent.algorithms import (
     arguments,
+    augmentation,
     building,
     collecting,
     drop_in,
@@ -77,8 +78,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
-    :param policy: MlpPolicy, CnnPolicy, MultiInputPolicy, their recurrent forms such as MlpLstmPolicy, GMMPolicy or
-        LatentSpacePolicy, by name or as a class
+    :param policy: MlpPolicy, CnnPolicy, MultiInputPolicy, their recurrent forms such as MlpLstmPolicy, DrQPolicy, GMMPolicy
+        or LatentSpacePolicy, by name or as a class
     :param env: The environment, or its Gymnasium id. It may be None with a ``dataset`` that has spaces.
     :param learning_rate: Rate of all optimizers, or a function of the remaining progress (1 to 0)
     :param buffer_size: Capacity of the replay buffer, in transitions
@@ -131,6 +132,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     :param bc_weight: Factor on a behaviour-cloning term in the actor's loss
     :param bc_updates: For this many first updates, the actor only clones
     :param backup_entropy: Whether the critics' targets include the entropy bonus
+    :param random_shift: In updates, each image is moved at random by up to this many pixels, as in DrQ
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -140,6 +142,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         "MlpLstmPolicy": policies.MlpLstmPolicy,
         "CnnLstmPolicy": policies.CnnLstmPolicy,
         "MultiInputLstmPolicy": policies.MultiInputLstmPolicy,
+        "DrQPolicy": policies.DrQPolicy,
         "GMMPolicy": policies.GMMPolicy,
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
@@ -249,6 +252,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         bc_weight: float = 0.0,
         bc_updates: int = 0,
         backup_entropy: bool = True,
+        random_shift: int = 0,
         **unknown: Any,
     ) -> None:
         check_known(type(self).__name__, unknown, self.argument_names())
@@ -300,6 +304,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.dataset, self.dataset_share, self.offline_updates = dataset, dataset_share, offline_updates
         self.bc_weight, self.bc_updates = bc_weight, bc_updates
         self.backup_entropy = backup_entropy
+        self.random_shift = random_shift
         self._compile_switch, self._acting_switch = CompileSwitch(), ActingSwitch()
         # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
         self._logger = Logger(None, [])
@@ -356,7 +361,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _make_sources(self) -> dict[str, Source]:
         """The source of each step that has one of its own, in the order in which they draw."""
-        return logged.sources(self)
+        return augmentation.augmented(logged.sources(self), self)
 
     def _as_batch(self, samples: Any) -> Batch:
         return as_batch(samples, self.critic.codec, self.gamma)
@@ -381,6 +386,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         building.build_policy(self)
         arguments.check_features(self)
         self._check_actor()
+        augmentation.shifts(self)
         explorer.check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
         if self.n_target_critics is not None:
             self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)

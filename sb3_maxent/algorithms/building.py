@@ -15,7 +15,7 @@ from sb3_maxent.algorithms.temperature import adopt_actor, share_temperature
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
-from sb3_maxent.policies import MlpLstmPolicy, MlpPolicy
+from sb3_maxent.policies import DrQPolicy, MlpLstmPolicy, MlpPolicy
 from sb3_maxent.saving.zips import as_maxent_policy
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def choose_encoder(model: MaxEntAlgorithm) -> None:
     kwargs, policy_class = model.policy_kwargs, as_maxent_policy(model.policy_class)
     is_open = "features_extractor_class" not in kwargs and kwargs.get("normalize_images", True)
     # A policy class of the user's may choose an encoder itself.
-    is_stock = policy_class.__module__ == MlpPolicy.__module__ and policy_class not in (MlpPolicy, MlpLstmPolicy)
+    is_stock = policy_class.__module__ == MlpPolicy.__module__ and policy_class not in (MlpPolicy, MlpLstmPolicy, DrQPolicy)
     if is_open and is_stock and has_frame_stack(model.observation_space):
         kwargs["features_extractor_class"] = FrameStackExtractor
 

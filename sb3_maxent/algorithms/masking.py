@@ -15,7 +15,8 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 from sb3_maxent.acting.normalization import view_of
 from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.envs.masks import FINAL_MASK, offers_masks, report_final_masks
-from sb3_maxent.masks import MASK_KEY, PLAIN_KEY, checked_masks, has_mask_key, masks_from, space_with_masks, with_masks
+from sb3_maxent.masks import MASK_KEY, checked_masks, has_mask_key, masks_from, space_with_masks, with_masks
+from sb3_maxent.observations import PLAIN_KEY
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm

@@ -10,6 +10,7 @@ By default the sampler only proposes actions, and the policy chooses among them 
 With discrete actions nothing is approximate: V is a sum, and π is the softmax of Q / α.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch as th
@@ -22,6 +23,7 @@ from sb3_maxent.checks import check_choice, check_count, check_flag, check_numbe
 from sb3_maxent.functional.stein import KERNELS, Kernel
 from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
 from sb3_maxent.learning.learner import Learner
+from sb3_maxent.learning.munchausen import MunchausenBonus
 from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss
 from sb3_maxent.learning.temperature import parse_ent_coef
 from sb3_maxent.learning.transport import TransportLoss
@@ -63,6 +65,8 @@ class SQL(MaxEntAlgorithm):
     :param sampler_update: ``"svgd"``, or ``"ras"`` for the adversarial update, which ignores ``update_ratio`` and ``kernel``
     :param double_q: For discrete actions, whether the online critic gives the next policy and the target only values it
     :param n_pools: States of the default sampler's update in which it looks for the modes that it lacks
+    :param munchausen: For discrete actions, the share of α log π(a | s) that is added to each reward, from 0 to below 1
+    :param munchausen_clip: The lowest value of α log π(a | s) that counts there
     """
 
     discriminator: Discriminator
@@ -83,6 +87,8 @@ class SQL(MaxEntAlgorithm):
         sampler_update: str = "svgd",
         double_q: bool = False,
         n_pools: int = 8,
+        munchausen: float = 0.0,
+        munchausen_clip: float = -1.0,
         **kwargs: Any,
     ) -> None:
         self.value_estimator = value_estimator
@@ -94,6 +100,7 @@ class SQL(MaxEntAlgorithm):
         self.sampler_update = sampler_update
         self.double_q = double_q
         self.n_pools = n_pools
+        self.munchausen, self.munchausen_clip = munchausen, munchausen_clip
         super().__init__(policy, env, *args, **kwargs)
 
     def _make_value(self) -> Value:
@@ -125,6 +132,10 @@ class SQL(MaxEntAlgorithm):
             raise ValueError(
                 f"A ParticleActor needs a TransportLoss, not a {type(actor_loss).__name__}. Subclass that, or pass "
                 "policy_kwargs=dict(actor_class=ImplicitActor)."
+            )
+        if self.munchausen and isinstance(self.actor, BoltzmannActor):
+            return replace(
+                learner, bonus=MunchausenBonus(self.actor, self.critic_target, self.munchausen, self.munchausen_clip)
             )
         return learner
 
@@ -187,11 +198,18 @@ class SQL(MaxEntAlgorithm):
         if not callable(self.kernel):
             self.kernel = check_choice("kernel, unless a function,", self.kernel, KERNELS)
         self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
-        if self.sampler_update == "ras" and not is_continuous(self.action_space):
-            raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
-        if check_flag("double_q", self.double_q) and is_continuous(self.action_space):
-            raise ValueError("double_q needs discrete actions. Leave it out for a Box action space.")
+        self._check_discrete_arguments()
         if self.value_estimator in ("uniform", "fitted") and self.policy_kwargs.get("n_atoms") is not None:
             raise ValueError(
                 "Importance sampling gives a value, but n_atoms needs a distribution. Use value_estimator='auto'."
             )
+
+    def _check_discrete_arguments(self) -> None:
+        check_flag("double_q", self.double_q)
+        check_number("munchausen", self.munchausen, 0, 1, ends="[)")
+        check_number("munchausen_clip", self.munchausen_clip, high=0, ends="()")
+        if self.sampler_update == "ras" and not is_continuous(self.action_space):
+            raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
+        for name in ("double_q", "munchausen"):
+            if getattr(self, name) and is_continuous(self.action_space):
+                raise ValueError(f"{name} needs discrete actions. Leave it out for a Box action space.")

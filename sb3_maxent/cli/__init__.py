@@ -13,7 +13,7 @@ COMMANDS = {
     "train": "train or tune an agent: the Zoo's command, with this package's algorithms added",
     "enjoy": "replay a trained agent: the Zoo's command, with this package's algorithms added",
     "resume": "finish an interrupted Zoo run from its last checkpoint",
-    "plot": "draw the Q-function and the rollouts of an agent trained on MultiGoal",
+    "plot": "draw the Q-function and the policy's samples of a trained agent",
     "sweep": "train several algorithms on several tasks and seeds, on this machine or a cluster",
     "report": "turn a log folder into a page with learning curves, tables and intervals",
     "video": "record an episode, with reward, soft value and entropy plotted under it",

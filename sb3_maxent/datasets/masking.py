@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData, Transitions
-from sb3_maxent.masks import MASK_KEY, PLAIN_KEY, has_mask_key, with_masks
+from sb3_maxent.masks import MASK_KEY, has_mask_key, with_masks
+from sb3_maxent.observations import PLAIN_KEY
 from sb3_maxent.spaces import ActionCodec, DiscreteCodec
 
 OBSERVATION_KEYS = ("observations", "next_observations")

@@ -46,6 +46,15 @@ class Reward(ABC):
 
 
 @dataclass
+class Bonus(ABC):
+    """What is added to the critics' target beside the reward. The Learner calls it without gradients."""
+
+    @abstractmethod
+    def __call__(self, batch: Batch, ent_coef: th.Tensor) -> th.Tensor:
+        """(B,), in the critics' units."""
+
+
+@dataclass
 class CriticPenalty(ABC):
     """A term that is added to the critics' loss."""
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 import torch as th
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
-from sb3_maxent.learning.auxiliary import Auxiliary, CriticPenalty, Reward
+from sb3_maxent.learning.auxiliary import Auxiliary, Bonus, CriticPenalty, Reward
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, PyTorchObs, Scalars, add_missing, subsample
 from sb3_maxent.learning.logged import Cloning
 from sb3_maxent.learning.temperature import Temperature
@@ -58,6 +58,7 @@ class Learner:
     :param max_grad_norm: The norm to which each network's gradient is clipped, if any
     :param critic_penalty: The part that adds to the critics' loss, if any
     :param cloning: The part that draws the actor towards logged actions, if any
+    :param bonus: The part that adds to the critics' target, if any
     """
 
     #: Whether all that the update reads can be reached from these fields, as a traced graph needs
@@ -76,6 +77,7 @@ class Learner:
     max_grad_norm: float | None = None
     critic_penalty: CriticPenalty | None = None
     cloning: Cloning | None = None
+    bonus: Bonus | None = None
 
     def phase(self, number: int) -> Phase:
         """The steps of the update with this number, counted from 1."""
@@ -101,9 +103,11 @@ class Learner:
                 metrics |= critic_metrics
             if "actor" in phase:
                 # Where both report a figure, the one that describes the critics' target is kept.
-                add_missing(metrics, self.update_actor(batch_of("actor"), ent_coef, scalars))
+                with self.actor_loss.actor.updating():
+                    add_missing(metrics, self.update_actor(batch_of("actor"), ent_coef, scalars))
             elif "cloning" in phase and self.cloning is not None:
-                metrics |= self.step(Loss("cloning", self.cloning.actor.optimizer, self.cloning(batch_of("critic"))))
+                with self.cloning.actor.updating():
+                    metrics |= self.step(Loss("cloning", self.cloning.actor.optimizer, self.cloning(batch_of("critic"))))
             elif "critic" in phase and self.actor_loss.trains_value:
                 metrics |= self.update_value(batch_of("critic").observations, ent_coef)
             if "targets" in phase:
@@ -117,7 +121,9 @@ class Learner:
         with th.no_grad():
             batch = batch if self.reward is None else batch._replace(rewards=self.reward(batch))
             next_value = self.value(batch, ent_coef)
-            target = Target(batch.backup(next_value.values, scalars.reward_scale), batch.discounts, next_value.outputs)
+            values = batch.backup(next_value.values, scalars.reward_scale)
+            values = values if self.bonus is None else values + self.bonus(batch, ent_coef)
+            target = Target(values, batch.discounts, next_value.outputs, next_value.enumerated)
         outputs = self.critic.td_outputs(batch.observations, batch.actions, batch.next_observations, next_value.actions)
         losses, errors = self.critic.losses(outputs, target), None
         if batch.weights is not None:

@@ -12,7 +12,7 @@ from sb3_maxent.functional.importance import effective_sample_size, fitted_propo
 from sb3_maxent.learning.batch import Batch, Metrics, PyTorchObs
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor, ParticleActor
 from sb3_maxent.networks.actors.base import squash
-from sb3_maxent.networks.critics import Critic, DiscreteCritic
+from sb3_maxent.networks.critics import Critic, DiscreteCritic, NextActions
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import n_rows
 
@@ -23,12 +23,14 @@ class NextValue(NamedTuple):
     :param actions: The actions at which the target critics were asked, (B, N, A). Batch norm needs them.
     :param outputs: The target critics' outputs there, (E, B, N, O), if V came from them. Categorical critics need them.
     :param metrics: What to log
+    :param enumerated: The actions' probabilities and bonuses, if they were not drawn. Categorical critics need them.
     """
 
     values: th.Tensor
     actions: th.Tensor
     outputs: th.Tensor | None
     metrics: Metrics
+    enumerated: NextActions | None = None
 
 
 @dataclass
@@ -66,7 +68,10 @@ class SoftValue(Value):
         sample = self.sample(batch.next_observations)
         q_values, outputs = self.target_q(batch, sample.actions)
         values, metrics = self.combine(sample, q_values, ent_coef)
-        return NextValue(values, sample.actions, outputs, metrics)
+        if sample.weights is None or sample.log_prob is None:
+            return NextValue(values, sample.actions, outputs, metrics)
+        bonuses = -ent_coef * sample.log_prob if self.has_entropy else th.zeros_like(sample.log_prob)
+        return NextValue(values, sample.actions, outputs, metrics, NextActions(sample.weights, bonuses))
 
     def target_q(self, batch: Batch, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The lowest target Q (B, N) of actions in the batch's next states, and the outputs (E, B, N, O) behind it."""

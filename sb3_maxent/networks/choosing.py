@@ -8,18 +8,25 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 
-from sb3_maxent.checks import check_count
+from sb3_maxent.checks import check_count, check_flag
 from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.masks import MASK_KEY, has_mask_key
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
+from sb3_maxent.networks.discrete_categorical import CategoricalDiscreteCritic, CategoricalDuelingCritic
+from sb3_maxent.networks.drq import DrQExtractor
+from sb3_maxent.networks.mlp import EXPANSION
+from sb3_maxent.spaces import MOST_JOINT_ACTIONS, MOST_OUTPUTS
 
 MOST_WEIGHTS = 10**9
+NORMALIZATIONS = ("layer_norm", "batch_norm", "weight_projection")
 
 
 def extractor_class(cls: Any, space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
     """The encoder that a policy class names, or else the one that the space suggests."""
+    if cls.default_extractor is DrQExtractor:
+        return DrQExtractor
     if isinstance(space, spaces.Dict):
         if cls.default_extractor not in (None, CombinedExtractor):
             raise ValueError(f"{cls.__name__} cannot read Dict observations. Use MultiInputPolicy.")
@@ -50,11 +57,17 @@ def actor_class(policy: Model, actor_class: type[actors.Actor] | None, use_sde: 
 def critic_class(policy: Model, dueling: bool, n_atoms: int | None) -> type[Critic]:
     if dueling and policy.codec.continuous is not None:
         raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
-    if n_atoms is not None and policy.codec.discrete is not None:
-        raise ValueError("n_atoms needs continuous actions. Set it to None for a discrete or a hybrid action space.")
-    if policy.codec.continuous is not None:
-        return Critic if n_atoms is None else CategoricalCritic
-    return DuelingCritic if dueling else DiscreteCritic
+    if n_atoms is None:
+        return Critic if policy.codec.continuous is not None else DuelingCritic if dueling else DiscreteCritic
+    if (discrete := policy.codec.discrete) is None:
+        return CategoricalCritic
+    if policy.codec.continuous is not None or not discrete.is_joint:
+        raise ValueError(
+            f"n_atoms needs continuous actions, a Discrete space, or at most {MOST_JOINT_ACTIONS} combinations of discrete "
+            f"actions. Set it to None for {policy.action_space}."
+        )
+    check_count("n_atoms times the number of actions", check_count("n_atoms", n_atoms) * discrete.dim, high=MOST_OUTPUTS)
+    return CategoricalDuelingCritic if dueling else CategoricalDiscreteCritic
 
 
 def check_masking(policy: Model, critic_only_keys: Collection[str]) -> None:
@@ -68,14 +81,30 @@ def check_masking(policy: Model, critic_only_keys: Collection[str]) -> None:
         raise ValueError(f"The observation's {MASK_KEY!r} must have the shape {shape}, not {given}.")
 
 
-def split_arch(net_arch: Any, n_critics: int) -> tuple[list[int], list[int]]:
+def split_arch(net_arch: Any, n_critics: int, residual: bool = False) -> tuple[list[int], list[int]]:
     """The actor's hidden sizes and the critics'."""
     arches: list[Any] = [net_arch.get("pi"), net_arch.get("qf")] if isinstance(net_arch, dict) else [net_arch, net_arch]
     if not all(isinstance(arch, (list, tuple)) for arch in arches):
         raise ValueError(f"net_arch must be a list of layer sizes, or dict(pi=[...], qf=[...]), not {net_arch!r}.")
     check_count("The number of layers in net_arch", max(map(len, arches)), low=0)
     actor_arch, critic_arch = ([check_count("A layer size in net_arch", width) for width in arch] for arch in arches)
-    n_weights = sum(n * a * b for n, arch in ((1, actor_arch), (n_critics, critic_arch)) for a, b in pairwise(arch))
+    if residual and any(len(set(arch)) != 1 for arch in (actor_arch, critic_arch)):
+        raise ValueError(f"With residual, each network needs blocks of one width, such as [256, 256], not {net_arch!r}.")
+    n_weights = _n_hidden_weights(actor_arch, residual) + n_critics * _n_hidden_weights(critic_arch, residual)
     if n_weights > MOST_WEIGHTS:
         raise ValueError(f"net_arch and n_critics give {n_weights:,} hidden weights, and the limit is {MOST_WEIGHTS:,}.")
     return actor_arch, critic_arch
+
+
+def _n_hidden_weights(arch: list[int], residual: bool) -> int:
+    return sum(2 * EXPANSION * width**2 for width in arch) if residual else sum(a * b for a, b in pairwise(arch))
+
+
+def actor_layers(arguments: dict[str, Any], has_weights: bool) -> dict[str, bool]:
+    """The options of the actor's hidden layers that a policy's arguments turn on."""
+    norms = NORMALIZATIONS if check_flag("normalize_actor", arguments.get("normalize_actor", False)) else ()
+    if norms and not has_weights:
+        raise ValueError("normalize_actor has no effect on the softmax of Q, which has no layers of its own. Leave it out.")
+    if norms and not any(arguments[name] for name in norms):
+        raise ValueError(f"normalize_actor gives the actor the critics' normalization. Turn on one of {', '.join(norms)}.")
+    return {name: True for name in ("residual", *norms) if arguments.get(name) and has_weights}

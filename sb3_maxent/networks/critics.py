@@ -1,6 +1,6 @@
 """Ensembles of soft Q-functions."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch as th
 from gymnasium import spaces
@@ -11,13 +11,24 @@ from torch import nn
 from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.functional.categorical import project
 from sb3_maxent.networks.base_model import Model
-from sb3_maxent.networks.mlp import OnDemandBatchNorm, make_mlp, run_ensemble
+from sb3_maxent.networks.mlp import batch_statistics, make_mlp, run_ensemble
+from sb3_maxent.networks.projection import project_layers, start_orthogonal
 from sb3_maxent.spaces import DiscreteCodec, is_reversed_identity
-
-LayerT = TypeVar("LayerT", bound=nn.Module)
 
 # A categorical critic's atoms span this far to either side of zero.
 VALUE_BOUND = 5.0
+
+
+class NextActions(NamedTuple):
+    """
+    How the return from s' depends on which of N actions is taken there.
+
+    :param probs: π(a' | s'), (B, N)
+    :param bonuses: What is added to each one's return, -α log π(a' | s'), (B, N)
+    """
+
+    probs: th.Tensor
+    bonuses: th.Tensor
 
 
 class Target(NamedTuple):
@@ -27,11 +38,13 @@ class Target(NamedTuple):
     :param values: r + γ V(s'), (B,)
     :param discounts: The factor on V(s'), (B,)
     :param next_outputs: The target critics' outputs at the next actions, (E, B, N, O), if V came from them
+    :param next_actions: Their probabilities and bonuses, if they were enumerated and not drawn
     """
 
     values: th.Tensor
     discounts: th.Tensor
     next_outputs: th.Tensor | None = None
+    next_actions: NextActions | None = None
 
 
 class Critic(Model):
@@ -49,6 +62,7 @@ class Critic(Model):
     :param layer_norm: Whether the hidden layers use layer normalization, as in DroQ
     :param batch_norm: Whether the input and the hidden layers use batch normalization, as in XQC
     :param weight_projection: Whether each unit's weights are kept at length 1, as in XQC
+    :param residual: Whether each entry of ``net_arch`` is a residual block, as in FlashSAC
     """
 
     def __init__(
@@ -64,6 +78,7 @@ class Critic(Model):
         layer_norm: bool = False,
         batch_norm: bool = False,
         weight_projection: bool = False,
+        residual: bool = False,
     ) -> None:
         super().__init__(
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
@@ -72,14 +87,14 @@ class Critic(Model):
         check_number("dropout_rate", dropout_rate, 0, 1, "[)")
         options = (activation_fn, dropout_rate, check_flag("layer_norm", layer_norm), check_flag("batch_norm", batch_norm))
         input_dim, output_dim = self._sizes(features_extractor.features_dim)
-        self.q_networks = [make_mlp(input_dim, output_dim, net_arch, *options) for _ in range(self.n_critics)]
+        self.q_networks = [make_mlp(input_dim, output_dim, net_arch, *options, residual) for _ in range(self.n_critics)]
         for index, network in enumerate(self.q_networks):
             self.add_module(f"qf{index}", network)
 
         self._has_batch_norm = batch_norm
         self._is_projected = check_flag("weight_projection", weight_projection)
-        for weight in self._projected_weights():
-            nn.init.orthogonal_(weight)
+        if weight_projection:
+            start_orthogonal(self.q_networks)
         self.project_weights()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -89,12 +104,6 @@ class Critic(Model):
             "_is_projected": bool(state.pop("_projected", None)),
         }
         super().__setstate__(flags | state)
-
-    def _layers(self, kind: type[LayerT]) -> list[LayerT]:
-        return [layer for network in self.q_networks for layer in network.modules() if isinstance(layer, kind)]
-
-    def _projected_weights(self) -> list[th.Tensor]:
-        return [layer.weight for layer in self._layers(nn.Linear)] if self._is_projected else []
 
     def _sizes(self, features_dim: int) -> tuple[int, int]:
         """Each network's number of inputs and outputs."""
@@ -138,14 +147,8 @@ class Critic(Model):
         features = self.features(obs)
         if not self._has_batch_norm:
             return self.outputs(features, actions)
-        batch_norms = self._layers(OnDemandBatchNorm)
-        for layer in batch_norms:
-            layer.training = True
-        try:
+        with batch_statistics(self.q_networks):
             return self._joint_outputs(th.cat([features, self.features(other_obs)]), actions, other_actions)
-        finally:
-            for layer in batch_norms:
-                layer.training = False
 
     def _joint_outputs(self, features: th.Tensor, actions: th.Tensor, other_actions: th.Tensor) -> th.Tensor:
         """The outputs for the first half of the features (2 B, F), from one pass over both."""
@@ -159,9 +162,8 @@ class Critic(Model):
 
     def project_weights(self) -> None:
         """With ``weight_projection``, rescale each unit's weights to length 1, to hold its effective learning rate."""
-        for weight in self._projected_weights():
-            rows = weight.detach()
-            rows /= rows.norm(dim=1, keepdim=True)
+        if self._is_projected:
+            project_layers(self.q_networks)
 
 
 class CategoricalCritic(Critic):
@@ -191,11 +193,18 @@ class CategoricalCritic(Critic):
         """The most pessimistic target critic's distribution, discounted, and shifted to the target's mean, (B, Z)."""
         if target.next_outputs is None:
             return project(target.values.unsqueeze(1), th.ones_like(target.values).unsqueeze(1), self.atoms)
-        probs = target.next_outputs.softmax(-1)
-        lowest = (probs @ self.atoms).min(0).indices
-        probs = probs.take_along_dim(lowest[None, ..., None], dim=0).mean((0, 2))
-        deviations = self.atoms - (probs @ self.atoms).unsqueeze(1)
+        returns, probs = self._next_returns(target.next_outputs, target.next_actions)
+        deviations = returns - (probs * returns).sum(1, keepdim=True)
         return project(th.addcmul(target.values.unsqueeze(1), target.discounts.unsqueeze(1), deviations), probs, self.atoms)
+
+    def _next_returns(self, outputs: th.Tensor, actions: NextActions | None) -> tuple[th.Tensor, th.Tensor]:
+        """The M possible returns from each next state and their probabilities, (B, M): a mixture over the next actions."""
+        probs = outputs.softmax(-1)
+        lowest = (probs @ self.atoms).min(0).indices
+        probs = probs.take_along_dim(lowest[None, ..., None], dim=0).squeeze(0)  # (B, N, Z)
+        if actions is None:
+            return self.atoms, probs.mean(1)
+        return (actions.bonuses.unsqueeze(2) + self.atoms).flatten(1), (actions.probs.unsqueeze(2) * probs).flatten(1)
 
 
 class DiscreteCritic(Critic):
@@ -208,17 +217,29 @@ class DiscreteCritic(Critic):
     codec: DiscreteCodec
 
     def _sizes(self, features_dim: int) -> tuple[int, int]:
-        return features_dim, self.codec.dim
+        return features_dim, self._n_heads
+
+    @property
+    def _n_heads(self) -> int:
+        return self.codec.dim
+
+    def _from_heads(self, heads: th.Tensor, features: th.Tensor) -> th.Tensor:
+        """The networks' outputs (..., B, n_heads) -> one number for each entry of the code, (..., B, A)."""
+        return heads
 
     def table(self, features: th.Tensor) -> th.Tensor:
         """Features (B, F) -> the value of every entry of the code, (E, B, A)."""
-        return run_ensemble(self.q_networks, features)
+        return self._from_heads(run_ensemble(self.q_networks, features), features)
 
     def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return _look_up(self.table(features), actions)
+        return self._outputs_of_first(None, features, actions)
 
     def _joint_outputs(self, features: th.Tensor, actions: th.Tensor, other_actions: th.Tensor) -> th.Tensor:
-        return _look_up(self.table(features)[:, : len(actions)], actions)
+        return self._outputs_of_first(len(actions), features, actions)
+
+    def _outputs_of_first(self, n_states: int | None, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """The outputs for this many of the states, or for all. The others only count for batch norm."""
+        return _look_up(self.table(features)[:, :n_states], actions)
 
 
 def _look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:
@@ -234,11 +255,12 @@ def _look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:
 class DuelingCritic(DiscreteCritic):
     """Q = V + A - mean A (Wang et al., 2016), so that every update informs all of a state's actions."""
 
-    def _sizes(self, features_dim: int) -> tuple[int, int]:
-        return features_dim, 1 + self.codec.dim
+    @property
+    def _n_heads(self) -> int:
+        return 1 + self.codec.dim
 
-    def table(self, features: th.Tensor) -> th.Tensor:
-        value, *advantages = super().table(features).split([1, *self.codec.groups], dim=-1)
+    def _from_heads(self, heads: th.Tensor, features: th.Tensor) -> th.Tensor:
+        value, *advantages = heads.split([1, *self.codec.groups], dim=-1)
         allowed = self.allowed(features)
         masks = [None] * len(advantages) if allowed is None else allowed.split(self.codec.groups, dim=-1)
         return value / len(advantages) + th.cat(list(map(_centered, advantages, masks)), dim=-1)

@@ -5,21 +5,18 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 
+from sb3_maxent.images import is_channels_first, is_stack
 from sb3_maxent.observations import map_parts, parts
 
 # The convolutions of SB3's CNN leave nothing of a shorter side.
 SMALLEST_SIDE = 36
 
 
-def is_frame_stack(space: spaces.Space) -> bool:
-    """Whether the space holds T frames, (T, H, W, C) or (T, C, H, W), that SB3's CNN can read."""
-    if not (isinstance(space, spaces.Box) and len(space.shape) == 4):
-        return False
-    frame = spaces.Box(space.low[0], space.high[0], dtype=space.dtype)  # type: ignore[arg-type]
-    return is_image_space(frame) and min(_as_image(space).shape[1:]) >= SMALLEST_SIDE
+def is_frame_stack(space: Any, smallest_side: int = SMALLEST_SIDE) -> bool:
+    """Whether the space holds a stack of frames that are large enough for SB3's CNN, or for another."""
+    return is_stack(space) and min(_as_image(space).shape[1:]) >= smallest_side
 
 
 def has_frame_stack(space: spaces.Space) -> bool:
@@ -35,21 +32,27 @@ class FrameStackExtractor(BaseFeaturesExtractor):
     :param kwargs: The arguments of that encoder
     """
 
+    smallest_side = SMALLEST_SIDE
+
     def __init__(self, observation_space: spaces.Space, **kwargs: Any) -> None:
         given: Any = getattr(observation_space, "spaces", observation_space)
-        seen = map_parts(lambda space: _as_image(space) if is_frame_stack(space) else space, given)
-        encoder = CombinedExtractor(spaces.Dict(seen), **kwargs) if isinstance(seen, dict) else NatureCNN(seen, **kwargs)
+        axes = map_parts(lambda space: _channel_axis(space) if is_frame_stack(space, self.smallest_side) else None, given)
+        seen = map_parts(lambda space, axis: space if axis is None else _as_image(space), given, axes)
+        encoder = self._make_encoder(spaces.Dict(seen) if isinstance(seen, dict) else seen, **kwargs)
         super().__init__(observation_space, encoder.features_dim)
-        self.encoder = encoder
-        self._channel_axes = map_parts(lambda space: _channel_axis(space) if is_frame_stack(space) else None, given)
+        self.encoder, self._channel_axes = encoder, axes
+
+    def _make_encoder(self, space: Any, **kwargs: Any) -> BaseFeaturesExtractor:
+        """The encoder of the space in which stacks have become images."""
+        return CombinedExtractor(space, **kwargs) if isinstance(space, spaces.Dict) else NatureCNN(space, **kwargs)
 
     def forward(self, observations: Any) -> th.Tensor:
         return self.encoder(map_parts(_as_channels, observations, self._channel_axes))
 
 
 def _channel_axis(stack: spaces.Box) -> int:
-    """Of a batch of stacks. As in SB3, a frame's channels are its first axis if that is the shortest."""
-    return 2 if np.argmin(stack.shape[1:]) == 0 else 4
+    """Of a batch of stacks."""
+    return 2 if is_channels_first(stack) else 4
 
 
 def _as_image(stack: spaces.Box) -> spaces.Box:

@@ -5,9 +5,9 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 
-from sb3_maxent.masks import MASK_KEY, PLAIN_KEY
+from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.networks.base_model import Model, WrappingExtractor
-from sb3_maxent.observations import Windowed
+from sb3_maxent.observations import PLAIN_KEY, Windowed
 from sb3_maxent.spaces import DiscreteCodec
 
 

@@ -1,6 +1,8 @@
 """The multilayer perceptron that every actor and critic is built from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import torch as th
@@ -9,6 +11,9 @@ from torch.nn.functional import linear
 
 from sb3_maxent.networks.base_model import is_plain, module_hooks
 from sb3_maxent.networks.precision import hidden_linear
+
+# A residual block is this many times as wide inside.
+EXPANSION = 4
 
 
 class MLP(nn.Sequential):
@@ -42,14 +47,30 @@ class MLP(nn.Sequential):
         outputs = join(hidden, unjoined)
         return outputs if particles is None else outputs.view(*particles.shape[:2], -1)
 
+    @th.jit.unused
+    def hidden_layers(self) -> list[nn.Module]:
+        """All layers but a linear one at the end."""
+        return list(self)[:-1] if self and isinstance(self[-1], nn.Linear) else list(self)
+
     @property
     def output_bias(self) -> th.Tensor:
         """The last layer's bias. Writing into it sets the outputs at the start of training."""
         return self.get_parameter(f"{len(self) - 1}.bias").detach()
 
 
+class ResidualBlock(nn.Module):
+    """x + f(x), where f is the given layers."""
+
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = MLP(*layers)
+
+    def forward(self, hidden: th.Tensor) -> th.Tensor:
+        return hidden + self.layers(hidden)
+
+
 class OnDemandBatchNorm(nn.BatchNorm1d):
-    """Batch normalization that uses its running statistics in any mode, except while its owner sets ``training``."""
+    """Batch normalization that uses its running statistics in any mode, except inside ``batch_statistics``."""
 
     def __init__(self, width: int) -> None:
         super().__init__(width, eps=1e-3, momentum=0.01)
@@ -57,6 +78,19 @@ class OnDemandBatchNorm(nn.BatchNorm1d):
 
     def train(self, mode: bool = True) -> "OnDemandBatchNorm":
         return self
+
+
+@contextmanager
+def batch_statistics(networks: Iterable[nn.Module]) -> Iterator[None]:
+    """Inside, the networks' batch norms use the statistics of their batch, and move the running ones towards those."""
+    norms = [layer for network in networks for layer in network.modules() if isinstance(layer, OnDemandBatchNorm)]
+    for norm in norms:
+        norm.training = True
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.training = False
 
 
 def run_ensemble(networks: Sequence[nn.Module], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:
@@ -80,6 +114,7 @@ def make_mlp(
     dropout_rate: float = 0.0,
     layer_norm: bool = False,
     batch_norm: bool = False,
+    residual: bool = False,
 ) -> MLP:
     """
     :param input_dim: Size of the context and a particle together
@@ -89,16 +124,26 @@ def make_mlp(
     :param dropout_rate: Dropout after each hidden product
     :param layer_norm: Whether layer normalization precedes each activation
     :param batch_norm: Whether batch normalization is applied to the input and precedes each activation
+    :param residual: Whether each entry of ``net_arch`` is a residual block, and an RMSNorm follows the last, as in FlashSAC
     """
+
+    def hidden_layers(*widths: int) -> Iterator[nn.Module]:
+        for n_inputs, width in pairwise(widths):
+            yield nn.Linear(n_inputs, width, bias=not batch_norm)
+            yield from [nn.Dropout(dropout_rate)] if dropout_rate > 0 else []
+            yield from [nn.LayerNorm(width)] if layer_norm else []
+            yield from [OnDemandBatchNorm(width)] if batch_norm else []
+            yield activation_fn()
+
     layers: list[nn.Module] = [OnDemandBatchNorm(input_dim)] if batch_norm else []
-    for width in net_arch:
+    width = net_arch[-1] if net_arch else input_dim
+    if residual:
         layers.append(nn.Linear(input_dim, width, bias=not batch_norm))
-        layers += [nn.Dropout(dropout_rate)] if dropout_rate > 0 else []
-        layers += [nn.LayerNorm(width)] if layer_norm else []
-        layers += [OnDemandBatchNorm(width)] if batch_norm else []
-        layers.append(activation_fn())
-        input_dim = width
-    return MLP(*layers) if output_dim is None else MLP(*layers, nn.Linear(input_dim, output_dim))
+        layers += [ResidualBlock(*hidden_layers(width, EXPANSION * width, width)) for _ in net_arch]
+        layers.append(nn.RMSNorm(width, eps=1e-6))
+    else:
+        layers += hidden_layers(input_dim, *net_arch)
+    return MLP(*layers) if output_dim is None else MLP(*layers, nn.Linear(width, output_dim))
 
 
 def join(context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:

@@ -14,8 +14,9 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.networks.privileged import without_keys
+from sb3_maxent.observations import PLAIN_KEY
 
-SKILL_KEY, PLAIN_KEY = "skill", "observation"
+SKILL_KEY = "skill"
 
 
 def space_with_skill(space: spaces.Space, n_skills: int) -> spaces.Dict:

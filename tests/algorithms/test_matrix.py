@@ -19,6 +19,7 @@ OBSERVATIONS = {
     "dict": (DICT, "MultiInputPolicy", {"features_extractor_kwargs": {"cnn_output_dim": 8}, "share_features_extractor": True}),
 }
 XQC = {"batch_norm": True, "weight_projection": True, "n_atoms": 11}
+FLASH = {**XQC, "residual": True, "normalize_actor": True}
 # Name -> algorithm, policy (None for the usual one), action space, arguments, policy arguments
 LEARNERS = {
     "sql": (SQL, None, box(2), {"action_smoothing": 0.5}, {}),
@@ -29,6 +30,9 @@ LEARNERS = {
     "sql-uniform": (SQL, None, box(2), {"value_estimator": "uniform"}, {"batch_norm": True}),
     "sql-droq": (SQL, None, box(2), {"n_target_critics": 2}, {"n_critics": 3, "dropout_rate": 0.1, "layer_norm": True}),
     "sql-discrete": (SQL, None, spaces.Discrete(3), {}, {"batch_norm": True}),
+    "sql-flash": (SQL, None, box(2), {"reward_scale": "auto"}, FLASH),
+    "sql-rainbow": (SQL, None, spaces.Discrete(3), {"reward_scale": 0.1, "munchausen": 0.9}, {**XQC, "dueling": True}),
+    "sac-flash-flow": (SAC, "LatentSpacePolicy", box(2), {"reward_scale": "auto"}, FLASH),
     "sac": (SAC, None, box(2), {}, {}),
     "sac-sde": (SAC, None, box(2), {"use_sde": True}, {}),
     "sac-mixture": (SAC, "GMMPolicy", box(2), {"action_smoothing": 0.5}, {}),
@@ -141,7 +145,7 @@ def test_dm_control_through_shimmy(algorithm, monkeypatch):
         (SAC, "GMMPolicy", spaces.Discrete(2), {}, "MixtureActor cannot act in Discrete"),
         (SQL, "LatentSpacePolicy", spaces.Discrete(2), {}, "FlowActor cannot act in Discrete"),
         (ValueSAC, "MlpPolicy", box(2), {"batch_norm": True}, "need target critics"),
-        (SAC, "MlpPolicy", spaces.Discrete(2), {"n_atoms": 11}, "n_atoms needs continuous"),
+        (SAC, "MlpPolicy", spaces.MultiBinary(9), {"n_atoms": 11}, "n_atoms needs continuous"),
     ],
 )
 def test_pairs_that_cannot_work_are_refused(algorithm, policy, action_space, policy_kwargs, message):

@@ -19,10 +19,13 @@ from sb3_maxent import SAC, datasets
 from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import hyperparams_file
+from tests.tasks import CAMERA_TASK
 
 REPOSITORY = Path(__file__).parents[2]
 CHILD_ENVIRONMENT = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREADS": "1"}
 OFF_POLICY_NAMES = [name for name, algorithm in ZOO_ALGOS.items() if issubclass(algorithm, OffPolicyAlgorithm)]
+# The names that cannot train on Pendulum, and have no entry for a task that is always installed.
+OWN_TASKS = {"drq": CAMERA_TASK, "soft_rainbow": "CartPole-v1"}
 TINY = dict(learning_starts=16, batch_size=8, buffer_size=200, seed=0, device="cpu")
 
 
@@ -67,7 +70,7 @@ def lower_level():
 def zoo_task(name):
     """Return Pendulum if the name's YAML file lists it, and otherwise its first task."""
     tasks = [key for key in yaml.safe_load(hyperparams_file(name).read_text()) if key in gym.registry]
-    return "Pendulum-v1" if "Pendulum-v1" in tasks or not tasks else tasks[0]
+    return OWN_TASKS.get(name) or ("Pendulum-v1" if "Pendulum-v1" in tasks or not tasks else tasks[0])
 
 
 def zoo_env_and_hyperparams(name, task=None):
@@ -84,6 +87,8 @@ def zoo_env_and_hyperparams(name, task=None):
     hyperparams["policy_kwargs"] = {**hyperparams.get("policy_kwargs", {}), "net_arch": [8]}
     hyperparams["train_freq"] = min(frequency, 4) if isinstance(frequency := hyperparams.get("train_freq", 1), int) else 1
     hyperparams["gradient_steps"] = min(hyperparams.get("gradient_steps", 1), 2)
+    if name == "drq":
+        hyperparams["policy_kwargs"]["features_extractor_kwargs"] = dict(channels=[2], strides=[3], features_dim=4)
     if name == "sac_hierarchy":
         hyperparams |= dict(lower_level=lower_level(), latent_hold=3)
     return env, {**hyperparams, **TINY}

@@ -71,6 +71,10 @@ CASES = {
         short_pendulum(),
         dict(reward_scale="auto", policy_delay=2, **networks(batch_norm=True, weight_projection=True, n_atoms=11)),
     ),
+    "flash-rainbow": lambda: (
+        gym.make("CartPole-v1"),
+        dict(algorithm=SQL, munchausen=0.9, reward_scale=0.1, **networks(residual=True, dueling=True, n_atoms=11)),
+    ),
     "droq-flow": lambda: (two_axes(), dict(policy="LatentSpacePolicy", **networks(dropout_rate=0.2, layer_norm=True))),
     "diayn-sde-decay": lambda: (
         short_pendulum(),
@@ -149,7 +153,8 @@ def test_traced_updates_equal_uncompiled_ones(name, graphs):
 @pytest.mark.parametrize("name", TRACED_CASES)
 def test_the_packages_own_code_is_no_obstacle_to_auto(name):
     env, kwargs = TRACED_CASES[name]()
-    assert switch.Snapshot(tiny_model(env, **kwargs)._learner(), is_forced=False).obstacle is None
+    obstacle = switch.Snapshot(tiny_model(env, **kwargs)._learner(), is_forced=False).obstacle
+    assert obstacle.startswith("convolutions take most of its time") if name == "zoo-drq" else obstacle is None
 
 
 @needs_compiler

@@ -37,11 +37,13 @@ def test_constant_reward_with_a_time_limit(algorithm, kwargs):
     assert model.q_values(Bandit.OBS, draws(model, 100)).mean() == pytest.approx(0.5 + 0.8 * value, rel=0.03)
 
 
-@pytest.mark.parametrize("algorithm", [SQL, SAC])
-def test_xqcs_critic_with_scaled_rewards_and_a_short_time_limit(algorithm):
+@pytest.mark.parametrize(
+    ("algorithm", "residual"), [(SQL, False), (SAC, False), pytest.param(SAC, True, marks=pytest.mark.slow)]
+)
+def test_xqcs_critic_with_scaled_rewards_and_a_short_time_limit(algorithm, residual):
     """An episode's return is a third of Q, which must still fit between the atoms."""
     env = TimeLimit(Bandit(lambda action: 40.0, box(1), loops=True), 2)
-    critic = {"batch_norm": True, "weight_projection": True, "n_atoms": 21}
+    critic = {"batch_norm": True, "weight_projection": True, "n_atoms": 21, "residual": residual}
     model = learn(algorithm, env, 600, gamma=0.8, ent_coef=0.001, reward_scale="auto", rate=3e-2, policy_kwargs=critic)
     assert model.q_values(Bandit.OBS, draws(model, 100)).mean() == pytest.approx(40 / (1 - 0.8), rel=0.03)
 

@@ -33,6 +33,7 @@ EVERY_KIND = spaces.Dict(
     }
 )
 XQC = dict(batch_norm=True, weight_projection=True, n_atoms=11)
+FLASH = dict(XQC, residual=True, normalize_actor=True)
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +86,15 @@ CASES = {
     "implicit, dict": (SQL, "MultiInputPolicy", EVERY_KIND, LOPSIDED, dict(normalize=dict(norm_obs_keys=["sensor"]))),
     "categorical, joint": (SAC, "MlpPolicy", spaces.Discrete(30), spaces.MultiDiscrete([[2, 3], [4, 2]]), {}),
     "boltzmann, dueling": (SQL, "MlpPolicy", VECTOR, spaces.Discrete(5, start=-2), dict(policy_kwargs=dict(dueling=True))),
+    "flashsac": (SAC, "MlpPolicy", VECTOR, LOPSIDED, dict(policy_kwargs=FLASH, reward_scale="auto")),
+    "drq, stack": (SAC, "DrQPolicy", spaces.Box(0, 255, (2, 16, 16, 3), np.uint8), LOPSIDED, dict(random_shift=2)),
+    "rainbow": (
+        SQL,
+        "MlpPolicy",
+        VECTOR,
+        spaces.Discrete(3),
+        dict(policy_kwargs=dict(XQC, dueling=True), reward_scale="auto"),
+    ),
     "boltzmann, factored": (SQL, "MlpPolicy", VECTOR, spaces.MultiBinary(9), {}),
 }
 

@@ -22,7 +22,7 @@ from tests.tasks import SpacesEnv, box
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 GRID = spaces.Box(0, 255, (7, 7, 3), np.uint8)
 MIXED = spaces.Dict({"camera": IMAGE, "joints": box(2), "mode": spaces.Discrete(3)})
-SMALL = {"cem": dict(n_envs=1), "ppo_kl": dict(n_envs=1)}
+SMALL = {"cem": dict(n_envs=1), "ppo_kl": dict(n_envs=1), "sac_parallel": dict(n_envs=2, buffer_size=10)}
 
 
 @pytest.fixture
@@ -55,8 +55,9 @@ def set_up(name, config=None, **overrides):
 @pytest.mark.parametrize("name", [name for name in ZOO_ALGOS if name not in ("vds", "sac_hierarchy")])
 @pytest.mark.parametrize("space", [IMAGE, MIXED], ids=["image", "dict"])
 def test_every_name_fits_its_policy(unlisted, name, space):
-    unlisted(space)
-    model, saved = set_up(name)
+    unlisted(space, spaces.Discrete(2) if name == "soft_rainbow" else None)
+    # SB3 cannot stack a Discrete observation.
+    model, saved = set_up(name, **(dict(frame_stack=None) if name == "drq" else {}))
     assert model.policy_class is model.policy_aliases[saved["policy"]]
     assert any(weight.ndim == 4 for weight in model.policy.parameters()) == (name != "cem")
 

@@ -20,14 +20,15 @@ from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import NEED_DATASET, hyperparams_file
 from sb3_maxent.zoo.cleaning import clean_hyperparams
 from sb3_maxent.zoo.config_files import read_entry
-from tests.checkpoint.runs import logs_file
+from tests.checkpoint.runs import OWN_TASKS, logs_file
 
-# The names whose actor or critic needs Box actions.
-BOX_ONLY = {"sac_gmm", "sac_lsp", "xqc", "sac_hierarchy"}
+# The names whose actor needs Box actions.
+BOX_ONLY = {"sac_gmm", "sac_lsp", "sac_hierarchy"}
 GOAL_TASKS = {"vds": "MaxEnt/MazeA-v0"}
 OPTIONAL = ("Fetch", "Hand", "PointMaze", "AntMaze", "popgym-")  # registered only by a further package
-TASKS = [(name, GOAL_TASKS.get(name, "Pendulum-v1")) for name in ZOO_ALGOS]
-TASKS += [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in {*BOX_ONLY, *GOAL_TASKS}]
+SPECIAL_TASKS = GOAL_TASKS | OWN_TASKS
+TASKS = [(name, SPECIAL_TASKS.get(name, "Pendulum-v1")) for name in ZOO_ALGOS]
+TASKS += [(name, "CartPole-v1") for name in ZOO_ALGOS if name not in {*BOX_ONLY, *SPECIAL_TASKS}]
 ENTRIES = [(name, entry) for name in ZOO_ALGOS for entry in yaml.safe_load(hyperparams_file(name).read_text(encoding="utf-8"))]
 TINY = "-n 12 --eval-episodes 1 --hyperparams learning_starts:8 buffer_size:100 train_freq:4 gradient_steps:1 policy_delay:1"
 SHORT_EPISODES = dict(max_episode_steps=3)
@@ -127,15 +128,21 @@ def test_the_search_space_is_valid_and_round_trips(tmp_path, monkeypatch, name, 
 @pytest.mark.parametrize(("name", "entry"), ENTRIES)
 def test_every_entry_builds_its_model(tmp_path, monkeypatch, name, entry):
     monkeypatch.chdir(tmp_path)
-    env_id = GOAL_TASKS.get(name, "Reacher-v5") if entry == "default" else entry
+    env_id = SPECIAL_TASKS.get(name, "Reacher-v5") if entry == "default" else entry
     try:
+        if env_id.startswith("dm_control/"):
+            # Shimmy may have registered it, but a renderer can only be chosen before MuJoCo is imported.
+            raise gym.error.DependencyNotInstalled("it needs a renderer")
         gym.make(env_id).close()
     except (gym.error.DependencyNotInstalled, gym.error.NameNotFound) as error:
         if isinstance(error, gym.error.NameNotFound) and not env_id.startswith(OPTIONAL):
             raise
         clean_hyperparams(ZOO_ALGOS[name], read_entry(str(hyperparams_file(name)), [entry])[1])
         pytest.skip(f"The keys are valid, but the model was not built: {error}")
-    overrides = (dict(n_envs=1) if name in SMALL else dict(buffer_size=100)) | required(name, env_id)
+    overrides = (dict(n_envs=1) if name in SMALL else dict(buffer_size=1000)) | (
+        dict(n_envs=2) if name == "sac_parallel" else {}
+    )
+    overrides |= required(name, env_id)
     model, _ = manager_for(name, env_id, hyperparams=overrides).setup_experiment()
     assert type(model) is ZOO_ALGOS[name]
 

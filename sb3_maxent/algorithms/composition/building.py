@@ -28,7 +28,7 @@ LEARNING_RATE = 1e-3
 NOT_INHERITED = {"policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"}
 INHERITED_POLICY_KWARGS = (
     *("net_arch", "activation_fn", "critic_only_keys", "normalize_images", "optimizer_class", "optimizer_kwargs"),
-    *("n_critics", "dropout_rate", "layer_norm"),
+    *("n_critics", "dropout_rate", "layer_norm", "residual"),
 )
 
 
@@ -124,7 +124,7 @@ def _build(
 def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: bool) -> dict[str, Any]:
     """Networks like the first parent's, behind its normalization."""
     arguments = first.policy._arguments
-    kwargs = {name: arguments[name] for name in INHERITED_POLICY_KWARGS}
+    kwargs = {name: arguments[name] for name in INHERITED_POLICY_KWARGS if name in arguments}
     if keeps_actor and "actor_class" not in given and not isinstance(first.actor, BoltzmannActor):
         # SQL's default actor is left unnamed, so that the given arguments can choose another, as they do in a new model.
         kwargs |= first.actor._settings | ({} if type(first.actor) is ParticleActor else {"actor_class": type(first.actor)})
@@ -171,6 +171,10 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
                 f"Model {number} learned from {n_steps}-step returns, but the divergence correction reads rewards from "
                 "the one-step equation of its Q. So the correction is biased. Train the parents with n_steps=1.",
                 stacklevel=3,
+            )
+        if getattr(parent, "munchausen", 0):
+            raise ValueError(
+                f"Model {number}'s Q includes Munchausen's bonus, which the correction would take for reward."
             )
         if parent.gamma != parents[0].gamma:
             raise ValueError(

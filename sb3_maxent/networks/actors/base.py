@@ -17,6 +17,8 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import tanh_log_det, unsquash
 from sb3_maxent.functional.entropy import sample_entropy
 from sb3_maxent.networks.base_model import ActingModel
+from sb3_maxent.networks.mlp import MLP, batch_statistics, make_mlp
+from sb3_maxent.networks.projection import project_layers, start_orthogonal
 from sb3_maxent.spaces import BoxCodec
 
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
@@ -67,11 +69,15 @@ class Actor(ActingModel):
     :param features_extractor: Encoder of observations
     :param activation_fn: Activation of the hidden layers
     :param normalize_images: Whether images are divided by 255
+    :param layers: Which of the critics' options ``residual``, ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply
+        to the networks from ``make_network``
     :param settings: The arguments of the subclass's ``build``
     """
 
     #: Whether ``log_prob`` works and samples carry their densities
     has_density: ClassVar[bool] = True
+    _layers: dict[str, bool] | None = None
+    _has_made_network = False
 
     def __init__(
         self,
@@ -81,6 +87,8 @@ class Actor(ActingModel):
         features_extractor: BaseFeaturesExtractor,
         activation_fn: type[nn.Module] = nn.ReLU,
         normalize_images: bool = True,
+        *,
+        layers: dict[str, bool] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(
@@ -89,12 +97,39 @@ class Actor(ActingModel):
         self.net_arch = net_arch
         self.features_dim = features_extractor.features_dim
         self.activation_fn = activation_fn
-        self._settings = settings
+        self._layers, self._settings = layers, settings
         self.build(**settings)
+        if layers and not self._has_made_network:
+            raise ValueError(f"{type(self).__name__} would ignore {' and '.join(layers)}. Build its layers with make_network.")
+        start_orthogonal(self._projected_layers())
+        project_layers(self._projected_layers())
 
     @abstractmethod
     def build(self) -> None:
         """Make the layers. Arguments that a subclass adds can be given in ``policy_kwargs``."""
+
+    def make_network(self, input_dim: int, output_dim: int | None) -> MLP:
+        """The hidden layers that the policy's arguments ask for, and a linear output layer unless its size is None."""
+        self._has_made_network = True
+        options: dict[str, Any] = {name: value for name, value in (self._layers or {}).items() if name != "weight_projection"}
+        return make_mlp(input_dim, output_dim, self.net_arch, self.activation_fn, **options)
+
+    def _own_networks(self) -> list[MLP]:
+        """Those of ``make_network``, also in an actor inside this one. Encoders are not among them."""
+        actors = (module for module in self.modules() if isinstance(module, Actor))
+        return [child for actor in actors for child in actor.children() if isinstance(child, MLP)]
+
+    def _projected_layers(self) -> list[nn.Module]:
+        """Output layers stay free: they set the scale of the actions' mean and width."""
+        networks = self._own_networks() if self._layers and "weight_projection" in self._layers else []
+        return [layer for network in networks for layer in network.hidden_layers()]
+
+    @contextmanager
+    def updating(self) -> Iterator[None]:
+        """Around the actor's own step, the only time that its batch norm uses the batch. Its weights are then projected."""
+        with batch_statistics(self._own_networks() if self._layers else []):
+            yield
+        project_layers(self._projected_layers())
 
     @abstractmethod
     def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
@@ -133,6 +168,7 @@ class Actor(ActingModel):
             "net_arch": self.net_arch,
             "features_extractor": self.features_extractor,
             "activation_fn": self.activation_fn,
+            **({"layers": self._layers} if self._layers else {}),
             **self._settings,
         }
 

@@ -9,7 +9,6 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_maxent.networks.actors.base import ActionSample, Actor
 from sb3_maxent.networks.actors.tempered import TemperedActor
 from sb3_maxent.networks.critics import DiscreteCritic
-from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.spaces import MOST_JOINT_ACTIONS, DiscreteCodec, reversed_identity
 
 # The logit of a forbidden action. It is finite, since an expectation multiplies it by its probability of zero.
@@ -124,7 +123,7 @@ class CategoricalActor(DiscreteActor):
     """Discrete SAC's actor: a network gives the logits."""
 
     def build(self) -> None:
-        self.network = make_mlp(self.features_dim, self.codec.dim, self.net_arch, self.activation_fn)
+        self.network = self.make_network(self.features_dim, self.codec.dim)
 
     def logits(self, features: th.Tensor) -> th.Tensor:
         return self.network(features)
@@ -139,10 +138,13 @@ class BoltzmannActor(DiscreteActor, TemperedActor):
     def logits(self, features: th.Tensor) -> th.Tensor:
         return self._logits_of(self.critic.table(features))
 
-    def enumerate_under(self, critic: DiscreteCritic, obs: PyTorchObs) -> ActionSample:
+    def choices_under(self, critic: DiscreteCritic, obs: PyTorchObs) -> Choices:
         """The policy that another critic, such as the target, would give."""
         features = critic.features(obs)
-        return self.enumerate(Choices.of(self.codec, self._logits_of(critic.table(features)), critic.allowed(features)).logits)
+        return Choices.of(self.codec, self._logits_of(critic.table(features)), critic.allowed(features))
+
+    def enumerate_under(self, critic: DiscreteCritic, obs: PyTorchObs) -> ActionSample:
+        return self.enumerate(self.choices_under(critic, obs).logits)
 
     def _logits_of(self, table: th.Tensor) -> th.Tensor:
         # A minimum of sums does not split by component, but their mean does.

@@ -69,7 +69,7 @@ class FlowActor(MultimodalActor):
         dim = self.codec.dim
         self.halves = [dim // 2, dim - dim // 2]
         self.output_sizes = [dim, dim, dim, dim, embedding_dim]
-        self.network = make_mlp(self.features_dim, sum(self.output_sizes), self.net_arch, self.activation_fn)
+        self.network = self.make_network(self.features_dim, sum(self.output_sizes))
         self._initialize()
         self.couplings = nn.ModuleList(
             Coupling(embedding_dim, self.halves[1 - index % 2], self.halves[index % 2], list(coupling_arch))

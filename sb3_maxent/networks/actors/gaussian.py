@@ -12,7 +12,6 @@ from torch import nn
 from sb3_maxent.functional.densities import normal_log_prob, squashed_normal_log_prob, standard_normal_log_prob
 from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std
 from sb3_maxent.networks.base_model import is_replaced
-from sb3_maxent.networks.mlp import make_mlp
 
 
 @sac.policies.Actor.register
@@ -31,7 +30,7 @@ class GaussianActor(ContinuousActor):
         self.log_std = nn.Linear(latent_dim, self.codec.dim)
 
     def _build_trunk(self) -> int:
-        self.latent_pi = make_mlp(self.features_dim, None, self.net_arch, self.activation_fn)
+        self.latent_pi = self.make_network(self.features_dim, None)
         return self.net_arch[-1] if self.net_arch else self.features_dim
 
     def mean_and_log_std(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:

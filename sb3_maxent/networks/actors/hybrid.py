@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from sb3_maxent.networks.actors.base import ActionSample, Actor, ContinuousActor
 from sb3_maxent.networks.actors.categorical import Choices
 from sb3_maxent.networks.actors.particles import QFunction
-from sb3_maxent.networks.mlp import join, make_mlp
+from sb3_maxent.networks.mlp import join
 from sb3_maxent.spaces import HybridCodec
 
 
@@ -30,8 +30,9 @@ class HybridActor(Actor):
         :param continuous_class: The actor of the continuous part
         :param settings: The arguments of its ``build``
         """
-        self.network = make_mlp(self.features_dim, self.codec.discrete.dim, self.net_arch, self.activation_fn)
+        self.network = self.make_network(self.features_dim, self.codec.discrete.dim)
         inputs = spaces.Box(-np.inf, np.inf, (self.features_dim + self.codec.discrete.dim,))
+        settings |= {"layers": self._layers} if self._layers else {}
         self.continuous = continuous_class(
             inputs, self.codec.continuous.space, self.net_arch, FlattenExtractor(inputs), self.activation_fn, **settings
         )

@@ -3,7 +3,6 @@
 import torch as th
 
 from sb3_maxent.networks.actors.base import MultimodalActor, bounded_log_std
-from sb3_maxent.networks.mlp import make_mlp
 
 
 class ImplicitActor(MultimodalActor):
@@ -18,7 +17,7 @@ class ImplicitActor(MultimodalActor):
         """
         self.noise_skip = noise_skip
         output_dim = 2 * self.codec.dim if noise_skip else self.codec.dim
-        self.network = make_mlp(self.features_dim + self.noise_dim, output_dim, self.net_arch, self.activation_fn)
+        self.network = self.make_network(self.features_dim + self.noise_dim, output_dim)
         self.make_noise_bank(n_candidates)
 
     def transform(self, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, None]:

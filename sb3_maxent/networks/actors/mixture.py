@@ -7,7 +7,6 @@ import torch as th
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob
 from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std, pick, squash
-from sb3_maxent.networks.mlp import make_mlp
 
 
 class Mixture(NamedTuple):
@@ -32,7 +31,7 @@ class MixtureActor(ContinuousActor):
         """:param n_components: Number of Gaussians"""
         self.n_components = n_components = check_count("n_components", n_components)
         dim = self.codec.dim
-        self.network = make_mlp(self.features_dim, n_components * (1 + 2 * dim), self.net_arch, self.activation_fn)
+        self.network = self.make_network(self.features_dim, n_components * (1 + 2 * dim))
         # Identical components would get identical gradients, so they start apart: spread along each axis in a random order.
         ranks = th.rand(n_components, dim).argsort(0)
         logits, means, log_stds = self._split(self.network.output_bias)

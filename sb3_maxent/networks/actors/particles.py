@@ -13,7 +13,6 @@ from sb3_maxent.functional.resampling import Weighing, gumbel, pool_log_prob
 from sb3_maxent.functional.transport import even_homes
 from sb3_maxent.networks.actors.base import ContinuousActor, bounded_log_std, pick
 from sb3_maxent.networks.actors.tempered import TemperedActor
-from sb3_maxent.networks.mlp import make_mlp
 
 # From actions (B, N, A) to their values (B, N).
 QFunction = Callable[[th.Tensor], th.Tensor]
@@ -97,7 +96,7 @@ class ParticleActor(ContinuousActor, TemperedActor):
         """
         self.n_components = check_count("n_components", n_components, high=MOST_COMPONENTS)
         self.pool_size = self.n_components + check_count("n_uniform", n_uniform, high=MOST_COMPONENTS)
-        self.trunk = make_mlp(self.features_dim, None, self.net_arch, self.activation_fn)
+        self.trunk = self.make_network(self.features_dim, None)
         width = self.net_arch[-1] if self.net_arch else self.features_dim
         # A shared Gaussian, which every draw trains, and each particle's difference from it.
         self.head = nn.Linear(width, (1 + self.n_components) * 2 * self.codec.dim)

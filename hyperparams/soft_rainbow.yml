@@ -1,0 +1,23 @@
+# Discrete soft Q-learning with Rainbow's parts (Hessel et al., 2018) and Munchausen's bonus (Vieillard et al., 2020).
+# The entries are starting points.
+
+default: &default
+  policy: MlpPolicy
+  n_timesteps: 500_000
+  buffer_size: 100_000
+  learning_starts: 1000
+  learning_rate: 0.001
+  batch_size: 64
+  train_freq: 4
+  tau: 0.02
+  n_steps: 3
+  prioritized_replay: true
+  double_q: true
+  munchausen: 0.9
+  ent_coef: 0.03
+  reward_scale: auto
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, dueling=True, n_atoms=51)"
+
+LunarLander-v3:
+  <<: *default
+  n_timesteps: 100_000
