@@ -190,7 +190,7 @@ class MaxEntPolicy(ActingModel):
         self, actor_class: type[actors.Actor], net_arch: list[int], extractor: nn.Module | None, settings: dict[str, Any]
     ) -> actors.Actor:
         if layers := choosing.actor_layers(self._arguments, has_weights=not issubclass(actor_class, actors.BoltzmannActor)):
-            settings = settings | {"layers": layers}
+            settings = settings | {"layer_options": layers}
         if isinstance(self.codec, HybridCodec):
             actor_class, settings = actors.HybridActor, settings | {"continuous_class": actor_class}
         actor = self._as_the_actor_sees()._make(actor_class, net_arch, extractor, **settings)
@@ -404,6 +404,12 @@ class DrQPolicy(MaxEntPolicy):
     """The algorithm's usual actor behind DrQ's encoder, on images, stacks of them, or a ``Dict`` that has some."""
 
     default_extractor = DrQExtractor
+
+    def _make_encoder(self) -> BaseFeaturesExtractor:
+        # SB3 tells only its own encoders of this.
+        if self.features_extractor_class is DrQExtractor and not self.normalize_images:
+            self.features_extractor_kwargs["normalized_image"] = True
+        return super()._make_encoder()
 
 
 class GMMPolicy(MaxEntPolicy):

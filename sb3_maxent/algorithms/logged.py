@@ -110,6 +110,8 @@ def _read(model: MaxEntAlgorithm, data: LoggedData, expected_id: str | None) -> 
             f"The dataset{f' at {data.location}' if data.location else ''} is not the one that the model was saved with. "
             "Restore that, or assign model.dataset to learn from other data."
         )
+    if not model.replay_buffer_kwargs.get("handle_timeout_termination", True):
+        transitions = transitions._replace(terminations=transitions.terminations | transitions.truncations)
     model._held = Held(
         buffer=LoggedBuffer(transitions, masking.replay_space(model), model._stored_action_space(), model.device)
     )
@@ -153,10 +155,12 @@ def prepare(model: MaxEntAlgorithm) -> None:
     if not has_dataset(model):
         return
     buffer, normalizer = reopen(model), model._vec_normalize_env
-    if model.reward_scale == "auto" and model._return_scale.largest == 0:
-        model._return_scale.fit(buffer.returns(model.gamma))
     if normalizer is not None and normalizer.training and normalizer.ret_rms.count < 1:
         _fit(normalizer, buffer, is_wrapped=not isinstance(model.observation_space, spaces.Dict) and model.action_masking)
+    if model.reward_scale == "auto" and model._return_scale.largest == 0:
+        # The scale applies to rewards that are already normalized.
+        unit = model._reward_unit() * model._reward_factor()
+        model._return_scale.fit(buffer.past_returns(model.gamma) / unit, buffer.returns(model.gamma) / unit)
 
 
 def _fit(normalizer: VecNormalize, buffer: LoggedBuffer, is_wrapped: bool) -> None:
@@ -166,6 +170,6 @@ def _fit(normalizer: VecNormalize, buffer: LoggedBuffer, is_wrapped: bool) -> No
         for start in range(0, len(newest), ROWS_AT_ONCE):
             statistics.update(newest[start : start + ROWS_AT_ONCE].astype(np.float64))
 
-    normalizer.ret_rms.update(buffer.returns(normalizer.gamma))
+    normalizer.ret_rms.update(buffer.past_returns(normalizer.gamma))
     if normalizer.norm_obs:
         map_parts(update, normalizer.obs_rms, parts(buffer.observations)[0] if is_wrapped else buffer.observations)

@@ -55,8 +55,12 @@ def replay_space(model: MaxEntAlgorithm) -> spaces.Space:
 
 
 def replay_normalizer(model: MaxEntAlgorithm) -> VecNormalize | None:
-    """The env's normalization, or a view of it for an observation that has become a dictionary by getting a mask."""
-    normalizer = model._env_normalizer
+    """
+    The env's normalization, or without an env the one that was saved.
+
+    For an observation that has become a dictionary by getting a mask, it is a view of that.
+    """
+    normalizer = model._active_normalizer if model.env is None else model._env_normalizer
     if not _adds_masks(model) or normalizer is None or not normalizer.norm_obs or isinstance(normalizer.obs_rms, dict):
         return normalizer
     return view_of(normalizer, obs_rms={PLAIN_KEY: normalizer.obs_rms}, norm_obs_keys=[PLAIN_KEY])

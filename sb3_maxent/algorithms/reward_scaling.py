@@ -27,9 +27,9 @@ class ReturnScale:
         self.largest = max(self.largest, float(np.abs(returns / covered).max()))
         self.returns, self.steps = np.where(dones, 0.0, returns), np.where(dones, 0, steps)
 
-    def fit(self, returns: np.ndarray) -> None:
-        """Start from the discounted returns of logged data."""
-        self.moments.update(returns)
+    def fit(self, past_returns: np.ndarray, returns: np.ndarray) -> None:
+        """Start from logged data's G, and from its discounted sums of the rewards to come."""
+        self.moments.update(past_returns)
         self.largest = max(self.largest, float(np.abs(returns).max()))
 
     @property

@@ -1,6 +1,10 @@
 """Soft Q imitation learning (Reddy et al., 2020): the reward is 1 in the demonstrations, and 0 in the agent's own steps."""
 
 from dataclasses import replace
+from typing import Any
+
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.learning.learner import Learner
@@ -29,9 +33,16 @@ class SQIL(AnyActor):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        if self.reward_scale == "auto" or getattr(self._vec_normalize_env, "norm_reward", False):
+        self._check_rewards(self.env)
+        if self.dataset_share == 1:
+            raise ValueError("SQIL learns from the difference between demonstrations and its own steps. Lower dataset_share.")
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        self._check_rewards(env)
+        super().set_env(env, force_reset)
+
+    def _check_rewards(self, env: Any) -> None:
+        if self.reward_scale == "auto" or getattr(unwrap_vec_normalize(env), "norm_reward", False):
             raise ValueError(
                 "reward_scale='auto' and VecNormalize's norm_reward follow the env's rewards, which SQIL ignores. Drop them."
             )
-        if self.dataset_share == 1:
-            raise ValueError("SQIL learns from the difference between demonstrations and its own steps. Lower dataset_share.")

@@ -210,6 +210,8 @@ class SQL(MaxEntAlgorithm):
         check_number("munchausen_clip", self.munchausen_clip, high=0, ends="()")
         if self.sampler_update == "ras" and not is_continuous(self.action_space):
             raise ValueError("Discrete actions need no sampler, so leave sampler_update out.")
+        if self.munchausen and not self.backup_entropy:
+            raise ValueError("Munchausen's bonus offsets a part of the entropy bonus, so it needs backup_entropy=True.")
         for name in ("double_q", "munchausen"):
             if getattr(self, name) and is_continuous(self.action_space):
                 raise ValueError(f"{name} needs discrete actions. Leave it out for a Box action space.")

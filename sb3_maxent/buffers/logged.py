@@ -53,6 +53,13 @@ class LoggedBuffer(ChainedReplayBuffer):
         starts = np.flatnonzero(~self.continues)
         return starts, np.append(starts[1:], self.buffer_size)
 
+    def past_returns(self, gamma: float) -> np.ndarray:
+        """Each row's G ← γ G + r since its episode began, (N,). Normalizations of the reward follow that."""
+        starts, stops = self.episodes()
+        sums, firsts = lfilter([1], [1, -gamma], self.rewards[:, 0].astype(np.float64)), np.repeat(starts, stops - starts)
+        # One pass sums through all episodes. What it carries into each is then taken out.
+        return sums - gamma ** (np.arange(self.buffer_size) - firsts + 1) * np.append(0, sums)[firsts]
+
     def returns(self, gamma: float) -> np.ndarray:
         """
         Each row's discounted sum of the rewards from there on, (N,).
@@ -104,8 +111,8 @@ class LoggedSource:
 
 
 def joined(first: Batch, second: Batch) -> Batch:
-    """One batch after the other. The first has no weights."""
-    weights = None if second.weights is None else th.cat([th.ones_like(first.rewards), second.weights])
+    """One batch after the other. The first has no weights, and gets the second's mean, so that each keeps its share."""
+    weights = None if second.weights is None else th.cat([second.weights.mean().expand_as(first.rewards), second.weights])
     context = {name: _joined(value, second.context[name]) for name, value in first.context.items()}
     return Batch(*map(_joined, first[:5], second[:5]), weights=weights, context=context)  # type: ignore[misc]
 

@@ -158,13 +158,15 @@ class HybridLoss(ActorLoss):
 
     def _complete(self, states: States, choices: Choices, ent_coef: th.Tensor, result: ActorResult) -> ActorResult:
         """Add all else to the result at the policy's own choices, whose entropy is the one that α steers."""
-        with th.no_grad():
-            values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
+        with self.actor.as_when_acting():
+            with th.no_grad():
+                values = self.value.of_choices(states.features, choices, states.q, ent_coef).values
+            uniform_loss = self._loss_at_uniform_choices(states, choices, ent_coef)
         temperature, entropy = self.value.temperature, choices.entropy().mean()
         objective = (
             (choices.probs * values).sum(1) + revival(choices, values, temperature())
         ).mean() + temperature() * entropy
-        loss = cast(th.Tensor, result.loss) + self._loss_at_uniform_choices(states, choices, ent_coef) - objective
+        loss = cast(th.Tensor, result.loss) + uniform_loss - objective
         result = result._replace(
             loss=loss, metrics=result.metrics | {"discrete_entropy": entropy, "discrete_ent_coef": temperature()}
         )

@@ -140,7 +140,8 @@ class Learner:
         result = self.actor_result(obs, ent_coef)
         losses = [] if result.loss is None else [Loss("actor", self.actor_loss.actor.optimizer, result.loss)]
         if self.cloning is not None and self.cloning.weight:
-            cloning_loss = self.cloning(batch)
+            with self.cloning.actor.as_when_acting():
+                cloning_loss = self.cloning(batch)
             losses = [loss.plus(self.cloning.weight * cloning_loss, {"cloning_loss": cloning_loss}) for loss in losses]
         metrics = dict(result.metrics) if result.entropy is None else {"entropy": result.entropy, **result.metrics}
         if self.temperature.is_learned:

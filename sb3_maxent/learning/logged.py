@@ -82,7 +82,9 @@ class ConservativePenalty(CriticPenalty):
     def _by_sampling(self, logged: Batch, features: th.Tensor, floor: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         """Importance sampling, from the uniform distribution and from the policy in this state and the next."""
         with th.no_grad():
-            states = logged.observations, logged.next_observations
+            # The next state's mask may allow what this one's forbids.
+            is_masked = self.critic.allowed(features) is not None
+            states = logged.observations, logged.observations if is_masked else logged.next_observations
             samples = [self._uniform(features), *(self.actor.draw(self.actor.features(obs), self.n_samples) for obs in states)]
             log_probs = th.cat([sample.log_prob for sample in samples], dim=1)  # type: ignore[misc]
         q_values = self.critic.values(features, th.cat([logged.actions, *(sample.actions for sample in samples)], dim=1))

@@ -45,9 +45,7 @@ class DrQCNN(BaseFeaturesExtractor):
             ]
             depth, height, width = n_channels, *((side - KERNEL_SIZE) // stride + 1 for side in (height, width))
         if min(height, width) < 1:
-            raise ValueError(
-                f"Images of {observation_space.shape} are too small for strides={strides}. Use fewer."
-            )
+            raise ValueError(f"Images of {observation_space.shape} are too small for strides={strides}. Use fewer.")
         self.cnn = nn.Sequential(*layers, nn.Flatten())
         self.trunk = nn.Sequential(nn.Linear(depth * height * width, features_dim), nn.LayerNorm(features_dim), nn.Tanh())
 

@@ -81,16 +81,17 @@ class OnDemandBatchNorm(nn.BatchNorm1d):
 
 
 @contextmanager
-def batch_statistics(networks: Iterable[nn.Module]) -> Iterator[None]:
-    """Inside, the networks' batch norms use the statistics of their batch, and move the running ones towards those."""
+def batch_statistics(networks: Iterable[nn.Module], are_used: bool = True) -> Iterator[None]:
+    """Inside, the networks' batch norms use the statistics of their batch and move the running ones, or do neither."""
     norms = [layer for network in networks for layer in network.modules() if isinstance(layer, OnDemandBatchNorm)]
+    modes = [norm.training for norm in norms]
     for norm in norms:
-        norm.training = True
+        norm.training = are_used
     try:
         yield
     finally:
-        for norm in norms:
-            norm.training = False
+        for norm, mode in zip(norms, modes, strict=True):
+            norm.training = mode
 
 
 def run_ensemble(networks: Sequence[nn.Module], context: th.Tensor, particles: th.Tensor | None = None) -> th.Tensor:

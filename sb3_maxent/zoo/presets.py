@@ -11,7 +11,7 @@ import gymnasium as gym
 import torch as th
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, is_vecenv_wrapped
 
 from sb3_maxent.checks import check_choice
 from sb3_maxent.zoo.algos import ZOO_ALGOS
@@ -56,7 +56,8 @@ def from_preset(
         manager = _Builder(argparse.Namespace(), name, env_id, "", verbose=verbose, device=device)
         manager.seed, manager.tensorboard_log, manager.given = seed, tensorboard_log, env  # type: ignore[assignment]
         _, entry = read_entry(manager.config, entry_names(manager))
-        manager.custom_hyperparams = fill_groups(overrides, entry) | _for_built_envs(env, entry, overrides)
+        changes = _wrapped_already(env) | fill_groups(overrides, entry)
+        manager.custom_hyperparams = changes | _for_built_envs(env, entry, overrides)
         return manager.setup_experiment()[0]  # type: ignore[index]
 
 
@@ -80,6 +81,12 @@ def _spec_of(env: Any) -> Any:
     if isinstance(env, VecEnv):
         return env.get_attr("spec", 0)[0] if env.has_attr("spec") else None
     return env.spec if isinstance(env, gym.Env) else None
+
+
+def _wrapped_already(env: EnvSource) -> dict[str, None]:
+    """Turn off those of the entry's wrappers that the env has."""
+    wrappers = {"normalize": VecNormalize, "frame_stack": VecFrameStack} if isinstance(env, VecEnv) else {}
+    return {key: None for key, wrapper in wrappers.items() if is_vecenv_wrapped(env, wrapper)}  # type: ignore[arg-type]
 
 
 def _for_built_envs(env: EnvSource, entry: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

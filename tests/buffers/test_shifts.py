@@ -151,6 +151,11 @@ def test_refusals(space, kwargs, message):
         drq(SpacesEnv(space, box(1)), **kwargs)
 
 
+def test_images_that_are_scaled_already():
+    model = drq(SpacesEnv(spaces.Box(0, 1, (1, 12, 13)), box(1)), policy_kwargs=dict(normalize_images=False))
+    assert model.learn(20)._n_updates == 4
+
+
 def test_a_shift_without_images_is_refused():
     with pytest.raises(ValueError, match="random_shift needs images"):
         tiny_model(random_shift=4)

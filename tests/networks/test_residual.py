@@ -76,6 +76,17 @@ def test_the_policy_that_acts_is_the_gaussian_that_is_due(algorithm, seed):
         assert (actions.mean(), actions.std()) == pytest.approx((0.1 * (state - 10), 0.2), abs=0.03)
 
 
+@pytest.mark.parametrize("action_space", [box(1), HYBRID], ids=["cloning", "hybrid"])
+def test_further_passes_of_an_update_use_the_statistics_of_acting(action_space):
+    """The logged rows of a batch, or its states with uniform choices, are not what the actor will meet."""
+
+    def make_env():
+        return SpacesEnv(box(2), action_space)
+
+    model = flash(SAC, make_env(), dataset=logs(make_env), bc_weight=1).learn(20)
+    assert {norm.num_batches_tracked.item() for norm in layers(model.actor, OnDemandBatchNorm)} == {model._n_updates}
+
+
 def test_the_parents_of_a_composition_may_have_them():
     composed = compose([flash(SQL).learn(20), flash(SAC, policy_kwargs=dict(actor_class=MixtureActor)).learn(20)], None, 2)
     assert layers(composed.actor, ResidualBlock)

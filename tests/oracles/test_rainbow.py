@@ -80,13 +80,21 @@ def test_a_gamble_puts_half_on_each_of_its_atoms(seed):
     assert critic.logits(th.ones(1, 1)).softmax(-1).squeeze(1).detach().numpy() == pytest.approx(expected, abs=0.03)
 
 
-@pytest.mark.parametrize("n_actions", [3, 300])
-def test_the_target_is_the_mixture_of_the_moved_atoms(n_actions, seed):
+def test_the_bonus_comes_from_the_target_critics(seed):
+    model = SQL("MlpPolicy", Bandit(first_arm_pays, TWO_ARMS), ent_coef=2.0, munchausen=0.5, munchausen_clip=-9, seed=seed)
+    model.critic_target.table = lambda features: th.tensor([3.0, 1.0]).expand(2, len(features), 2)
+    bonuses = model._learner().bonus(Batch(th.ones(2, 1), th.eye(2)[:, None]), th.tensor(2.0))
+    assert bonuses.tolist() == pytest.approx(np.log(softmax([1.5, 0.5])))
+
+
+@pytest.mark.parametrize(("n_actions", "backup_entropy"), [(3, True), (3, False), (300, True)])
+def test_the_target_is_the_mixture_of_the_moved_atoms(n_actions, backup_entropy, seed):
     """Each atom z of each next action moves to r + γ (z - α log π), and its mass goes to the atoms beside that."""
     gamma, ent_coef, rewards = 0.5, 0.3, th.tensor([0.4, -0.7])
     policy_kwargs = dict(net_arch=[8], n_atoms=11, n_critics=1)
     env = SpacesEnv(box(2), spaces.Discrete(n_actions))
     model = SQL("MlpPolicy", env, ent_coef=ent_coef, buffer_size=1, policy_kwargs=policy_kwargs, seed=seed)
+    model.backup_entropy = backup_entropy
     obs, atoms = 3 * th.randn(2, 2), model.critic.atoms
     batch = Batch(obs, th.eye(n_actions)[:2, None], obs, rewards, th.full((2,), gamma))
     with th.no_grad():
@@ -96,8 +104,9 @@ def test_the_target_is_the_mixture_of_the_moved_atoms(n_actions, seed):
         )
         probs = model.critic_target.logits(obs)[0].softmax(-1)  # (B, A, Z)
     log_policy = (probs @ atoms / ent_coef).log_softmax(1).unsqueeze(2)
-    moved = rewards[:, None, None] + gamma * (atoms - ent_coef * log_policy)
+    moved = rewards[:, None, None] + gamma * (atoms - backup_entropy * ent_coef * log_policy)
     nearness = (1 - (moved.unsqueeze(3) - atoms).abs()).clamp(min=0)
     th.testing.assert_close(found, ((log_policy.exp() * probs).unsqueeze(3) * nearness).sum((1, 2)), atol=1e-4, rtol=0)
-    scalar_target = rewards + gamma * ent_coef * (probs @ atoms / ent_coef).logsumexp(1)
+    lacking = (not backup_entropy) * (log_policy.exp() * log_policy).sum((1, 2))
+    scalar_target = rewards + gamma * ent_coef * ((probs @ atoms / ent_coef).logsumexp(1) + lacking)
     th.testing.assert_close(found @ atoms, scalar_target, atol=1e-4, rtol=0)

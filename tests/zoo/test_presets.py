@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SQL, from_preset
 from tests.checkpoint.runs import weights
@@ -45,6 +46,11 @@ def test_envs_that_exist_keep_the_entrys_updates_per_transition(n_envs, train_fr
     assert model.n_steps == 3
     given = env if n_envs == 1 else env.envs[0]
     assert model.get_vec_normalize_env().get_attr("unwrapped", 0) == [given.unwrapped]
+
+
+def test_an_env_that_is_normalized_is_not_normalized_again():
+    env = VecNormalize(make_vec_env("Hopper-v5"))
+    assert from_preset("sql", env, **TINY).get_env() is env
 
 
 def own_env(width=2):

@@ -25,7 +25,10 @@ from sb3_maxent.observations import Observation, map_parts, n_rows, parts, stand
 DEFAULT_GRADIENT_STEPS = 10_000
 LEARNING_RATE = 1e-3
 # The result takes its other settings from the first parent, and of that one's policy_kwargs, these and the actor's.
-NOT_INHERITED = {"policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"}
+NOT_INHERITED = {
+    *("policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"),
+    *("dataset", "dataset_share", "offline_updates", "bc_weight", "bc_updates"),
+}
 INHERITED_POLICY_KWARGS = (
     *("net_arch", "activation_fn", "critic_only_keys", "normalize_images", "optimizer_class", "optimizer_kwargs"),
     *("n_critics", "dropout_rate", "layer_norm", "residual"),
@@ -172,9 +175,10 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
                 "the one-step equation of its Q. So the correction is biased. Train the parents with n_steps=1.",
                 stacklevel=3,
             )
-        if getattr(parent, "munchausen", 0):
+        if (learner := parent._make_learner()).bonus or learner.critic_penalty or not parent.backup_entropy:
             raise ValueError(
-                f"Model {number}'s Q includes Munchausen's bonus, which the correction would take for reward."
+                f"The divergence correction reads rewards from the soft Bellman equation, which model {number}'s Q does not "
+                "obey: it has Munchausen's bonus, CQL's penalty or backup_entropy=False. Compose without it."
             )
         if parent.gamma != parents[0].gamma:
             raise ValueError(

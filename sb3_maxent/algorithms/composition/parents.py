@@ -69,9 +69,9 @@ class States(NamedTuple):
 
 
 def known_states(model: MaxEntAlgorithm) -> States | None:
-    """A view of the states in the model's replay buffer, or else the sample that was saved with it."""
-    if has_replay(model):
-        buffer: Any = model.replay_buffer
+    """A view of the states in the model's replay buffer or dataset, or else the sample that was saved with it."""
+    buffer: Any = model.replay_buffer if has_replay(model) else model._held.buffer
+    if buffer is not None:
         space: Any = getattr(model.observation_space, "spaces", model.observation_space)
         flat = map_parts(lambda part, kind: part[: buffer.size()].reshape(-1, *kind.shape), buffer.observations, space)
         return States(flat, n_rows(flat))

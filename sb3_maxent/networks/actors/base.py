@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple
 
@@ -69,14 +69,14 @@ class Actor(ActingModel):
     :param features_extractor: Encoder of observations
     :param activation_fn: Activation of the hidden layers
     :param normalize_images: Whether images are divided by 255
-    :param layers: Which of the critics' options ``residual``, ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply
+    :param layer_options: Which of the critics' ``residual``, ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply
         to the networks from ``make_network``
     :param settings: The arguments of the subclass's ``build``
     """
 
     #: Whether ``log_prob`` works and samples carry their densities
     has_density: ClassVar[bool] = True
-    _layers: dict[str, bool] | None = None
+    _layer_options: dict[str, bool] | None = None
     _has_made_network = False
 
     def __init__(
@@ -88,7 +88,7 @@ class Actor(ActingModel):
         activation_fn: type[nn.Module] = nn.ReLU,
         normalize_images: bool = True,
         *,
-        layers: dict[str, bool] | None = None,
+        layer_options: dict[str, bool] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(
@@ -97,10 +97,11 @@ class Actor(ActingModel):
         self.net_arch = net_arch
         self.features_dim = features_extractor.features_dim
         self.activation_fn = activation_fn
-        self._layers, self._settings = layers, settings
+        self._layer_options, self._settings = layer_options, settings
         self.build(**settings)
-        if layers and not self._has_made_network:
-            raise ValueError(f"{type(self).__name__} would ignore {' and '.join(layers)}. Build its layers with make_network.")
+        if layer_options and not self._has_made_network:
+            names = " and ".join(layer_options)
+            raise ValueError(f"{type(self).__name__} would ignore {names}. Build its layers with make_network.")
         start_orthogonal(self._projected_layers())
         project_layers(self._projected_layers())
 
@@ -111,25 +112,30 @@ class Actor(ActingModel):
     def make_network(self, input_dim: int, output_dim: int | None) -> MLP:
         """The hidden layers that the policy's arguments ask for, and a linear output layer unless its size is None."""
         self._has_made_network = True
-        options: dict[str, Any] = {name: value for name, value in (self._layers or {}).items() if name != "weight_projection"}
+        options: dict[str, Any] = dict(self._layer_options or {})
+        options.pop("weight_projection", None)
         return make_mlp(input_dim, output_dim, self.net_arch, self.activation_fn, **options)
 
     def _own_networks(self) -> list[MLP]:
         """Those of ``make_network``, also in an actor inside this one. Encoders are not among them."""
-        actors = (module for module in self.modules() if isinstance(module, Actor))
+        actors = (module for module in self.modules() if isinstance(module, Actor)) if self._layer_options else ()
         return [child for actor in actors for child in actor.children() if isinstance(child, MLP)]
 
     def _projected_layers(self) -> list[nn.Module]:
         """Output layers stay free: they set the scale of the actions' mean and width."""
-        networks = self._own_networks() if self._layers and "weight_projection" in self._layers else []
+        networks = self._own_networks() if self._layer_options and "weight_projection" in self._layer_options else []
         return [layer for network in networks for layer in network.hidden_layers()]
 
     @contextmanager
     def updating(self) -> Iterator[None]:
         """Around the actor's own step, the only time that its batch norm uses the batch. Its weights are then projected."""
-        with batch_statistics(self._own_networks() if self._layers else []):
+        with batch_statistics(self._own_networks()):
             yield
         project_layers(self._projected_layers())
+
+    def as_when_acting(self) -> AbstractContextManager[None]:
+        """For a further pass inside ``updating``, on rows that are no fair sample of the states: running statistics."""
+        return batch_statistics(self._own_networks(), are_used=False)
 
     @abstractmethod
     def draw(self, features: th.Tensor, n: int = 1) -> ActionSample:
@@ -168,7 +174,7 @@ class Actor(ActingModel):
             "net_arch": self.net_arch,
             "features_extractor": self.features_extractor,
             "activation_fn": self.activation_fn,
-            **({"layers": self._layers} if self._layers else {}),
+            **({"layer_options": self._layer_options} if self._layer_options else {}),
             **self._settings,
         }
 

@@ -32,7 +32,7 @@ class HybridActor(Actor):
         """
         self.network = self.make_network(self.features_dim, self.codec.discrete.dim)
         inputs = spaces.Box(-np.inf, np.inf, (self.features_dim + self.codec.discrete.dim,))
-        settings |= {"layers": self._layers} if self._layers else {}
+        settings |= {"layer_options": self._layer_options} if self._layer_options else {}
         self.continuous = continuous_class(
             inputs, self.codec.continuous.space, self.net_arch, FlattenExtractor(inputs), self.activation_fn, **settings
         )
