@@ -22,4 +22,7 @@ CartPole-v1: &small
 
 Pendulum-v1:
   <<: *small
-  n_timesteps: 20_000
+  n_timesteps: 10_000
+  train_freq: 1
+  gamma: 0.98
+  ent_coef: 0.1  # a learned one falls until the policy is unsteady

@@ -88,6 +88,11 @@ def logged_part(batch: Batch) -> Batch:
     return Batch(*(map_rows(lambda part: part[:n_logged], field) for field in batch[:5]), context=batch.context)  # type: ignore[misc]
 
 
+def logged_share(batch: Batch) -> float:
+    """The share of the batch that comes from a dataset. A mean over those transitions counts this much in a loss."""
+    return len(batch.context[RETURNS]) / len(batch.rewards)
+
+
 def subsample(obs: Any, n: int | None) -> Any:
     """At most ``n`` evenly spaced rows. The first ``n`` would not do: hindsight replay puts all relabelled goals last."""
     if n is None or n >= n_rows(obs):

@@ -8,7 +8,7 @@ import torch as th
 
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.auxiliary import Auxiliary, Bonus, CriticPenalty, Reward
-from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, PyTorchObs, Scalars, add_missing, subsample
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, PyTorchObs, Scalars, add_missing, logged_share, subsample
 from sb3_maxent.learning.logged import Cloning
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
@@ -142,7 +142,8 @@ class Learner:
         if self.cloning is not None and self.cloning.weight:
             with self.cloning.actor.as_when_acting():
                 cloning_loss = self.cloning(batch)
-            losses = [loss.plus(self.cloning.weight * cloning_loss, {"cloning_loss": cloning_loss}) for loss in losses]
+            term = self.cloning.weight * logged_share(batch) * cloning_loss
+            losses = [loss.plus(term, {"cloning_loss": cloning_loss}) for loss in losses]
         metrics = dict(result.metrics) if result.entropy is None else {"entropy": result.entropy, **result.metrics}
         if self.temperature.is_learned:
             if result.entropy is None:

@@ -7,7 +7,7 @@ import torch as th
 from torch import nn
 
 from sb3_maxent.learning.auxiliary import CriticPenalty, Reward
-from sb3_maxent.learning.batch import RETURNS, Batch, Metrics, Scalars, logged_part
+from sb3_maxent.learning.batch import RETURNS, Batch, Metrics, Scalars, logged_part, logged_share
 from sb3_maxent.networks.actors import ActionSample, Actor
 from sb3_maxent.networks.actors.categorical import FORBIDDEN, Choices
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
@@ -22,7 +22,7 @@ class Cloning:
     Behaviour cloning: -log π(a | s) of the logged actions.
 
     :param actor: The actor
-    :param weight: The factor with which that is added to the actor's loss
+    :param weight: The factor with which that is added to the actor's loss, for each logged transition
     :param n_updates: For this many first updates it is the actor's only loss, and the temperature waits
     """
 
@@ -72,7 +72,8 @@ class ConservativePenalty(CriticPenalty):
         is_small_sum = isinstance(self.critic, DiscreteCritic) and self.critic.codec.is_joint
         soft_maxima, logged_q = (self._by_sum if is_small_sum else self._by_sampling)(logged, features, floor)
         gaps = soft_maxima - logged_q  # (E, L)
-        return self.weight * gaps.sum() / len(batch.rewards), {"conservative_gap": gaps.mean(), "logged_q": logged_q.mean()}
+        metrics = {"conservative_gap": gaps.mean(), "logged_q": logged_q.mean()}
+        return self.weight * logged_share(batch) * gaps.mean(1).sum(), metrics
 
     def _by_sum(self, logged: Batch, features: th.Tensor, floor: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         table, allowed = self.critic.table(features), self.critic.allowed(features)  # type: ignore[operator]

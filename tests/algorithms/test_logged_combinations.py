@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent import CQL, SAC, SQIL, SQL, compose
 from sb3_maxent.learning.batch import RETURNS, Scalars
 from tests.checkpoint.runs import logs, short_pendulum, tiny_model
-from tests.oracles.fitting import use_q
+from tests.oracles.fitting import take_step, use_q
 from tests.tasks import SpacesEnv, box
 
 SCALARS = Scalars(1, 0, 0)
@@ -63,6 +63,17 @@ def test_a_logged_transition_weighs_as_much_in_the_penalty_as_in_the_bellman_err
     model = tiny_model(algorithm=CQL, dataset=logs(), dataset_share=0.25, conservative_weight=3).learn(20)
     term, metrics = model._learner().critic_penalty(draw(model, 16), SCALARS)
     assert term.item() == pytest.approx(2 * 3 * 0.25 * metrics["conservative_gap"].item())
+
+
+def test_cloning_counts_by_the_share_of_logged_transitions():
+    def actor_metrics(bc_weight):
+        model = tiny_model(dataset=logs(), dataset_share=0.25, bc_weight=bc_weight).learn(16)
+        return take_step(model, "actor", draw(model, 16))
+
+    plain, cloning = actor_metrics(0), actor_metrics(3)
+    assert (cloning["actor_loss"] - plain["actor_loss"]).item() == pytest.approx(
+        0.75 * cloning["cloning_loss"].item(), abs=1e-5
+    )
 
 
 def test_the_third_proposal_is_the_next_states_policy():
