@@ -33,10 +33,10 @@ HalfCheetah-v5:  # sized for a CPU
   <<: *small
   n_timesteps: 40_000
   offline_updates: 20_000
-  learning_rate: 0.0005
+  learning_rate: lin_0.0007
   ent_coef: auto_0.2
-  bc_weight: 1  # without it, the actor needs far more updates to reach the data's return
-  dataset_share: 0.125  # online, this also loosens the penalty and the cloning
+  bc_weight: 1.5  # without it, the actor needs far more updates to reach the data's return
+  dataset_share: 0.25  # online, this also loosens the penalty and the cloning
   calibrated: true
   learning_starts: 1000
   gamma: 0.98

@@ -16,7 +16,7 @@ default: &default  # DrQ-v2's sizes, for an env whose observations are images of
   random_shift: 4
   policy_kwargs: "dict(net_arch=[1024, 1024], share_features_extractor=True)"
 
-# dm_control, from small grey images. A step is 8 frames, and the logs count frames.
+# dm_control, from small images. A step is 8 frames, and the logs count frames.
 
 dm_control/cartpole-swingup-v0:  # sized for a CPU
   <<: *default
@@ -25,13 +25,14 @@ dm_control/cartpole-swingup-v0:  # sized for a CPU
   env_wrapper:
     - rl_zoo3.wrappers.FrameSkip: {skip: 8}
     - gymnasium.wrappers.AddRenderObservation
-    - gymnasium.wrappers.GrayscaleObservation: {keep_dim: true}
   buffer_size: 12_500
   learning_starts: 500
   learning_rate: 0.001
   batch_size: 64
   train_freq: 1
   policy_delay: 2
+  n_steps: 1  # 8 frames already
+  reward_scale: 0.2
   gamma: 0.97
   tau: 0.02
   random_shift: 2

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch as th
 
+from sb3_maxent.compiling.checking import check_library
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, as_numbers, flatten, trace_update, without_effect
@@ -140,11 +141,11 @@ class CompileSwitch:
                 self._give_up("it changes Python state, which a compiled update would not")
                 return None
             program = Program(graph, layout, load_library(graph.module, graph.examples, self._verbose))
-        # A library that cannot run must fail here, and not halfway through an update that counts.
+        # A library that cannot run, or is wrong, must fail here, and not halfway through an update that counts.
         data: list[th.Tensor] = []
         flatten(batches, data)
-        with without_effect(self._snapshot):
-            program.run(self._snapshot, data, scalars)
+        with th.random.fork_rng(devices=[]):
+            check_library(program.library, graph, graph.inputs(self._snapshot, [*data, as_numbers(self._snapshot, scalars)]))
         return program
 
     def _fail(self, reason: str, error: Exception) -> None:

@@ -1,6 +1,5 @@
 """``weight_projection``: weights of a fixed length, whose effective learning rate then stays steady (Lee et al., 2025)."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 import torch as th
@@ -31,7 +30,8 @@ def project_layers(layers: Iterable[nn.Module]) -> None:
 
 def _project_gains(vectors: list[nn.Parameter]) -> None:
     """A norm's gains and offsets together keep the length that they start with, √width."""
-    factor = math.sqrt(len(vectors[0])) / th.cat([*vectors]).norm()
+    # Inductor compiles the backward pass before this wrongly if the vectors are joined here.
+    factor = (len(vectors[0]) / sum(vector.square().sum() for vector in vectors)) ** 0.5
     for vector in vectors:
         vector.mul_(factor)
 

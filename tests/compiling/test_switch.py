@@ -89,6 +89,21 @@ def test_a_failed_compilation_costs_no_update(early_switch, graphs, monkeypatch)
         started(True)
 
 
+def test_a_library_with_one_wrong_gradient_is_not_used(graphs, monkeypatch):
+    def load_wrong(*arguments, load=switch.load_library):
+        library = load(*arguments)
+
+        def run(inputs):
+            outputs = library(inputs)
+            return [*outputs[:-2], 2 * outputs[-2], outputs[-1]]
+
+        return run
+
+    monkeypatch.setattr(switch, "load_library", load_wrong)
+    with pytest.raises(CompilationError, match="computes other values than PyTorch"):
+        started(True)
+
+
 def test_an_error_in_the_update_itself_is_not_blamed_on_the_compiler(graphs):
     model = started(True)
     model.critic.qf0[0] = th.nn.Linear(9, 8)
