@@ -1,6 +1,6 @@
 # Conservative Q-learning. It needs --hyperparams dataset:PATH.
 # n_timesteps counts the offline updates, which come first, and then the steps of the environment.
-# The entries are starting points.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
 default: &default
   policy: MlpPolicy
@@ -23,23 +23,27 @@ CartPole-v1: &small
 
 Pendulum-v1:
   <<: *small
-  conservative_weight: 5
-  bc_updates: 2000
+  n_timesteps: 25_000
+  learning_rate: lin_0.002
+  critic_learning_rate: lin_0.002
+  gamma: 0.98
+  reward_scale: 0.1
+  calibrated: true
   n_action_samples: 2
 
 # MuJoCo
 
-HalfCheetah-v5:  # sized for a CPU
+HalfCheetah-v5:  # sized for a CPU, and measured
   <<: *small
   n_timesteps: 40_000
   offline_updates: 20_000
   learning_rate: lin_0.0007
   ent_coef: auto_0.2
-  bc_weight: 1.5  # without it, the actor needs far more updates to reach the data's return
+  bc_weight: 2  # without it, the actor needs far more updates to reach the data's return
   dataset_share: 0.25  # online, this also loosens the penalty and the cloning
   calibrated: true
-  learning_starts: 1000
+  learning_starts: 5000  # a tiny replay buffer would be learned by heart
   gamma: 0.98
   n_action_samples: 2
   normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"

@@ -7,6 +7,8 @@ default: &narrow  # sized for a CPU
   learning_starts: 1000
   learning_rate: 0.001
   batch_size: 128
+  train_freq: 2
+  n_steps: 3
   tau: 0.02
   policy_delay: 2
   reward_scale: auto
@@ -24,6 +26,8 @@ HalfCheetah-v5: &published
   learning_starts: 10_000
   learning_rate: 0.0003
   batch_size: 512
+  train_freq: 1
+  n_steps: 1
   tau: 0.01
   action_smoothing: 0.5
   target_entropy: -2.9

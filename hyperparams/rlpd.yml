@@ -1,5 +1,5 @@
 # RLPD (Ball et al., 2023): SAC with half of each batch from logged data. It needs --hyperparams dataset:PATH.
-# The entries are starting points.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
 default: &default  # the paper's settings
   policy: MlpPolicy
@@ -25,7 +25,7 @@ Pendulum-v1: &small
 
 # Sparse rewards
 
-MountainCarContinuous-v0:
+MountainCarContinuous-v0:  # measured
   <<: *small
   n_timesteps: 20_000
   backup_entropy: false

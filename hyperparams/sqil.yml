@@ -1,5 +1,5 @@
 # Soft Q imitation learning. It needs --hyperparams dataset:PATH.
-# The entries are starting points.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
 default: &default
   policy: MlpPolicy
@@ -9,7 +9,7 @@ default: &default
 
 # Classic control
 
-CartPole-v1: &small
+CartPole-v1: &small  # measured
   <<: *default
   n_timesteps: 6000  # in longer runs the signal fades, and the return with it
   learning_rate: lin_0.002
@@ -20,7 +20,7 @@ CartPole-v1: &small
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-Pendulum-v1:
+Pendulum-v1:  # measured
   <<: *small
   n_timesteps: 10_000
   train_freq: 1
