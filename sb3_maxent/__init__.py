@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from sb3_maxent.baselines.cem import CEM
     from sb3_maxent.baselines.kl_penalty_ppo import KLPenaltyPPO
     from sb3_maxent.policies import GMMPolicy, LatentSpacePolicy
-    from sb3_maxent.zoo.presets import from_preset
+    from sb3_maxent.zoo.presets import from_preset as from_preset
 
 __version__ = (Path(__file__).parent / "version.txt").read_text().strip()
+# `from_preset` is left out, or `import *` would load the Zoo.
 __all__ = [
     "CEM",
     "CQL",
@@ -38,7 +39,6 @@ __all__ = [
     "NonFiniteError",
     "ValueSAC",
     "compose",
-    "from_preset",
 ]
 
 # These load on first use, so that the command line can answer without importing PyTorch.
@@ -67,4 +67,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_MODULES})
