@@ -37,7 +37,8 @@ def check_twins(make, change=lambda model: None):
 @pytest.mark.parametrize("name", slow_unless(TRACED_CASES, ["sql", "sac-discrete-dict-adamw", "hierarchy", "diayn-sde-decay"]))
 def test_traced_acting_equals_uncompiled_acting(name, graphs):
     model = check_twins(TRACED_CASES[name])
-    assert model._acting_switch.is_compiled != model.use_sde
+    # "auto" leaves gSDE and convolutions alone.
+    assert model._acting_switch.is_compiled != (model.use_sde or name == "zoo-drq")
 
 
 @needs_compiler
