@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_maxent.observations import PLAIN_KEY
+from sb3_maxent.observations import as_entries
 from sb3_maxent.spaces import DiscreteCodec
 
 MASK_KEY = "action_mask"
@@ -39,7 +39,7 @@ def has_mask_key(space: spaces.Space) -> bool:
 
 def with_masks(obs: Any, masks: Any) -> dict[str, Any]:
     """Add masks to observations, or the masks' space to the parts of an observation space."""
-    return {**(obs if isinstance(obs, dict) else {PLAIN_KEY: obs}), MASK_KEY: masks}
+    return {**as_entries(obs), MASK_KEY: masks}
 
 
 def space_with_masks(space: spaces.Space, codec: DiscreteCodec) -> spaces.Space:

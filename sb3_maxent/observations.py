@@ -37,6 +37,11 @@ def parts(structure: T | dict[str, T]) -> list[T]:
     return list(structure.values()) if isinstance(structure, dict) else [structure]
 
 
+def as_entries(structure: Any) -> dict[str, Any]:
+    """Return a dictionary as it is, and anything else as the one entry of a new one."""
+    return structure if isinstance(structure, dict) else {PLAIN_KEY: structure}
+
+
 def map_parts(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply ``function`` key by key if the arguments are dictionaries, and directly if not."""
     if isinstance(first, dict):

@@ -33,8 +33,11 @@ class Program(NamedTuple):
     layout: OutputLayout
     library: Library
 
+    def inputs(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> list[th.Tensor]:
+        return self.graph.inputs(snapshot, [*data, as_numbers(snapshot, scalars)])
+
     def run(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> Update:
-        return self.layout.read(snapshot, self.library(self.graph.inputs(snapshot, [*data, as_numbers(snapshot, scalars)])))
+        return self.layout.read(snapshot, self.library(self.inputs(snapshot, data, scalars)))
 
 
 class CompileSwitch:
@@ -145,7 +148,7 @@ class CompileSwitch:
         data: list[th.Tensor] = []
         flatten(batches, data)
         with th.random.fork_rng(devices=[]):
-            check_library(program.library, graph, graph.inputs(self._snapshot, [*data, as_numbers(self._snapshot, scalars)]))
+            check_library(program.library, graph, program.inputs(self._snapshot, data, scalars))
         return program
 
     def _fail(self, reason: str, error: Exception) -> None:

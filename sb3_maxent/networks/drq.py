@@ -12,7 +12,7 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.networks.frames import FrameStackExtractor
-from sb3_maxent.observations import PLAIN_KEY
+from sb3_maxent.observations import as_entries
 
 KERNEL_SIZE = 3
 
@@ -63,7 +63,7 @@ class Cameras(BaseFeaturesExtractor):
     """
 
     def __init__(self, observation_space: spaces.Space, normalized_image: bool = False, **kwargs: Any) -> None:
-        entries: dict[str, Any] = getattr(observation_space, "spaces", {PLAIN_KEY: observation_space})
+        entries = as_entries(getattr(observation_space, "spaces", observation_space))
         cnns = {key: DrQCNN(part, **kwargs) for key, part in entries.items() if is_image_space(part, False, normalized_image)}
         if not cnns:
             raise NotAnImageError(f"DrQ's encoder needs images of type uint8 from 0 to 255, which {observation_space} lacks.")
@@ -73,7 +73,7 @@ class Cameras(BaseFeaturesExtractor):
         self.encoders = nn.ModuleList(cnns.get(key, nn.Flatten()) for key in entries)
 
     def forward(self, obs: Any) -> th.Tensor:
-        entries = obs if isinstance(obs, dict) else {PLAIN_KEY: obs}
+        entries = as_entries(obs)
         return th.cat([encoder(entries[key]) for key, encoder in zip(self.keys, self.encoders, strict=True)], dim=1)
 
 

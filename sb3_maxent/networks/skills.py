@@ -14,14 +14,14 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.networks.privileged import without_keys
-from sb3_maxent.observations import PLAIN_KEY
+from sb3_maxent.observations import PLAIN_KEY, as_entries
 
 SKILL_KEY = "skill"
 
 
 def space_with_skill(space: spaces.Space, n_skills: int) -> spaces.Dict:
     """The space of what ``with_skill`` returns."""
-    parts = space.spaces if isinstance(space, spaces.Dict) else {PLAIN_KEY: space}
+    parts = as_entries(getattr(space, "spaces", space))
     if SKILL_KEY in parts:
         raise ValueError(f"The observation's key {SKILL_KEY!r} is needed for the skill. Rename it in the env.")
     return spaces.Dict({**parts, SKILL_KEY: spaces.Box(0.0, 1.0, (n_skills,), np.float32)})
@@ -29,7 +29,7 @@ def space_with_skill(space: spaces.Space, n_skills: int) -> spaces.Dict:
 
 def with_skill(obs: PyTorchObs, skills: th.Tensor, n_skills: int) -> dict[str, th.Tensor]:
     """Add skills, (B,) or one for all, to a batch of observations as one-hot vectors."""
-    parts = obs if isinstance(obs, dict) else {PLAIN_KEY: obs}
+    parts = as_entries(obs)
     batch_size = next(iter(parts.values())).shape[0]
     return {**parts, SKILL_KEY: one_hot(skills, n_skills).float().expand(batch_size, n_skills)}
 
