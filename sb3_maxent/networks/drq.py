@@ -1,10 +1,12 @@
 """DrQ's encoder (Yarats et al., 2022): small convolutions, and a narrow output that cannot grow."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
@@ -19,7 +21,7 @@ KERNEL_SIZE = 3
 
 class DrQCNN(BaseFeaturesExtractor):
     """
-    Convolutions of 3x3 with ReLU, and then a linear layer, layer normalization and tanh.
+    Convolutions of 3x3 with ReLU, and then a linear layer, layer normalization and tanh. The weights start orthogonal.
 
     :param observation_space: The space of an image, (C, H, W)
     :param features_dim: Size of the output
@@ -48,6 +50,9 @@ class DrQCNN(BaseFeaturesExtractor):
             raise ValueError(f"Images of {observation_space.shape} are too small for strides={strides}. Use fewer.")
         self.cnn = nn.Sequential(*layers, nn.Flatten())
         self.trunk = nn.Sequential(nn.Linear(depth * height * width, features_dim), nn.LayerNorm(features_dim), nn.Tanh())
+        # PyTorch's own start shrinks the image at each layer, until the biases drown the few pixels that move.
+        self.cnn.apply(partial(BasePolicy.init_weights, gain=nn.init.calculate_gain("relu")))
+        self.trunk.apply(BasePolicy.init_weights)
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         return self.trunk(self.cnn(images - 0.5))
