@@ -14,6 +14,8 @@ from typing import Any
 
 import curves
 import pandas as pd
+import torch as th
+from sb3_contrib.qrdqn import qrdqn
 
 RUNS = Path(__file__).parent / "results" / "presets.csv"
 
@@ -36,9 +38,9 @@ class Task:
 
 
 def untuned(env_id: str, peer: str, **changes: Any) -> Task:
-    """None of our files lists these envs. The Zoo's own entry for the peer applies, if there is one."""
+    """These three names' files do not list the env. The Zoo's own entry for the peer applies, if there is one."""
     ours = {name: (name, {}) for name in ("sac_maxent", "sql", "flashsac")}
-    return Task(env_id, {**ours, peer: (peer, changes)}, budget=90)
+    return Task(env_id, {**ours, peer: (peer, changes)}, budget=150)
 
 
 def discrete(env_id: str, **changes: Any) -> Task:
@@ -56,8 +58,13 @@ TASKS = {
     "cartpole-swingup": Task(
         "dm_control/cartpole-swingup-v0", {"drq": ("drq", {}), "no shift": ("drq", {"random_shift": 0})}, n_episodes=5
     ),
-    "HalfCheetah-v5": Task("HalfCheetah-v5", {name: (name, {}) for name in ("sac_parallel", "sac_maxent")}, 180, 3, 18),
+    "HalfCheetah-v5": Task("HalfCheetah-v5", {name: (name, {}) for name in ("sac_parallel", "sac_maxent")}, 150, 3, 15),
 }
+
+
+def speed_up_qrdqn() -> None:
+    """Compile its loss, whose 170 x 170 terms per transition would take an hour a run. Steps are compared, and not time."""
+    qrdqn.quantile_huber_loss = th.compile(qrdqn.quantile_huber_loss)
 
 
 def measure(name: str, contestant: str, seed: int) -> list[Any]:
@@ -78,6 +85,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
     args = parser.parse_args()
+    speed_up_qrdqn()
     for task in args.tasks:
         names = [name for name in args.contestants if name in TASKS[task].contestants]
         curves.add_missing(RUNS, [(task, name, seed) for name in names for seed in args.seeds], measure)

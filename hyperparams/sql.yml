@@ -1,15 +1,25 @@
 # Soft Q-learning with this package's defaults.
 # Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
-default: &default
-  policy: MlpPolicy
-  n_timesteps: 1_000_000
-  learning_starts: 1000
+default:  # measured; docs/zoo.md says how it adapts to an env
+  <<: &basic
+    policy: MlpPolicy
+    n_timesteps: 1_000_000
+    learning_starts: 1000
+  learning_rate: 0.001
+  batch_size: 128
+  train_freq: 2
+  n_steps: 3
+  tau: 0.01
+  reward_scale: auto
+  ent_coef: auto_0.01  # values are of order 1
+  # No `normalize`, so that a model's `predict` takes the env's own observations.
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
 
 # Classic control
 
 CartPole-v1: &discrete  # measured
-  <<: *default
+  <<: *basic
   n_timesteps: 50_000
   learning_rate: lin_0.002
   batch_size: 128
@@ -32,7 +42,7 @@ Acrobot-v1:  # measured
   policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True)"
 
 Pendulum-v1: &pendulum  # measured
-  <<: *default
+  <<: *basic
   n_timesteps: 20_000
   learning_rate: lin_0.003
   batch_size: 128
@@ -53,7 +63,7 @@ MountainCarContinuous-v0:
 # MuJoCo
 
 Ant-v5: &mujoco
-  <<: *default
+  <<: *basic
   learning_starts: 5000
   learning_rate: lin_0.001
   n_particles: 8
@@ -99,7 +109,7 @@ Swimmer-v5:
 # Ours
 
 MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all four goals
-  <<: *default
+  <<: *basic
   n_timesteps: 10_000
   learning_rate: lin_0.002
   batch_size: 64
@@ -108,7 +118,7 @@ MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all fo
   policy_kwargs: "dict(net_arch=[128, 128])"
 
 MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
-  <<: *default
+  <<: *basic
   n_timesteps: 120_000
   n_envs: 8
   learning_starts: 5000

@@ -122,7 +122,7 @@ def _check_dataset(job: Job) -> None:
 def _note_fitted(job: Job, saved: dict[str, Any]) -> None:
     """A ``default`` entry is fitted only once the env exists, and the run's own entry should repeat the run."""
     planned = pickle.loads(job.hyperparams)[1]
-    fitted = {key: saved[key] for key in ("policy", "normalize") if saved.get(key) != planned.get(key)}
+    fitted = {key: saved[key] for key in ("policy", "policy_kwargs", "normalize") if saved.get(key) != planned.get(key)}
     if fitted and (path := job.folder / ENTRY).is_file():
         [(env, entry)] = yaml.safe_load(path.read_bytes()).items()
         if text := yaml_entry(env, entry | fitted):

@@ -1,4 +1,4 @@
-"""Fit the ``default`` entry of our own files, which is written for vectors, to an environment's observations."""
+"""Fit the ``default`` entry of our own files to an environment's spaces, and to the settings that the user has chosen."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,11 @@ from sb3_maxent.networks.frames import SMALLEST_SIDE, is_frame_stack
 from sb3_maxent.zoo.algos import ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.cleaning import letters
 from sb3_maxent.zoo.config_files import read_entry
+from sb3_maxent.zoo.overrides import fill_groups
+
+# The names whose default entry is only tuning, but for the basic keys. The other entries' values make their algorithm.
+TUNED_NAMES = ("sql", "sac_maxent")
+BASIC_KEYS = ("policy", "n_timesteps", "learning_starts")
 
 # The managers that are starting a run from our default entry. One that resumes a run follows the run's saved settings.
 _starting_from_default: WeakSet[ExperimentManager] = WeakSet()
@@ -23,12 +28,37 @@ def entry_names(manager: ExperimentManager) -> list[str]:
     return [manager.env_name.gym_id, *(["atari"] if manager._is_atari else []), "default"]
 
 
+def reads_our_default(manager: ExperimentManager) -> bool:
+    is_ours = manager.config == str(hyperparams_file(manager.algo))
+    return is_ours and read_entry(manager.config, entry_names(manager))[0] == "default"
+
+
+def without_clashes(manager: ExperimentManager, entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """
+    Leave out those of a default entry's tuned values that would forbid the user's settings, or change what they mean.
+
+    :param manager: The manager of a new run
+    :param entry: The entry that it reads
+    :param chosen: The hyperparameters that the user has set
+    """
+    if manager.algo not in TUNED_NAMES or not reads_our_default(manager):
+        return entry
+    if manager.continue_training:  # the model has its own settings, and its values are in their units
+        return {key: entry[key] for key in BASIC_KEYS}
+    given = {letters(key): str(value) for key, value in chosen.items() if value is not None}
+    fixes_temperature = any("auto" not in value.lower() for key, value in given.items() if key.endswith("entcoef"))
+    clashes = {
+        # A fixed α is in the reward's units. The Zoo's callback trains with SB3's update, which cannot scale rewards.
+        "reward_scale": fixes_temperature or "ParallelTrainCallback" in given.get("callback", ""),
+        "n_steps": any(key.startswith("replaybuffer") for key in given),
+        "train_freq": "gradientsteps" in given,
+    }
+    return {key: value for key, value in entry.items() if not clashes.get(key)}
+
+
 def note_default_entry(manager: ExperimentManager) -> None:
     """Let the functions below act on a new run, if it reads the ``default`` entry of our own file."""
-    if (
-        manager.config == str(hyperparams_file(manager.algo))
-        and read_entry(manager.config, entry_names(manager))[0] == "default"
-    ):
+    if reads_our_default(manager):
         _starting_from_default.add(manager)
 
 
@@ -69,4 +99,21 @@ def fit_policy(
     kwargs = manager.normalize_kwargs
     if may_fit(manager, "normalize") and ("norm_obs_keys" in kwargs or kwargs.get("norm_obs") is False):
         saved["normalize"] = dict(kwargs)
+    return original(manager, hyperparams, saved, env)
+
+
+def fit_critics(
+    original: Callable[..., dict[str, Any]],
+    manager: ExperimentManager,
+    hyperparams: dict[str, Any],
+    saved: dict[str, Any],
+    env: VecEnv,
+) -> dict[str, Any]:
+    """Give discrete actions one critic. The lower of two makes untried actions look bad, and exploration stalls."""
+    is_discrete = isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    is_tuned = manager in _starting_from_default and manager.algo in TUNED_NAMES and not manager.continue_training
+    is_chosen = "n_critics" in (hyperparams.get("policy_kwargs") or {}) or hyperparams.get("n_target_critics")
+    if is_discrete and is_tuned and not is_chosen:
+        for settings in (hyperparams, saved):
+            settings |= fill_groups({"policy_kwargs": {"n_critics": 1}}, settings)
     return original(manager, hyperparams, saved, env)

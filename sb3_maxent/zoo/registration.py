@@ -19,7 +19,14 @@ from sb3_maxent.zoo import logged_data
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.config_files import read_entry
-from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
+from sb3_maxent.zoo.defaults import (
+    entry_names,
+    fit_critics,
+    fit_normalization,
+    fit_policy,
+    note_default_entry,
+    without_clashes,
+)
 from sb3_maxent.zoo.flags import add_search_flags, store_hyperparams
 from sb3_maxent.zoo.masking import mask_test_envs
 from sb3_maxent.zoo.overrides import GROUPS, named_by, override
@@ -42,6 +49,7 @@ def register() -> None:
     wrap(ExperimentManager, "_preprocess_hyperparams", preprocess_hyperparams)
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
+    wrap(ExperimentManager, "_preprocess_action_noise", fit_critics)
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
     wrap(ExperimentManager, "_preprocess_action_noise", plan_search)
     wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
@@ -120,10 +128,11 @@ def with_overrides(manager: ExperimentManager, entry: dict[str, Any]) -> dict[st
     algorithm, overrides = ZOO_ALGOS[manager.algo], manager.custom_hyperparams or {}
     length = {"n_timesteps": manager.n_timesteps} if manager.n_timesteps > 0 else {}
     if manager.trial_id is None:
-        return override(algorithm, [length, entry], [], overrides)
+        return override(algorithm, [length, without_clashes(manager, entry, overrides)], [], overrides)
     trial = find_trial(manager)
     pinned = pinned_values(trial, overrides)
     # A default entry is not fitted to the env in the keys that the user has set, and the search's pins count as such.
     kept = {key: value for key, value in pinned.items() if key not in GROUPS and letters(key) not in named_by(overrides)}
     manager.custom_hyperparams = kept | overrides
+    entry = without_clashes(manager, entry, pinned | overrides)
     return override(algorithm, [length, entry, pinned], [pinned, to_hyperparams(trial.params)], overrides)

@@ -16,6 +16,8 @@ from sb3_maxent.datasets import record, save_dataset
 from sb3_maxent.sweeps import training
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import NEED_DATASET
+from sb3_maxent.zoo.cleaning import evaluate
+from sb3_maxent.zoo.defaults import TUNED_NAMES
 from sb3_maxent.zoo.refusals import removing_unused
 from tests.tasks import SpacesEnv, box
 
@@ -80,12 +82,13 @@ def test_stacked_colour_frames_get_the_cnn(unlisted):
 
 
 def test_a_sweeps_entry_names_the_fitted_policy(zoo, unlisted):
-    unlisted(IMAGE)
+    unlisted(IMAGE, spaces.Discrete(2))
     plan = training.make_plan("sql", "Unlisted-v0", ["-n", "2", "--eval-freq", "-1", "--hyperparams", "buffer_size:4"])
     (folder := Path("logs/sql/Unlisted-v0_1")).mkdir(parents=True)
     (folder / "hyperparams.yml").write_text(plan.entry)
     training.train(plan.job(folder, seed=0))
-    assert yaml.safe_load((folder / "hyperparams.yml").read_text())["Unlisted-v0"]["policy"] == "CnnPolicy"
+    entry = yaml.safe_load((folder / "hyperparams.yml").read_text())["Unlisted-v0"]
+    assert (entry["policy"], entry["policy_kwargs"]["n_critics"]) == ("CnnPolicy", 1)
 
 
 def test_what_the_user_chose_stays(unlisted):
@@ -93,6 +96,65 @@ def test_what_the_user_chose_stays(unlisted):
     Path("own.yml").write_text("default: {policy: MlpPolicy, n_timesteps: 1}")
     assert set_up("sql", Policy="MlpPolicy")[1]["policy"] == set_up("sql", "own.yml")[1]["policy"] == "MlpPolicy"
     assert set_up("ppo_kl", normalize=True)[0].get_vec_normalize_env().norm_obs
+
+
+@pytest.mark.parametrize("name", TUNED_NAMES)
+@pytest.mark.parametrize(
+    ("actions", "overrides", "n_critics"),
+    [
+        (box(1), {}, 2),
+        (spaces.Discrete(3), {}, 1),
+        (spaces.MultiBinary(2), {"policy_kwargs.net_arch": [8]}, 1),
+        (spaces.Discrete(3), {"policy_kwargs.n_critics": 3}, 3),
+        (spaces.Discrete(3), {"n_target_critics": 2}, 2),
+    ],
+)
+def test_discrete_actions_get_one_critic_unless_the_user_chose(unlisted, name, actions, overrides, n_critics):
+    unlisted(box(2), actions)
+    model, saved = set_up(name, **overrides)
+    policy_kwargs = evaluate("policy_kwargs", saved["policy_kwargs"])
+    assert len(model.critic.q_networks) == policy_kwargs.get("n_critics", 2) == n_critics
+    assert policy_kwargs["layer_norm"] and model.policy_kwargs["layer_norm"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "changed"),
+    [
+        ({"ent_coef": "AUTO_0.5"}, {}),
+        ({"Ent-Coef": 0.2}, {"reward_scale": 1}),
+        ({"ent_coef": 0.2, "reward_scale": "auto"}, {}),
+        ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, {"reward_scale": 1}),
+        ({"replay_buffer_class": "get_class_by_name('stable_baselines3.common.buffers.ReplayBuffer')"}, {"n_steps": 1}),
+        ({"gradient_steps": 4}, {"train_freq": 1}),
+    ],
+)
+def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overrides, changed):
+    unlisted(box(2))
+    model, _ = set_up("sac_maxent", **overrides)
+    found = {"reward_scale": model.reward_scale, "n_steps": model.n_steps, "train_freq": model.train_freq.frequency}
+    assert found == {"reward_scale": "auto", "n_steps": 3, "train_freq": 2} | changed
+
+
+def test_other_names_keep_the_values_that_make_them(unlisted):
+    unlisted(box(2), spaces.Discrete(3))
+    model, _ = set_up("xqc", ent_coef=0.01)
+    assert model.reward_scale == "auto" and len(model.critic.q_networks) == 2
+
+
+@pytest.mark.parametrize("name", TUNED_NAMES)
+def test_a_continued_model_keeps_its_own_settings(zoo, unlisted, name):
+    unlisted(box(2), spaces.Discrete(3))
+    ZOO_ALGOS[name]("MlpPolicy", "Unlisted-v0", buffer_size=10, policy_kwargs=dict(net_arch=[8])).save("old")
+    zoo(train, f"--algo {name} --env Unlisted-v0 -n 2 --eval-freq -1 -i old.zip")
+    model = ZOO_ALGOS[name].load(f"logs/{name}/Unlisted-v0_1/Unlisted-v0.zip")
+    assert (model.reward_scale, model.ent_coef, model.n_steps, model.batch_size) == (1, "auto", 1, 256)
+    assert len(model.critic.q_networks) == 2
+
+
+@pytest.mark.parametrize("name", TUNED_NAMES)
+def test_a_default_model_predicts_from_raw_observations(unlisted, name):
+    unlisted(box(2))
+    assert set_up(name)[0].get_vec_normalize_env() is None
 
 
 @pytest.mark.parametrize(("name", "sizes"), [("sql", "buffer_size:20 learning_starts:8"), ("ppo_kl", "n_envs:1 n_steps:8")])
