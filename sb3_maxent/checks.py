@@ -39,6 +39,16 @@ def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> 
     raise ValueError(f"{name} must be a whole number {bounds}, not {value!r}.")
 
 
+def check_seed(seed: Any) -> int:
+    """Return the seed if NumPy's global generator can take it."""
+    return check_count("seed", seed, low=0, high=2**32 - 1)
+
+
+def check_rate(name: str, rate: Any) -> None:
+    """Refuse a learning rate that is negative, or a schedule that starts so."""
+    check_number(name, float(rate(1)) if callable(rate) else rate, 0)
+
+
 def _as_float(value: Any) -> float:
     return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 
@@ -70,6 +80,12 @@ def named_arguments(*functions: Callable[..., Any]) -> list[str]:
     parameters = [parameter for function in functions for parameter in signature(function).parameters.values()]
     by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
     return list(dict.fromkeys(item.name for item in parameters if item.kind in by_name and item.name != "self"))
+
+
+def inherited_arguments(cls: type, base: type) -> list[str]:
+    """The named arguments of the constructors of ``cls`` and its parents, as far as they are subclasses of ``base``."""
+    constructors = [vars(parent).get("__init__") for parent in cls.__mro__ if issubclass(parent, base)]
+    return named_arguments(*filter(None, constructors))
 
 
 def constructor_parameters(cls: type) -> dict[str, Parameter]:

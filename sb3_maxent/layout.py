@@ -48,12 +48,20 @@ class Layout:
         if path in self.parts:
             values = array[self.columns[path]].reshape(space.shape).astype(space.dtype)
             return values[()] if isinstance(space, spaces.Discrete) else values
-        members = {key: self._assemble(array, member, (*path, key)) for key, member in _members(space)}
-        return members if isinstance(space, spaces.Dict) else tuple(members.values())
+        by_key = {key: self._assemble(array, member, (*path, key)) for key, member in members(space).items()}
+        return by_key if isinstance(space, spaces.Dict) else tuple(by_key.values())
 
 
-def _members(space: spaces.Dict | spaces.Tuple) -> Any:
-    return space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+def members(space: spaces.Dict | spaces.Tuple) -> dict[Any, Any]:
+    """The spaces in a ``Dict`` by their keys, or those in a ``Tuple`` by their indices."""
+    return space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
+
+
+def n_bytes_of(space: Any) -> int:
+    """The memory that one value of the space takes."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(n_bytes_of, members(space).values()))
+    return math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
 
 
 def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -62,5 +70,5 @@ def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     elif len(path) == DEEPEST_NESTING:
         raise ValueError(f"The action space is nested more than {DEEPEST_NESTING} levels deep. Flatten it.")
     else:
-        for key, member in _members(space):
+        for key, member in members(space).items():
             yield from _leaves(member, (*path, key))

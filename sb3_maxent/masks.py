@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_maxent.observations import as_entries
+from sb3_maxent.observations import as_entries, subspaces
 from sb3_maxent.spaces import DiscreteCodec
 
 MASK_KEY = "action_mask"
@@ -46,7 +46,7 @@ def space_with_masks(space: spaces.Space, codec: DiscreteCodec) -> spaces.Space:
     """The space of what ``with_masks`` returns."""
     if has_mask_key(space):
         return space
-    return spaces.Dict(list(with_masks(getattr(space, "spaces", space), spaces.MultiBinary(sum(codec.sizes))).items()))
+    return spaces.Dict(list(with_masks(subspaces(space), spaces.MultiBinary(sum(codec.sizes))).items()))
 
 
 def checked_masks(masks: Any, n_rows: int, codec: DiscreteCodec) -> np.ndarray:

@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from gymnasium import spaces
 
 from sb3_maxent.errors import NonFiniteError
 
@@ -35,6 +36,11 @@ class Windowed(NamedTuple):
 def parts(structure: T | dict[str, T]) -> list[T]:
     """Return the values of a dictionary, or a list of the one thing that stands in its place."""
     return list(structure.values()) if isinstance(structure, dict) else [structure]
+
+
+def subspaces(space: Any) -> Any:
+    """Return a space in the form of its observations: a dictionary of a ``Dict``'s spaces, or else the space itself."""
+    return space.spaces if isinstance(space, spaces.Dict) else space
 
 
 def as_entries(structure: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from gymnasium import spaces
 from torch.nn.functional import one_hot
 
 from sb3_maxent.layout import Layout
+from sb3_maxent.observations import parts, subspaces
 
 # Beyond this, float32 actions in [-1, 1] cannot resolve steps of 0.1 in the environment's units.
 WIDEST_BOUND = 1e6
@@ -238,12 +239,12 @@ def _flat_codec(space: spaces.Space) -> BoxCodec | DiscreteCodec:
 
 def _structured_codec(layout: Layout) -> ActionCodec:
     """The parts of each kind are joined into one space."""
-    parts = [_flat_codec(part) for part in layout.parts.values()]
+    codecs = [_flat_codec(part) for part in layout.parts.values()]
     joined: list[Any] = []
-    if choices := [part for part in parts if isinstance(part, DiscreteCodec)]:
+    if choices := [part for part in codecs if isinstance(part, DiscreteCodec)]:
         sizes, starts = np.concatenate([[part.sizes, part.starts] for part in choices], axis=1)
         joined.append(DiscreteCodec(spaces.MultiDiscrete(sizes, start=starts)))
-    if boxes := [part.space for part in parts if isinstance(part, BoxCodec)]:
+    if boxes := [part.space for part in codecs if isinstance(part, BoxCodec)]:
         low, high = np.concatenate([[box.low.ravel(), box.high.ravel()] for box in boxes], axis=1, dtype=np.float64)
         joined.append(BoxCodec(spaces.Box(low, high, dtype=np.float64)))
     if not joined:
@@ -271,7 +272,7 @@ def _check_box(space: spaces.Box) -> None:
 
 def check_observation_space(space: spaces.Space) -> None:
     """Refuse observations that are not one array or a flat ``Dict`` of arrays."""
-    for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
+    for part in parts(subspaces(space)):
         if not isinstance(part, FLAT_SPACES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1):
             raise ValueError(
                 f"The observation space {space} is not supported. Use a Box, Discrete, one-dimensional MultiDiscrete or "

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import check_wrapper_order
-from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number, constructor_parameters
+from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number, check_rate, constructor_parameters
 from sb3_maxent.networks.precision import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
@@ -45,9 +45,9 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.compile = checked_compile(model.compile)
     is_auto = str(model.reward_scale).lower() == "auto"
     model.reward_scale = "auto" if is_auto else check_number("reward_scale, unless 'auto',", model.reward_scale, 0, ends="()")
-    _check_rate("learning_rate", model.learning_rate)
+    check_rate("learning_rate", model.learning_rate)
     if model.critic_learning_rate is not None:
-        _check_rate("critic_learning_rate", model.critic_learning_rate)
+        check_rate("critic_learning_rate", model.critic_learning_rate)
     if model.max_grad_norm is not None:
         check_number("max_grad_norm, unless None,", model.max_grad_norm, 0, ends="()")
     _check_train_freq(model)
@@ -100,10 +100,6 @@ def special_features(model: MaxEntAlgorithm) -> list[str]:
         "Dict or Tuple actions": isinstance(model.action_space, spaces.Dict | spaces.Tuple),
     }
     return [name for name, is_used in found.items() if is_used]
-
-
-def _check_rate(name: str, rate: Any) -> None:
-    check_number(name, float(rate(1)) if callable(rate) else rate, 0)
 
 
 def _check_train_freq(model: MaxEntAlgorithm) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sb3_maxent.buffers.shifts import ShiftedSource, Shifts
 from sb3_maxent.checks import check_count
 from sb3_maxent.images import side_axes
-from sb3_maxent.observations import as_entries
+from sb3_maxent.observations import as_entries, subspaces
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -17,7 +17,7 @@ def shifts(model: MaxEntAlgorithm) -> Shifts | None:
     """The augmentation that the model asks for, if any. One that would move nothing, or all out of sight, is refused."""
     if not (most := check_count("random_shift", model.random_shift, low=0)):
         return None
-    entries = as_entries(getattr(model.observation_space, "spaces", model.observation_space))
+    entries = as_entries(subspaces(model.observation_space))
     axes = {key: side_axes(space, is_scaled=not model.policy.normalize_images) for key, space in entries.items()}
     if not (sides := [entries[key].shape[axis] for key in axes for axis in axes[key]]):
         raise ValueError(f"random_shift needs images, which {model.observation_space} lacks. Leave it out.")

@@ -50,9 +50,10 @@ from sb3_maxent.algorithms import (
 )
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import check_fits_in_memory
+from sb3_maxent.buffers.conversion import ENV_ACTIONS
 from sb3_maxent.buffers.sources import Source, as_batch
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
-from sb3_maxent.checks import check_choice, check_count, check_known, named_arguments
+from sb3_maxent.checks import check_choice, check_count, check_known, inherited_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
@@ -323,8 +324,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     @classmethod
     def argument_names(cls) -> list[str]:
         """Every argument that the constructor takes."""
-        constructors = [vars(parent).get("__init__") for parent in cls.__mro__ if issubclass(parent, MaxEntAlgorithm)]
-        return named_arguments(*filter(None, constructors))
+        return inherited_arguments(cls, MaxEntAlgorithm)
 
     # What an algorithm supplies
 
@@ -423,7 +423,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _action_meaning(self) -> str:
         """What those actions stand for. A buffer whose actions stand for something else is refused."""
-        return "actions of the env"
+        return ENV_ACTIONS
 
     def _add_network(
         self, name: str, network: Any, trained: nn.Module | None = None, rate_factor: float = 1.0, **adam_kwargs: Any

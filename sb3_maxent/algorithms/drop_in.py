@@ -118,10 +118,8 @@ def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
 
 def check_callbacks(model: MaxEntAlgorithm, callback: Any) -> None:
     """The Zoo's ``ParallelTrainCallback`` trains a copy of the model that it loads as SB3's ``SAC``."""
-    if isinstance(callback, list | CallbackList):
-        for each in callback if isinstance(callback, list) else callback.callbacks:
-            check_callbacks(model, each)
-    elif any(parent.__name__ == "ParallelTrainCallback" for parent in type(callback).__mro__):
+    callbacks = all_callbacks(CallbackList(callback) if isinstance(callback, list) else callback)
+    if any(parent.__name__ == "ParallelTrainCallback" for each in callbacks for parent in type(each).__mro__):
         rates = [] if model.critic_learning_rate is None else ["critic_learning_rate"]
         if features := beyond_sb3(model) + rates:
             raise ValueError(

@@ -16,7 +16,7 @@ from sb3_maxent.buffers.logged import LoggedBuffer, LoggedSource
 from sb3_maxent.datasets import LoggedData, as_transitions, identify, open_dataset
 from sb3_maxent.learning.logged import Cloning
 from sb3_maxent.networks.actors import BoltzmannActor, unwrapped
-from sb3_maxent.observations import map_parts, parts
+from sb3_maxent.observations import map_parts, parts, subspaces
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -62,7 +62,7 @@ def take_spaces(model: MaxEntAlgorithm) -> None:
     data = model._held.opened = open_dataset(model.dataset)
     if data.observation_space is None or data.action_space is None:
         raise ValueError("This dataset does not tell its spaces. Pass an env, or add observation_space and action_space.")
-    given: Any = getattr(data.observation_space, "spaces", data.observation_space)
+    given = subspaces(data.observation_space)
     model._channels_last = any(is_image_space(part) and not is_image_space_channels_first(part) for part in parts(given))
     seen = map_parts(
         lambda part: VecTransposeImage.transpose_space(part) if model._channels_last and is_image_space(part) else part, given

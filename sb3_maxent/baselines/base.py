@@ -5,7 +5,7 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_maxent.checks import check_choice, check_known, named_arguments
+from sb3_maxent.checks import check_choice, check_known, inherited_arguments, named_arguments
 from sb3_maxent.observations import check_from_env
 
 DEFAULT_TIMESTEPS = 100_000
@@ -17,8 +17,7 @@ class Baseline(BaseAlgorithm):
     @classmethod
     def argument_names(cls) -> list[str]:
         """Every argument that the constructor takes."""
-        constructors = [vars(parent).get("__init__") for parent in cls.__mro__ if issubclass(parent, Baseline)]
-        return named_arguments(*filter(None, constructors))
+        return inherited_arguments(cls, Baseline)
 
     def _check_call(self, env: Any, builds_now: bool, unknown: dict[str, Any]) -> None:
         check_known(type(self).__name__, unknown, self.argument_names())

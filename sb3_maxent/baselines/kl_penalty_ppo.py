@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from itertools import compress
+from operator import not_
 from typing import Any, ClassVar, TypeVar
 
 import torch as th
@@ -17,7 +19,7 @@ from torch import nn
 
 from sb3_maxent.baselines.base import DEFAULT_TIMESTEPS, Baseline
 from sb3_maxent.baselines.trust_region import adapted_kl_coef, kl_divergence, kl_penalty, minimize_by_lbfgs
-from sb3_maxent.checks import check_choice, check_count, check_number
+from sb3_maxent.checks import check_choice, check_count, check_number, check_rate
 from sb3_maxent.errors import NonFiniteError
 
 SelfKLPenaltyPPO = TypeVar("SelfKLPenaltyPPO", bound="KLPenaltyPPO")
@@ -118,7 +120,7 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
             check_number(name, getattr(self, name), 0, 1)
         for name in ("target_kl", "initial_kl_coef"):
             check_number(name, getattr(self, name), 0, ends="()")
-        check_number("learning_rate", float(self.learning_rate(1)) if callable(self.learning_rate) else self.learning_rate, 0)
+        check_rate("learning_rate", self.learning_rate)
         self.solver = check_choice("solver", self.solver, ("sgd", "lbfgs"))
         if self.env is not None and self.n_steps * self.n_envs < 2:
             raise ValueError("n_steps must be at least 2 with one env, since advantages are standardized.")
@@ -161,10 +163,8 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
         parameters = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         distribution = self.policy.get_distribution(obs_as_tensor(self._last_obs, self.device))  # type: ignore[arg-type]
         gradients = th.autograd.grad(distribution.log_prob(distribution.mode()).sum(), parameters, allow_unused=True)
-        pairs = list(zip(parameters, gradients, strict=True))
-        return [each for each, gradient in pairs if gradient is not None], [
-            each for each, gradient in pairs if gradient is None
-        ]
+        is_acting = [gradient is not None for gradient in gradients]
+        return list(compress(parameters, is_acting)), list(compress(parameters, map(not_, is_acting)))
 
     def _policy_objective(self, old_policy: ActorCriticPolicy, batch: RolloutBufferSamples) -> Callable[[], th.Tensor]:
         with th.no_grad():

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import BaseBuffer, NStepReplayBuffer
+from stable_baselines3.common.buffers import BaseBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.containers import SparseArray
 from sb3_maxent.checks import check_count
-from sb3_maxent.observations import Observation, map_parts, parts
+from sb3_maxent.observations import Observation, map_parts, parts, subspaces
 
 # A key of the first env's info: all envs were reset before this step, though they may show what they showed before.
 AFTER_RESET = "sb3_maxent.after_reset"
@@ -69,9 +69,8 @@ class ChainedReplayBuffer(NStepReplayBuffer):
             self.next_observations = self._allocate_observations(ring)
 
     def _allocate_observations(self, batch_shape: tuple[int, ...]) -> Any:
-        space = self.observation_space
-        subspaces = space.spaces if isinstance(space, spaces.Dict) else space
-        return map_parts(lambda part: np.zeros((*batch_shape, *get_obs_shape(part)), part.dtype), subspaces)
+        space = subspaces(self.observation_space)
+        return map_parts(lambda part: np.zeros((*batch_shape, *get_obs_shape(part)), part.dtype), space)
 
     def flat_indices(self, start: int, stop: int) -> np.ndarray:
         """Return the index ``row * n_envs + env`` of each transition in the rows [start, stop), with shape (rows, n_envs)."""
@@ -133,7 +132,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         else:
             last_rows, rewards, discounts = self._n_step_returns(rows, envs, env)
         observations = map_parts(lambda part: part[rows, envs], self.observations)
-        terminated = self.dones[last_rows, envs] * (1 - self.timeouts[last_rows, envs])
+        terminated = terminations(self, last_rows, envs)
 
         def to_tensors(arrays: Observation) -> Any:
             return map_parts(lambda part: self.to_torch(part, copy=False), arrays)  # indexing has copied them already
@@ -182,6 +181,11 @@ class ChainedReplayBuffer(NStepReplayBuffer):
     def to_torch(self, array: np.ndarray, copy: bool = True) -> th.Tensor:
         """Convert an array to a tensor. float64 becomes float32 before it reaches the device, as Apple GPUs lack it."""
         return super().to_torch(array.astype(np.float32) if array.dtype == np.float64 else array, copy)
+
+
+def terminations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+    """1 for those of the transitions that ended in a terminal state, and 0 for the others, also at a time limit."""
+    return buffer.dones[rows, envs] * (1 - buffer.timeouts[rows, envs])
 
 
 def _copy(destination: Observation, source: Observation) -> None:

@@ -15,6 +15,8 @@ from sb3_maxent.observations import Observation, map_parts, parts
 
 # What the transitions are, which no conversion changes. Only the buffers that our models build have the last.
 CONTENTS = ("obs_shape", "action_dim", "action_meaning")
+# That meaning, unless an algorithm stores skills or latents.
+ENV_ACTIONS = "actions of the env"
 # These settings can be changed on a buffer at any time.
 TUNABLE = ("priority_exponent", "initial_beta", "priority_epsilon")
 # The attributes that decide what a buffer holds and gives. Its discount can simply be assigned.

@@ -1,6 +1,5 @@
 """Turns an algorithm's replay arguments into a buffer, or into an error that says why they cannot work together."""
 
-import math
 import sys
 from typing import Any
 
@@ -17,6 +16,8 @@ from sb3_maxent.buffers.checks import available_memory, too_large
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
 from sb3_maxent.checks import check_count, constructor_parameters
 from sb3_maxent.errors import did_you_mean
+from sb3_maxent.layout import n_bytes_of
+from sb3_maxent.observations import parts, subspaces
 
 # SB3 picks these classes by itself and writes them into its zips, so they express no wish of the user's.
 _STANDARD_CLASSES = (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, ChainedReplayBuffer)
@@ -84,7 +85,7 @@ def make_replay_buffer(
 def _choose_class(observation_space: spaces.Space, chained: bool, prioritized: bool) -> type[ReplayBuffer]:
     if prioritized:
         return PrioritizedReplayBuffer
-    has_scalars = any(get_obs_shape(space) == () for space in _subspaces(observation_space))  # SB3 cannot sample those
+    has_scalars = any(get_obs_shape(space) == () for space in parts(subspaces(observation_space)))  # SB3 cannot sample those
     if chained or has_scalars:
         return ChainedReplayBuffer
     return DictReplayBuffer if isinstance(observation_space, spaces.Dict) else ReplayBuffer
@@ -161,7 +162,7 @@ def _allocate(
     kwargs: dict[str, Any],
 ) -> ReplayBuffer:
     compact, hindsight = kwargs["optimize_memory_usage"], issubclass(buffer_class, HerReplayBuffer)
-    observation_bytes = sum(math.prod(space.shape or ()) * space.dtype.itemsize for space in _subspaces(observation_space))
+    observation_bytes = n_bytes_of(observation_space)
     # Action, reward, done and timeout take 4 bytes a number. HER also makes a dict per transition, and does so at once.
     info_bytes = buffer_size * sys.getsizeof({}) if hindsight else 0
     n_bytes = buffer_size * ((1 if compact else 2) * observation_bytes + 4 * (get_action_dim(action_space) + 3)) + info_bytes
@@ -172,10 +173,6 @@ def _allocate(
         return buffer_class(buffer_size, observation_space, action_space, **kwargs)
     except MemoryError:
         raise error from None
-
-
-def _subspaces(space: spaces.Space) -> list[Any]:
-    return list(space.values()) if isinstance(space, spaces.Dict) else [space]
 
 
 def _as_float32(space: spaces.Space) -> spaces.Space:

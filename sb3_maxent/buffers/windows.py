@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_maxent.buffers.chained import ChainedReplayBuffer
+from sb3_maxent.buffers.chained import ChainedReplayBuffer, terminations
 from sb3_maxent.observations import Windowed, map_parts
 from sb3_maxent.spaces import ActionCodec
 
@@ -47,7 +47,7 @@ class Windows:
 
         rows, row_envs = self._rows(steps), envs[windows]
         last_rows, returns, discounts = buffer._n_step_returns(rows, row_envs, normalizer)
-        terminated = buffer.dones[last_rows, row_envs] * (1 - buffer.timeouts[last_rows, row_envs])
+        terminated = terminations(buffer, last_rows, row_envs)
         columns = steps - (stops - self.length)[windows]
         next_columns = columns + (last_rows - rows) % buffer.buffer_size + 1
         seen = self._windows(stops, envs, *episodes, normalizer)

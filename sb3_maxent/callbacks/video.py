@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecEnvWrapper,
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
-from sb3_maxent.checks import check_choice, check_count, check_flag
+from sb3_maxent.checks import check_choice, check_count, check_flag, check_seed
 
 # A video does without these: the model normalizes and transposes by itself.
 NEEDLESS_WRAPPERS = (VecNormalize, VecTransposeImage, VecMonitor, VecCheckNan)
@@ -53,7 +53,7 @@ class VideoCallback(BaseCallback):
         self.env = env
         self.video_format = check_choice("video_format", str(video_format).lstrip("."), ("mp4", "gif"))
         self.deterministic = check_flag("deterministic", deterministic)
-        self.seed = check_count("seed", seed, low=0, high=2**32 - 1)
+        self.seed = check_seed(seed)
         self.n_timesteps = check_count("n_timesteps", n_timesteps)
         self.skill = skill
         self._on_end = ExitStack()

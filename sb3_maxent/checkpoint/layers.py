@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 
 from sb3_maxent.checkpoint.physics import capture_physics, has_physics, restore_physics, unrestorable_field
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
+from sb3_maxent.layout import members
 
 Name = TypeVar("Name")
 
@@ -118,13 +119,13 @@ def aliases(values: dict[Name, Any]) -> dict[Name, Name]:
 def _parts(value: Any) -> dict[Any, Any]:
     """Return by name the spaces and frame stacks that make up ``value``, or nothing if it is something else."""
     if isinstance(value, spaces.Dict | spaces.Tuple):
-        value = value.spaces if isinstance(value, spaces.Dict) else dict(enumerate(value.spaces))
+        value = members(value)
     elif isinstance(value, StackedObservations) and isinstance(value.observation_space, spaces.Dict):
         value = value.sub_stacked_observations
     if isinstance(value, spaces.Space | StackedObservations):
         return {"": value}
-    if isinstance(value, dict) and all(members := [_parts(member) for member in value.values()]):
-        return {f"{key}/{name}": part for key, parts in zip(value, members, strict=True) for name, part in parts.items()}
+    if isinstance(value, dict) and all(found := [_parts(member) for member in value.values()]):
+        return {f"{key}/{name}": part for key, parts in zip(value, found, strict=True) for name, part in parts.items()}
     return {}
 
 

@@ -61,6 +61,11 @@ def output_file(output: Path | None, model: Path, name: str) -> Path:
     return output / name if output.is_dir() or not output.suffix else output
 
 
+def with_skill(name: str, skill: int | None) -> str:
+    """The stem of an output's name, which tells the files of a model's skills apart."""
+    return name if skill is None else f"{name}_skill{skill}"
+
+
 def check_device(name: str | None) -> None:
     """Refuse a ``--device`` that PyTorch does not know."""
     from stable_baselines3.common.utils import get_device

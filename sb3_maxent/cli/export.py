@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sb3_maxent.cli.common import add_model_arguments, existing_path, one_line_errors, output_file
+from sb3_maxent.cli.common import add_model_arguments, existing_path, one_line_errors, output_file, with_skill
 
 WRAPPER_KEYS = ("env_wrapper", "vec_env_wrapper", "frame_stack")
 
@@ -29,7 +29,7 @@ def export(path: Path, args: argparse.Namespace) -> None:
     check_onnx_is_installed()
     source = locate_model(path)
     model = open_model(source)
-    name = ("policy" if path.is_dir() else path.stem) + ("" if args.skill is None else f"_skill{args.skill}")
+    name = with_skill("policy" if path.is_dir() else path.stem, args.skill)
     with using_skill(model, args.skill):
         output = model.export_onnx(output_file(args.output, source, f"{name}.onnx"))
     hyperparams = read_settings(source.parent, "config.yml")

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sb3_maxent.cli.common import add_env_arguments, existing_path, one_line_errors, output_file
+from sb3_maxent.cli.common import add_env_arguments, existing_path, one_line_errors, output_file, with_skill
 
 # These are empty by default, so that it shows whether one was given.
 EPISODE_FLAGS = ("steps", "n_timesteps", "stochastic", "env_kwargs")
@@ -87,7 +87,7 @@ def plot(path: Path, args: argparse.Namespace) -> None:
             name, figure, remark = "multigoal", *_multigoal_picture(model, source, args)
         else:
             name, figure, remark = "q_function", *_q_picture(model, source, args)
-    output = output_file(args.output, source, f"{name}{'' if args.skill is None else f'_skill{args.skill}'}.png")
+    output = output_file(args.output, source, f"{with_skill(name, args.skill)}.png")
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output)
     print(remark)

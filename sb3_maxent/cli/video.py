@@ -4,7 +4,14 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from sb3_maxent.cli.common import add_env_arguments, add_model_arguments, existing_path, one_line_errors, output_file
+from sb3_maxent.cli.common import (
+    add_env_arguments,
+    add_model_arguments,
+    existing_path,
+    one_line_errors,
+    output_file,
+    with_skill,
+)
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -31,7 +38,7 @@ def record(path: Path, args: argparse.Namespace) -> None:
 
     source = locate_model(path)
     model = open_model(source)
-    name = ("video" if path.is_dir() else path.stem) + ("" if args.skill is None else f"_skill{args.skill}")
+    name = with_skill("video" if path.is_dir() else path.stem, args.skill)
     output = output_file(args.output, source, f"{name}.mp4")
     env_kwargs = dict(args.env_kwargs, render_mode="rgb_array")
     with closing(make_run_env(source.parent, args.env, env_kwargs, args.gym_packages)) as env:

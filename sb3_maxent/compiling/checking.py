@@ -1,5 +1,7 @@
 """Hold a compiled library to its graph. Compilers have bugs, and an update with wrong gradients would still run."""
 
+import math
+
 import torch as th
 
 from sb3_maxent.compiling.inductor import Library
@@ -22,5 +24,6 @@ def check_library(library: Library, graph: StatelessGraph, inputs: list[th.Tenso
     # The metrics come first, and are on another scale.
     noise = NOISE * max(float(output.norm()) for output in expected[1:] or expected)
     for ours, theirs in zip(found, expected, strict=True):
-        if (ours - theirs).norm() > LARGEST_ERROR * theirs.norm() + noise + 1e-6:
+        error = (ours - theirs).norm().nan_to_num(math.inf)
+        if error > LARGEST_ERROR * theirs.norm() + noise + 1e-6:
             raise RuntimeError("the compiled code computes other values than PyTorch does")

@@ -1,6 +1,5 @@
 """Datasets in Minari's format, through Minari itself. An episode of T steps has T + 1 observations there."""
 
-import math
 import re
 from collections.abc import Iterator
 from operator import itemgetter
@@ -15,6 +14,7 @@ from sb3_maxent.datasets.columns import find_jumps, map_arrays
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData
 from sb3_maxent.datasets.reading import check_fits, refusing_damage
 from sb3_maxent.files import PARTIAL_SUFFIX, naming_full_disk, sync_folder
+from sb3_maxent.layout import members, n_bytes_of
 from sb3_maxent.masks import MASK_KEY
 
 KIND = "a Minari dataset"
@@ -71,18 +71,12 @@ def _read(dataset: Any, location: str | None) -> LoggedData:
     if dataset.total_steps == 0:
         raise ValueError(f"The dataset is empty: {name} has no steps.")
     # The episodes are in memory while they are joined, which makes three observations for each step.
-    check_fits(name, dataset.total_steps * (3 * _n_bytes(dataset.observation_space) + 2 * _n_bytes(dataset.action_space)))
+    check_fits(name, dataset.total_steps * (3 * n_bytes_of(dataset.observation_space) + 2 * n_bytes_of(dataset.action_space)))
     with refusing_damage(name, KIND):
         episodes = [_steps(episode) for episode in dataset.iterate_episodes() if len(episode.rewards)]
         keys = [key for key in episodes[0] if all(key in episode for episode in episodes)]
         arrays = {key: map_arrays(_join, *[episode.pop(key) for episode in episodes]) for key in keys}
     return LoggedData(arrays, dataset.observation_space, dataset.action_space, location)
-
-
-def _n_bytes(space: Any) -> int:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return sum(map(_n_bytes, space.values() if isinstance(space, spaces.Dict) else space))
-    return math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
 
 
 def _join(*arrays: np.ndarray) -> np.ndarray:
@@ -111,7 +105,7 @@ def check_storable(space: spaces.Space | None) -> None:
     if isinstance(space, spaces.Dict) and (bad := [key for key in space if not isinstance(key, str) or "/" in key]):
         raise ValueError(f"Minari cannot store the key {bad[0]!r}: it needs text without a '/'. Write an .npz file.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for part in space.values() if isinstance(space, spaces.Dict) else space:
+        for part in members(space).values():
             check_storable(part)
 
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
-from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.datasets.columns import map_arrays
 from sb3_maxent.datasets.recorder import Recorder
 from sb3_maxent.masks import has_mask_key
@@ -143,7 +143,7 @@ def _seeded(venv: VecEnv, policy: Any, seed: int | None) -> Iterator[None]:
     """Inside, the env and the global generators start from ``seed``. Afterwards the generators go on as they would have."""
     with ExitStack() as stack:
         if seed is not None:
-            seed = check_count("seed", seed, low=0, high=2**32 - 1)
+            seed = check_seed(seed)
             device = th.device(getattr(policy, "device", "cpu"))
             for space in (venv.action_space, getattr(policy, "action_space", venv.action_space)):
                 stack.callback(restore_random_state, capture_random_state(space, device), space, device)

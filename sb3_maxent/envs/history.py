@@ -11,6 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import did_you_mean
+from sb3_maxent.layout import members
 
 MAX_LENGTH = 1000
 ACTIONS_KEY = "last_actions"
@@ -145,7 +146,7 @@ def _encoded_action_space(space: spaces.Space) -> spaces.Box:
 
 def _encoded_limits(space: spaces.Space) -> np.ndarray:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.concatenate([_encoded_limits(part) for part in _action_parts(space).values()])
+        return np.concatenate([_encoded_limits(part) for part in members(space).values()])
     if isinstance(space, spaces.Box):
         return np.where(space.bounded_below & space.bounded_above, 1.0, np.inf).ravel()
     if not _is_array_space(space):
@@ -153,14 +154,10 @@ def _encoded_limits(space: spaces.Space) -> np.ndarray:
     return np.ones(spaces.flatdim(space))
 
 
-def _action_parts(space: spaces.Dict | spaces.Tuple) -> dict[Any, spaces.Space]:
-    return space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
-
-
 def _encode_action(space: spaces.Space, action: Any) -> np.ndarray:
     """Return ``action`` as a float32 vector, laid out as by ``gymnasium.spaces.flatten``."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.concatenate([_encode_action(part, action[key]) for key, part in _action_parts(space).items()])
+        return np.concatenate([_encode_action(part, action[key]) for key, part in members(space).items()])
     flat = np.asarray(spaces.flatten(space, action), dtype=np.float64)
     if isinstance(space, spaces.Box):
         bounded = np.ravel(space.bounded_below & space.bounded_above)

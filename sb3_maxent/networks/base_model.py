@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays
+from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays, subspaces
 from sb3_maxent.spaces import make_codec
 
 # The dictionaries in which PyTorch keeps the hooks that were registered for all modules.
@@ -103,7 +103,7 @@ class ActingModel(Model, BasePolicy):
 def rows_at_once(model: Model, n_actions: int) -> int:
     """How many observations may pass through a network together, if each has this many actions."""
     space = model.observation_space
-    obs_size = sum(math.prod(part.shape or ()) for part in parts(getattr(space, "spaces", space)))
+    obs_size = sum(math.prod(part.shape or ()) for part in parts(subspaces(space)))
     return max(NUMBERS_AT_ONCE // (obs_size + n_actions * max(USUAL_WIDTH, model.codec.dim)), 1)
 
 

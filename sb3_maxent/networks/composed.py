@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_maxent.networks.actors import BoltzmannActor
-from sb3_maxent.networks.critics import Critic, DiscreteCritic
+from sb3_maxent.networks.critics import Critic, DiscreteCritic, pessimistic
 from sb3_maxent.networks.normalization import FrozenNormalization, Moments
 
 
@@ -44,9 +44,7 @@ class FrozenCritic(nn.Module):
     def table(self, features: th.Tensor) -> th.Tensor:
         """The same for every entry of a discrete action's code, (B, F) -> (B, A)."""
         assert isinstance(self.critic, DiscreteCritic)
-        table = self.critic.table(features)
-        # A minimum of sums does not split by component, but their mean does.
-        return self.factor * (table.amin(0) if self.critic.codec.is_joint else table.mean(0))
+        return self.factor * pessimistic(self.critic.table(features), self.critic.codec)
 
 
 class ComposedCritic(Critic):

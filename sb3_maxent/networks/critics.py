@@ -152,9 +152,8 @@ class Critic(Model):
 
     def _joint_outputs(self, features: th.Tensor, actions: th.Tensor, other_actions: th.Tensor) -> th.Tensor:
         """The outputs for the first half of the features (2 B, F), from one pass over both."""
-        return self.outputs(features, th.cat(th.broadcast_tensors(actions, other_actions)))[
-            :, : len(actions), : actions.shape[1]
-        ]
+        outputs = self.outputs(features, th.cat(th.broadcast_tensors(actions, other_actions)))
+        return outputs[:, : len(actions), : actions.shape[1]]
 
     def losses(self, outputs: th.Tensor, target: Target) -> th.Tensor:
         """Each Q-function's loss on each transition, (E, B, 1, O) -> (E, B)."""
@@ -240,6 +239,11 @@ class DiscreteCritic(Critic):
     def _outputs_of_first(self, n_states: int | None, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """The outputs for this many of the states, or for all. The others only count for batch norm."""
         return _look_up(self.table(features)[:, :n_states], actions)
+
+
+def pessimistic(table: th.Tensor, codec: DiscreteCodec) -> th.Tensor:
+    """The lowest of E tables (E, B, A) -> (B, A). With several groups it is their mean, which splits by component."""
+    return table.amin(0) if codec.is_joint else table.mean(0)
 
 
 def _look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:

@@ -14,7 +14,7 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.networks.frames import FrameStackExtractor
-from sb3_maxent.observations import as_entries
+from sb3_maxent.observations import as_entries, subspaces
 
 KERNEL_SIZE = 3
 
@@ -68,7 +68,7 @@ class Cameras(BaseFeaturesExtractor):
     """
 
     def __init__(self, observation_space: spaces.Space, normalized_image: bool = False, **kwargs: Any) -> None:
-        entries = as_entries(getattr(observation_space, "spaces", observation_space))
+        entries = as_entries(subspaces(observation_space))
         cnns = {key: DrQCNN(part, **kwargs) for key, part in entries.items() if is_image_space(part, False, normalized_image)}
         if not cnns:
             raise NotAnImageError(f"DrQ's encoder needs images of type uint8 from 0 to 255, which {observation_space} lacks.")

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 
 from sb3_maxent.images import is_channels_first, is_stack
-from sb3_maxent.observations import map_parts, parts
+from sb3_maxent.observations import map_parts, parts, subspaces
 
 # The convolutions of SB3's CNN leave nothing of a shorter side.
 SMALLEST_SIDE = 36
@@ -21,7 +21,7 @@ def is_frame_stack(space: Any, smallest_side: int = SMALLEST_SIDE) -> bool:
 
 def has_frame_stack(space: spaces.Space) -> bool:
     """Whether the space is such a stack, or a ``Dict`` with one."""
-    return any(map(is_frame_stack, parts(getattr(space, "spaces", space))))
+    return any(map(is_frame_stack, parts(subspaces(space))))
 
 
 class FrameStackExtractor(BaseFeaturesExtractor):
@@ -35,7 +35,7 @@ class FrameStackExtractor(BaseFeaturesExtractor):
     smallest_side = SMALLEST_SIDE
 
     def __init__(self, observation_space: spaces.Space, **kwargs: Any) -> None:
-        given: Any = getattr(observation_space, "spaces", observation_space)
+        given = subspaces(observation_space)
         axes = map_parts(lambda space: _channel_axis(space) if is_frame_stack(space, self.smallest_side) else None, given)
         seen = map_parts(lambda space, axis: space if axis is None else _as_image(space), given, axes)
         encoder = self._make_encoder(spaces.Dict(seen) if isinstance(seen, dict) else seen, **kwargs)

@@ -14,14 +14,14 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.networks.privileged import without_keys
-from sb3_maxent.observations import PLAIN_KEY, as_entries
+from sb3_maxent.observations import PLAIN_KEY, as_entries, subspaces
 
 SKILL_KEY = "skill"
 
 
 def space_with_skill(space: spaces.Space, n_skills: int) -> spaces.Dict:
     """The space of what ``with_skill`` returns."""
-    parts = as_entries(getattr(space, "spaces", space))
+    parts = as_entries(subspaces(space))
     if SKILL_KEY in parts:
         raise ValueError(f"The observation's key {SKILL_KEY!r} is needed for the skill. Rename it in the env.")
     return spaces.Dict({**parts, SKILL_KEY: spaces.Box(0.0, 1.0, (n_skills,), np.float32)})

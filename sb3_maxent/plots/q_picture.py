@@ -17,7 +17,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
-from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.masks import MASK_KEY, has_mask_key
 from sb3_maxent.observations import map_parts
 from sb3_maxent.plots.action_axes import ActionAxis, action_axes, choose_axes
@@ -57,7 +57,7 @@ def plot_q_along_episode(
     :return: A figure that pyplot does not know of; write it with ``savefig``
     """
     chosen, deterministic = choose_axes(model.action_space, axes), check_flag("deterministic", deterministic)
-    seed, n_timesteps = _checked_seed(seed), check_count("n_timesteps", n_timesteps)
+    seed, n_timesteps = check_seed(seed), check_count("n_timesteps", n_timesteps)
     states: list[State] = []
 
     def visit(batch: Any, memory: Any) -> None:
@@ -94,11 +94,7 @@ def plot_q_at_states(
     arrays = [map_parts(np.asarray, obs) for obs in states]
     titled = [State(_title(obs, number), obs, masks=_masks(model, obs, None)) for number, obs in enumerate(arrays, 1)]
     with using_skill(model, skill):
-        return _draw_states(model, titled, choose_axes(model.action_space, axes), _checked_seed(seed))
-
-
-def _checked_seed(seed: int) -> int:
-    return check_count("seed", seed, low=0, high=2**32 - 1)
+        return _draw_states(model, titled, choose_axes(model.action_space, axes), check_seed(seed))
 
 
 def _checked_steps(steps: Sequence[int] | None, length: int) -> list[int]:

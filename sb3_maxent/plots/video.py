@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
-from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.files import write_atomically
 from sb3_maxent.plots.episode import Episode, film_episode
 from sb3_maxent.plots.model_env import opened_env
@@ -45,7 +45,7 @@ def record_video(
     path = Path(path).expanduser()
     if path.suffix.lower() not in ENCODERS or path.is_dir():
         raise ValueError(f"{path} is not a video's name. Name a file that ends in .mp4 or .gif.")
-    deterministic, seed = check_flag("deterministic", deterministic), check_count("seed", seed, low=0, high=2**32 - 1)
+    deterministic, seed = check_flag("deterministic", deterministic), check_seed(seed)
     with using_skill(model, skill), opened_env(env, model) as venv:
         episode, camera = film_episode(model, venv, deterministic, seed, check_count("n_timesteps", n_timesteps))
     content = ENCODERS[path.suffix.lower()](Frames(episode, camera), camera.fps)

@@ -1,14 +1,12 @@
 """Read what Zoo runs have logged, whether a sweep started them or not. No model is loaded, and nothing in a file is run."""
 
 import glob
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import ZipFile
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from sb3_maxent.runs.curves import EVALUATIONS, Curve, Log, read_evaluations, re
 from sb3_maxent.runs.folders import EARLIER, RECORD, Record, read_record
 from sb3_maxent.runs.monitors import MONITORS
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
+from sb3_maxent.saving.run_folder import read_attributes
 
 ARGUMENTS = "*/args.yml"
 
@@ -210,7 +209,6 @@ def _read_final_model(folder: Path, env: str) -> FinalModel | None:
     path = folder / f"{env.replace('/', '-')}.zip"
     if not path.is_file():
         return None
-    with ZipFile(path) as archive:
-        data = json.loads(archive.read("data"))
+    data = read_attributes(path)
     counts = int(data["num_timesteps"]), int(data["_total_timesteps"]), int(data.get("offline_timesteps", 0))
     return FinalModel(*counts, dataset_id=str(data["_dataset_id"]) if data.get("_dataset_id") else None)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import pickle
 import warnings
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from zipfile import BadZipFile, ZipFile
 
 import gymnasium as gym
 from stable_baselines3.common.save_util import load_from_pkl
@@ -20,7 +18,7 @@ from sb3_maxent.checkpoint.plain_data import from_bytes
 from sb3_maxent.checkpoint.replay import restore_replay
 from sb3_maxent.checkpoint.run import STATE_FILE
 from sb3_maxent.saving.model_class import CLASS_KEY, recorded_class
-from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, settings_folder, where_it_started
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, read_attributes, settings_folder, where_it_started
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -53,11 +51,7 @@ def open_model(path: str | PathLike[str], device: str = "cpu", with_replay: bool
 
 
 def _load_zip(path: Path, device: str) -> MaxEntAlgorithm:
-    try:
-        with ZipFile(path) as archive:
-            data = json.loads(archive.read("data"))
-    except (BadZipFile, KeyError, ValueError):
-        raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
+    data = read_attributes(path)
     policy_package = data.get("policy_class", {}).get("__module__", "").partition(".")[0]
     if "target_entropy" not in data or policy_package in ("sb3_contrib", "sbx"):
         raise ValueError(f"{path} is not a maximum-entropy model of one of these classes: {', '.join(CLASS_NAMES)}.")

@@ -1,11 +1,13 @@
 """The layout of a Zoo run's folder. Reading it does not need the Zoo."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import yaml
 
@@ -27,6 +29,15 @@ def read_settings(run_folder: Path, name: str) -> dict[str, Any]:
         return {} if settings is None else dict(yaml.unsafe_load((settings / name).read_text()))
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise ValueError(f"{settings}/{name} cannot be read. Restore it, or copy the model out of the run.") from error
+
+
+def read_attributes(path: str | Path) -> dict[str, Any]:
+    """Return the attributes in a model's zip as JSON holds them, without unpickling any."""
+    try:
+        with ZipFile(path) as archive:
+            return json.loads(archive.read("data"))
+    except (BadZipFile, KeyError, ValueError):
+        raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
 
 
 def locate_model(path: Path) -> Path:

@@ -1,11 +1,9 @@
 """A Zoo run's ``dataset``: when one is required, where a continued run gets it, and how a study shares it."""
 
-import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import VecEnv
@@ -13,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.algorithms import logged
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.datasets import LoggedData, open_dataset
+from sb3_maxent.saving.run_folder import read_attributes
 from sb3_maxent.zoo.algos import NEED_DATASET, ZOO_ALGOS
 
 ADVICE = "Pass --hyperparams dataset:PATH, with an .npz file, a replay buffer's .pkl file, or a Minari folder or id."
@@ -40,9 +39,8 @@ def follow_trained_agent(manager: ExperimentManager, hyperparams: dict[str, Any]
 
 def _saved_attributes(path: str) -> dict[str, Any]:
     try:
-        with ZipFile(path) as archive:
-            return json.loads(archive.read("data"))
-    except (BadZipFile, KeyError, ValueError):
+        return read_attributes(path)
+    except ValueError:
         return {}  # `load` says what is wrong with the file
 
 

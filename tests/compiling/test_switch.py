@@ -89,13 +89,14 @@ def test_a_failed_compilation_costs_no_update(early_switch, graphs, monkeypatch)
         started(True)
 
 
-def test_a_library_with_one_wrong_gradient_is_not_used(graphs, monkeypatch):
+@pytest.mark.parametrize("factor", [2, float("nan")])
+def test_a_library_with_one_wrong_gradient_is_not_used(graphs, monkeypatch, factor):
     def load_wrong(*arguments, load=switch.load_library):
         library = load(*arguments)
 
         def run(inputs):
             outputs = library(inputs)
-            return [*outputs[:-2], 2 * outputs[-2], outputs[-1]]
+            return [*outputs[:-2], factor * outputs[-2], outputs[-1]]
 
         return run
 

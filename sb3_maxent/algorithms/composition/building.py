@@ -20,7 +20,7 @@ from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.networks.normalization import Moments, observation_moments
-from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays
+from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays, subspaces
 
 DEFAULT_GRADIENT_STEPS = 10_000
 LEARNING_RATE = 1e-3
@@ -199,7 +199,7 @@ def _parents_states(parents: list[MaxEntAlgorithm], are_needed: bool) -> list[St
 
 
 def _given_states(model: MaxEntAlgorithm, observations: Any) -> States:
-    space: Any = getattr(model.observation_space, "spaces", model.observation_space)
+    space = subspaces(model.observation_space)
     problem = f"observations must be a batch of finite states from {model.observation_space}"
     if isinstance(space, dict) and not (isinstance(observations, dict) and observations.keys() == space.keys()):
         raise ValueError(f"{problem}: a dict with an array for each key.")

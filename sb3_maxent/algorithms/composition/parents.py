@@ -9,8 +9,9 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.buffers.chained import terminations
 from sb3_maxent.buffers.conversion import next_observations
-from sb3_maxent.observations import Observation, map_parts, n_rows
+from sb3_maxent.observations import Observation, map_parts, n_rows, subspaces
 from sb3_maxent.saving.finding import open_model
 
 Parent = MaxEntAlgorithm | str | PathLike[str]
@@ -72,7 +73,7 @@ def known_states(model: MaxEntAlgorithm) -> States | None:
     """A view of the states in the model's replay buffer or dataset, or else the sample that was saved with it."""
     buffer: Any = model.replay_buffer if has_replay(model) else model._held.buffer
     if buffer is not None:
-        space: Any = getattr(model.observation_space, "spaces", model.observation_space)
+        space = subspaces(model.observation_space)
         flat = map_parts(lambda part, kind: part[: buffer.size()].reshape(-1, *kind.shape), buffer.observations, space)
         return States(flat, n_rows(flat))
     if model._state_sample is None:
@@ -99,8 +100,7 @@ def draw_transitions(buffers: Sequence[Any], n: int, rng: np.random.Generator) -
 
 
 def _read(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Transitions:
-    following = next_observations(buffer, rows, envs)
-    terminated = buffer.dones[rows, envs] * (1 - buffer.timeouts[rows, envs])
+    following, terminated = next_observations(buffer, rows, envs), terminations(buffer, rows, envs)
     return Transitions(_take(buffer.observations, (rows, envs)), buffer.actions[rows, envs], following, terminated)
 
 

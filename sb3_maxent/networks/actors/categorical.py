@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.networks.actors.base import ActionSample, Actor
 from sb3_maxent.networks.actors.tempered import TemperedActor
-from sb3_maxent.networks.critics import DiscreteCritic
+from sb3_maxent.networks.critics import DiscreteCritic, pessimistic
 from sb3_maxent.spaces import MOST_JOINT_ACTIONS, DiscreteCodec, reversed_identity
 
 # The logit of a forbidden action. It is finite, since an expectation multiplies it by its probability of zero.
@@ -147,5 +147,4 @@ class BoltzmannActor(DiscreteActor, TemperedActor):
         return self.enumerate(self.choices_under(critic, obs).logits)
 
     def _logits_of(self, table: th.Tensor) -> th.Tensor:
-        # A minimum of sums does not split by component, but their mean does.
-        return (table.amin(0) if self.codec.is_joint else table.mean(0)) / self.current_ent_coef()
+        return pessimistic(table, self.codec) / self.current_ent_coef()
