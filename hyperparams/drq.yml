@@ -18,7 +18,7 @@ default: &default  # DrQ-v2's sizes, for an env whose observations are images of
 
 # dm_control, from small images. A step is 8 frames, and the logs count frames.
 
-dm_control/cartpole-swingup-v0:  # measured; sized for a CPU
+dm_control/cartpole-swingup-v0:  # sized for a CPU
   <<: *default
   n_timesteps: 12_500
   env_kwargs: {render_mode: rgb_array, render_kwargs: {height: 32, width: 32, camera_id: 0, render_flag_overrides: {shadow: false, reflection: false}}}
@@ -28,7 +28,7 @@ dm_control/cartpole-swingup-v0:  # measured; sized for a CPU
   frame_stack: 2
   buffer_size: 12_500
   learning_starts: 500
-  learning_rate: 0.001
+  learning_rate: lin_0.0015
   batch_size: 64
   train_freq: 1
   gradient_steps: 4
