@@ -1,7 +1,7 @@
 # FlashSAC (Kim et al., 2026): XQC's ingredients in residual blocks, in the critics and in the actor.
-# The entries are starting points.
+# The entry marked "measured" is the setting behind docs/results.md. The others are starting points.
 
-default: &narrow  # sized for a CPU
+default: &narrow  # measured; sized for a CPU
   policy: MlpPolicy
   n_timesteps: 1_000_000
   learning_starts: 1000

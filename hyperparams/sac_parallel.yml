@@ -1,5 +1,5 @@
 # SAC on hundreds of envs, whose steps are cheap: far fewer updates than transitions.
-# The entries are starting points.
+# The entry marked "measured" is the setting behind docs/results.md.
 
 default: &default
   policy: MlpPolicy
@@ -16,6 +16,6 @@ default: &default
   normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[128, 128])"
 
-HalfCheetah-v5:
+HalfCheetah-v5:  # measured
   <<: *default
   n_timesteps: 1_000_000
