@@ -28,20 +28,20 @@ def entry_names(manager: ExperimentManager) -> list[str]:
     return [manager.env_name.gym_id, *(["atari"] if manager._is_atari else []), "default"]
 
 
-def reads_our_default(manager: ExperimentManager) -> bool:
-    is_ours = manager.config == str(hyperparams_file(manager.algo))
-    return is_ours and read_entry(manager.config, entry_names(manager))[0] == "default"
+def reads_our_file(manager: ExperimentManager) -> bool:
+    return manager.config == str(hyperparams_file(manager.algo))
 
 
-def without_clashes(manager: ExperimentManager, entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     """
     Leave out those of a default entry's tuned values that would forbid the user's settings, or change what they mean.
 
     :param manager: The manager of a new run
-    :param entry: The entry that it reads
+    :param name: The name of the entry that it reads
+    :param entry: That entry
     :param chosen: The hyperparameters that the user has set
     """
-    if manager.algo not in TUNED_NAMES or not reads_our_default(manager):
+    if manager.algo not in TUNED_NAMES or name != "default" or not reads_our_file(manager):
         return entry
     if manager.continue_training:  # the model has its own settings, and its values are in their units
         return {key: entry[key] for key in BASIC_KEYS}
@@ -58,7 +58,7 @@ def without_clashes(manager: ExperimentManager, entry: dict[str, Any], chosen: d
 
 def note_default_entry(manager: ExperimentManager) -> None:
     """Let the functions below act on a new run, if it reads the ``default`` entry of our own file."""
-    if reads_our_default(manager):
+    if reads_our_file(manager) and read_entry(manager.config, entry_names(manager))[0] == "default":
         _starting_from_default.add(manager)
 
 
@@ -99,21 +99,15 @@ def fit_policy(
     kwargs = manager.normalize_kwargs
     if may_fit(manager, "normalize") and ("norm_obs_keys" in kwargs or kwargs.get("norm_obs") is False):
         saved["normalize"] = dict(kwargs)
-    return original(manager, hyperparams, saved, env)
-
-
-def fit_critics(
-    original: Callable[..., dict[str, Any]],
-    manager: ExperimentManager,
-    hyperparams: dict[str, Any],
-    saved: dict[str, Any],
-    env: VecEnv,
-) -> dict[str, Any]:
-    """Give discrete actions one critic. The lower of two makes untried actions look bad, and exploration stalls."""
-    is_discrete = isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
-    is_tuned = manager in _starting_from_default and manager.algo in TUNED_NAMES and not manager.continue_training
-    is_chosen = "n_critics" in (hyperparams.get("policy_kwargs") or {}) or hyperparams.get("n_target_critics")
-    if is_discrete and is_tuned and not is_chosen:
+    if needs_one_critic(manager, hyperparams, env.action_space):
         for settings in (hyperparams, saved):
             settings |= fill_groups({"policy_kwargs": {"n_critics": 1}}, settings)
     return original(manager, hyperparams, saved, env)
+
+
+def needs_one_critic(manager: ExperimentManager, hyperparams: dict[str, Any], action_space: spaces.Space) -> bool:
+    """With discrete actions, the lower of two critics makes untried actions look bad, and exploration stalls."""
+    is_discrete = isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    is_tuned = manager in _starting_from_default and manager.algo in TUNED_NAMES and not manager.continue_training
+    is_chosen = "n_critics" in (hyperparams.get("policy_kwargs") or {}) or hyperparams.get("n_target_critics")
+    return is_discrete and is_tuned and not is_chosen

@@ -19,14 +19,7 @@ from sb3_maxent.zoo import logged_data
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.config_files import read_entry
-from sb3_maxent.zoo.defaults import (
-    entry_names,
-    fit_critics,
-    fit_normalization,
-    fit_policy,
-    note_default_entry,
-    without_clashes,
-)
+from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry, without_clashes
 from sb3_maxent.zoo.flags import add_search_flags, store_hyperparams
 from sb3_maxent.zoo.masking import mask_test_envs
 from sb3_maxent.zoo.overrides import GROUPS, named_by, override
@@ -49,7 +42,6 @@ def register() -> None:
     wrap(ExperimentManager, "_preprocess_hyperparams", preprocess_hyperparams)
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
-    wrap(ExperimentManager, "_preprocess_action_noise", fit_critics)
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
     wrap(ExperimentManager, "_preprocess_action_noise", plan_search)
     wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
@@ -110,7 +102,7 @@ def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManage
             prepare_zoo_trial(manager)
         return original(manager)
     name, entry = read_entry(manager.config, entry_names(manager))
-    hyperparams = with_overrides(manager, entry)
+    hyperparams = with_overrides(manager, name, entry)
     if "env_kwargs" in hyperparams:
         hyperparams["env_kwargs"] = manager.env_kwargs or hyperparams["env_kwargs"]
         manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams["env_kwargs"]
@@ -123,16 +115,16 @@ def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManage
     return hyperparams, saved
 
 
-def with_overrides(manager: ExperimentManager, entry: dict[str, Any]) -> dict[str, Any]:
+def with_overrides(manager: ExperimentManager, name: str, entry: dict[str, Any]) -> dict[str, Any]:
     """Return an entry as ``--trial-id`` and ``--hyperparams`` change it. A trial brings the values that its search pinned."""
     algorithm, overrides = ZOO_ALGOS[manager.algo], manager.custom_hyperparams or {}
     length = {"n_timesteps": manager.n_timesteps} if manager.n_timesteps > 0 else {}
     if manager.trial_id is None:
-        return override(algorithm, [length, without_clashes(manager, entry, overrides)], [], overrides)
+        return override(algorithm, [length, without_clashes(manager, name, entry, overrides)], [], overrides)
     trial = find_trial(manager)
     pinned = pinned_values(trial, overrides)
     # A default entry is not fitted to the env in the keys that the user has set, and the search's pins count as such.
     kept = {key: value for key, value in pinned.items() if key not in GROUPS and letters(key) not in named_by(overrides)}
     manager.custom_hyperparams = kept | overrides
-    entry = without_clashes(manager, entry, pinned | overrides)
+    entry = without_clashes(manager, name, entry, pinned | overrides)
     return override(algorithm, [length, entry, pinned], [pinned, to_hyperparams(trial.params)], overrides)
