@@ -1,4 +1,4 @@
-"""Hierarchies of latent-space policies (Haarnoja, Hartikainen, Abbeel and Levine, 2018)."""
+"""Hierarchies of latent-space policies (Haarnoja et al., 2018), and of skills (Eysenbach et al., 2019)."""
 
 import math
 from pathlib import Path
@@ -16,18 +16,17 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, RolloutRet
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
-from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.sac import SAC
+from sb3_maxent.algorithms.lower_levels import Blueprint, blueprints_of, build_levels, copy_weights, open_lower_level
+from sb3_maxent.algorithms.sac import SAC, usual_actor
 from sb3_maxent.buffers.holds import HoldCollector
 from sb3_maxent.checks import check_count, check_number
-from sb3_maxent.networks.actors import FlowActor
-from sb3_maxent.networks.actors.upper import UPPER_ACTORS, UpperActor
-from sb3_maxent.networks.levels import Level, LevelStack, is_part_of
-from sb3_maxent.networks.normalization import observation_moments
-from sb3_maxent.observations import Observation
-from sb3_maxent.saving.finding import open_model
-from sb3_maxent.spaces import make_codec
+from sb3_maxent.learning.values import UniformPriorValue, Value
+from sb3_maxent.networks.actors import Actor
+from sb3_maxent.networks.actors.upper import UPPER_ACTORS
+from sb3_maxent.networks.levels import LevelStack, SkillLevel, is_part_of
+from sb3_maxent.observations import Observation, n_rows
+from sb3_maxent.spaces import ActionCodec, make_codec
 
 # What each level was given at the last step (n_envs, L, A), and the steps since the top level's decision (n_envs,).
 HoldState = tuple[np.ndarray, np.ndarray]
@@ -36,18 +35,18 @@ HoldState = tuple[np.ndarray, np.ndarray]
 class HierarchicalSAC(SAC):
     """
     SAC on the latent space of frozen lower levels. Its entropy bonus is -KL(π ‖ N(0, I)), and it starts at that prior.
+    Above a ``DIAYN`` it is discrete SAC on the skills, whose prior is uniform.
 
     Timesteps count steps of the environment, but ``gamma``, ``train_freq``, ``n_steps`` and ``buffer_size`` count this level's
-    decisions. ``target_entropy`` is minus the KL divergence to aim at. Further arguments are those of ``SAC``.
+    decisions. With latents, ``target_entropy`` is minus the KL divergence to aim at. Further arguments are those of ``SAC``.
 
-    :param policy: LatentSpacePolicy for a flow; MlpPolicy, CnnPolicy or MultiInputPolicy for a Gaussian
+    :param policy: LatentSpacePolicy for a flow; MlpPolicy, CnnPolicy or MultiInputPolicy for a Gaussian or for skills
     :param env: This level's environment, or its Gymnasium id. Its observations must include those of the lower levels.
-    :param lower_level: A model with a ``LatentSpacePolicy``, or a hierarchy; or the path of its zip, checkpoints or Zoo run.
-        It is copied, and saved with this model.
-    :param latent_hold: Decisions of the level below for which each latent is kept. Their rewards are summed.
+    :param lower_level: A model with a ``LatentSpacePolicy``, a ``DIAYN``, or a hierarchy; or the path of its zip, checkpoints
+        or Zoo run. It is copied, and saved with this model.
+    :param latent_hold: Decisions of the level below for which each latent or skill is kept. Their rewards are summed.
     """
 
-    actor: UpperActor
     _collects_with_predict = _has_all_features = False
 
     def __init__(
@@ -62,7 +61,7 @@ class HierarchicalSAC(SAC):
         self.lower_level = lower_level
         self.latent_hold = latent_hold
         # How to rebuild each frozen level, from the lowest up. Their weights are in ``lower_levels``.
-        self._blueprints: list[dict[str, Any]] = []
+        self._blueprints: list[Blueprint] = []
         self._hold_state: HoldState | None = None
         self._hold_queues: list[list[dict[str, Any]]] = []
         super().__init__(policy, env, *args, **kwargs)
@@ -70,70 +69,33 @@ class HierarchicalSAC(SAC):
     def _setup_model(self) -> None:
         self.latent_hold = check_count("latent_hold", self.latent_hold)
         self._check_raw_observations(self.env)
-        weights = None if self._blueprints else self._adopt_lower_level()
-        self.lower_level = str(self.lower_level) if isinstance(self.lower_level, str | Path) else None
-        holds = [blueprint["latent_hold"] for blueprint in self._blueprints[1:]] + [self.latent_hold]
-        levels = [_build_level(blueprint) for blueprint in self._blueprints]
-        self.lower_levels = LevelStack(levels, holds).to(self.device)
-        for level, state in zip(levels, weights or [], strict=False):
-            level.actor.load_state_dict(state)
+        self._setup_lower_levels()
         self._env_codec = make_codec(self.action_space)
         super()._setup_model()
-        check_number("target_entropy, which is minus a KL divergence here,", self.target_entropy, high=0, ends="()")
+        if not self._chooses_skills:
+            check_number("target_entropy, which is minus a KL divergence here,", self.target_entropy, high=0, ends="()")
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self._check_goals_can_be_replaced()
-        if not all(is_part_of(level.actor.observation_space, self.actor.observation_space) for level in levels):
+        if not all(is_part_of(space, self.actor.observation_space) for space in self.lower_levels.observed):
             raise ValueError("A lower level observes one of the critic_only_keys. Train it with the same critic_only_keys.")
+
+    def _setup_lower_levels(self) -> None:
+        """A loaded model has its blueprints already, and ``load`` fills in the weights."""
+        lower = None if self._blueprints else open_lower_level(self.lower_level, self.observation_space, self.action_space)
+        self._blueprints = self._blueprints if lower is None else blueprints_of(lower)
+        self.lower_levels = build_levels(self._blueprints, self.latent_hold).to(self.device)
+        if lower is not None:
+            copy_weights(lower, self.lower_levels)
+        self.lower_level = str(self.lower_level) if isinstance(self.lower_level, str | Path) else None
 
     def _check_goals_can_be_replaced(self) -> None:
         if self._period > 1:
             raise ValueError("Hindsight replay cannot recompute a sum of rewards. Use latent_hold=1 on every level.")
-        if any("desired_goal" in getattr(blueprint["spaces"][0], "spaces", {}) for blueprint in self._blueprints):
+        if any("desired_goal" in getattr(space, "spaces", {}) for space in self.lower_levels.observed):
             raise ValueError(
                 "A lower level observes the goal, so under another goal a stored latent would mean another action. "
                 "For hindsight replay, train the lower levels without 'desired_goal'."
             )
-
-    def _adopt_lower_level(self) -> list[dict[str, th.Tensor]]:
-        """Note the blueprints of all levels in ``lower_level``, and return their actors' weights."""
-        lower = self._open_lower_level()
-        if lower.action_space != self.action_space:
-            raise ValueError(f"lower_level acts in {lower.action_space}, but the env in {self.action_space}. They must agree.")
-        if not is_part_of(lower.observation_space, self.observation_space):
-            raise ValueError(
-                f"lower_level observes {lower.observation_space}, which is not a part of {self.observation_space}. "
-                "Keep its entries first and its keys, and append what the new task adds."
-            )
-        blueprint = {
-            "policy_class": lower.policy_class,
-            "spaces": lower._policy_spaces(),
-            "policy_kwargs": lower._policy_arguments(),
-            "moments": observation_moments(lower._active_normalizer),
-            "latent_hold": getattr(lower, "latent_hold", 1),
-        }
-        is_hierarchy = isinstance(lower, HierarchicalSAC)
-        self._blueprints = [*(lower._blueprints if is_hierarchy else []), blueprint]
-        below = [level.actor for level in lower.lower_levels.levels] if is_hierarchy else []
-        return [actor.state_dict() for actor in (*below, lower.actor)]
-
-    def _open_lower_level(self) -> Any:
-        lower = self.lower_level
-        if isinstance(lower, str | Path):
-            lower = open_model(lower)
-        if not isinstance(lower, MaxEntAlgorithm):
-            raise ValueError(
-                f"lower_level must be a model with a LatentSpacePolicy, a hierarchy, or the path of one, not {lower!r}. "
-                "In the Zoo, train with --algo sac_lsp first, and pass --hyperparams lower_level:\"'PATH'\"."
-            )
-        if features := special_features(lower):
-            raise ValueError(f"lower_level has {' and '.join(features)}, which a level cannot have.")
-        if not isinstance(lower.actor, FlowActor | UpperActor):
-            raise ValueError(
-                f"lower_level has a {type(lower.actor).__name__}. Train it with LatentSpacePolicy (--algo sac_lsp)."
-            )
-        if lower.policy.observation_space != lower.observation_space:
-            raise ValueError("lower_level also observes a skill. Pass one skill's model, which extract_skill returns.")
-        return lower
 
     @staticmethod
     def _check_raw_observations(env: GymEnv | None) -> None:
@@ -149,13 +111,24 @@ class HierarchicalSAC(SAC):
         super().set_env(env, force_reset)
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
-        return self.observation_space, spaces.Box(-1.0, 1.0, (self._env_codec.dim,), np.float32)
+        return self.observation_space, self.lower_levels.choice_space
+
+    def _default_actor(self) -> type[Actor]:
+        return usual_actor(self.lower_levels.choice_space)
+
+    def _make_value(self) -> Value:
+        if self._chooses_skills:
+            return UniformPriorValue(self.actor, self.critic_target, self.n_target_critics)
+        return super()._make_value()
 
     def _action_meaning(self) -> str:
-        return f"latents of {len(self._blueprints)} lower levels, held for {self._period} steps"
+        choices = "skills" if self._chooses_skills else f"latents of {len(self._blueprints)} lower levels"
+        return f"{choices}, held for {self._period} steps"
 
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = super()._policy_arguments()
+        if self._chooses_skills and arguments["actor_class"] is not self._default_actor():
+            raise ValueError("Above a DIAYN, a level chooses among skills. Use MlpPolicy, CnnPolicy or MultiInputPolicy.")
         actor_class = UPPER_ACTORS.get(arguments["actor_class"])
         if actor_class is None or self.use_sde:
             raise ValueError(
@@ -163,6 +136,10 @@ class HierarchicalSAC(SAC):
                 "Use LatentSpacePolicy or MlpPolicy, and action_smoothing for persistent noise."
             )
         return arguments | {"actor_class": actor_class}
+
+    @property
+    def _chooses_skills(self) -> bool:
+        return isinstance(self.lower_levels, SkillLevel)
 
     @property
     def _period(self) -> int:
@@ -180,26 +157,25 @@ class HierarchicalSAC(SAC):
         The environment's action for raw observations.
 
         :param observation: One observation, or a batch
-        :param state: What the last call returned: the held latents. Without it every level decides anew.
+        :param state: What the last call returned: the held latents or skills. Without it every level decides anew.
         :param episode_start: Which observations begin an episode, and so end a hold
-        :param deterministic: Whether the top level chooses its deterministic latent
+        :param deterministic: Whether the top level chooses its deterministic latent or skill
         """
         obs, is_batch = self.policy.obs_to_tensor(observation)
-        choices = super().predict(observation, deterministic=deterministic)[0].reshape(-1, self._env_codec.dim)
+        choices = super().predict(observation, deterministic=deterministic)[0]
         actions, state = self._descend(obs, choices, state, episode_start)
         return actions if is_batch else actions[0], state
 
     def _descend(self, obs: PyTorchObs, choices: np.ndarray, state: Any, starts: Any) -> tuple[np.ndarray, HoldState]:
-        """Take one step of all lower levels, with the top level's ``choices`` (B, A) wherever a hold has ended."""
-        shape = (len(choices), len(self._blueprints), choices.shape[1])
-        held, ages = (np.zeros(shape, np.float32), np.zeros(len(choices), int)) if state is None else state
+        """Take one step of all lower levels, with the top level's ``choices`` wherever a hold has ended."""
+        chosen = self.policy.codec.encode(th.as_tensor(choices, device=self.device).reshape(n_rows(obs), -1))
+        shape = (len(chosen), len(self._blueprints), chosen.shape[1])
+        held, ages = (np.zeros(shape, np.float32), np.zeros(len(chosen), int)) if state is None else state
         if held.shape != shape:
-            raise ValueError(f"state belongs to {len(held)} observations, not to these {len(choices)}. Start with state=None.")
+            raise ValueError(f"state belongs to {len(held)} observations, not to these {len(chosen)}. Start with state=None.")
         ages = ages if starts is None else np.where(starts, 0, ages)
         with th.no_grad():
-            coded, held = self.lower_levels.step(
-                obs, *(th.as_tensor(part, device=self.device) for part in (choices, held, ages))
-            )
+            coded, held = self.lower_levels.step(obs, chosen, *(th.as_tensor(x, device=self.device) for x in (held, ages)))
         stored = self._env_codec.decode(coded).cpu().numpy().reshape(-1, *self._env_codec.shape)
         return self._env_codec.to_env(stored), (held.cpu().numpy(), (ages + 1) % self._period)
 
@@ -243,7 +219,7 @@ class HierarchicalSAC(SAC):
         return self.lower_levels.invert(obs, actions)
 
     def _greedy_network(self) -> nn.Module:
-        return GreedyHierarchy(super()._greedy_network(), self.lower_levels)
+        return GreedyHierarchy(super()._greedy_network(), self.policy.codec, self.lower_levels, self._env_codec)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_env_codec"]
@@ -256,15 +232,10 @@ class HierarchicalSAC(SAC):
 class GreedyHierarchy(nn.Module):
     """Observations -> stored actions, with every level deciding anew."""
 
-    def __init__(self, top: nn.Module, below: LevelStack) -> None:
+    def __init__(self, top: nn.Module, top_codec: ActionCodec, below: LevelStack | SkillLevel, env_codec: ActionCodec) -> None:
         super().__init__()
-        self.top, self.below = top, below
-        self.codec = below.get_submodule("levels.0.actor").codec
+        self.top, self.top_codec, self.below, self.env_codec = top, top_codec, below, env_codec
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
-        return self.codec.decode(self.below(obs, self.top(obs).unsqueeze(1)).squeeze(1))  # type: ignore[union-attr,operator]
-
-
-def _build_level(blueprint: dict[str, Any]) -> Level:
-    policy = blueprint["policy_class"](*blueprint["spaces"], lambda _: 0.0, **blueprint["policy_kwargs"])
-    return Level(policy.actor, blueprint["moments"])
+        choices = self.top_codec.encode(self.top(obs)).unsqueeze(1)
+        return self.env_codec.decode(self.below(obs, choices).squeeze(1))

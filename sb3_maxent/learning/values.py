@@ -96,6 +96,19 @@ class SoftValue(Value):
 
 
 @dataclass
+class UniformPriorValue(SoftValue):
+    """V = E[Q] - α KL(π ‖ uniform), for discrete actions. Unlike α H, that never pays for drawing an episode out."""
+
+    def sample(self, obs: PyTorchObs) -> ActionSample:
+        sample = super().sample(obs)
+        assert sample.log_prob is not None
+        return sample._replace(log_prob=sample.log_prob + self.actor.codec.max_entropy)
+
+    def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
+        return super().estimate(critic, obs, n_samples, ent_coef) - ent_coef * self.actor.codec.max_entropy
+
+
+@dataclass
 class SamplerValue(SoftValue):
     """
     The same value for a sampler that may have no density.

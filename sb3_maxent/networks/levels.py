@@ -5,6 +5,7 @@ from itertools import accumulate
 from operator import mul
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
@@ -14,6 +15,8 @@ from sb3_maxent.functional.densities import standard_normal_log_prob, tanh_log_d
 from sb3_maxent.networks.actors import FlowActor, GaussianActor
 from sb3_maxent.networks.actors.upper import LATENT_SCALE, PRIOR_LOG_STD
 from sb3_maxent.networks.normalization import FrozenNormalization, Moments
+from sb3_maxent.networks.skills import SKILL_KEY, with_skill
+from sb3_maxent.observations import map_parts
 
 # Where a goal env keeps what a task without goals would observe.
 BODY_KEY = "observation"
@@ -76,6 +79,8 @@ class LevelStack(nn.Module):
         self.levels = nn.ModuleList(levels)
         # The same in steps of the environment.
         self.periods = list(accumulate(holds, mul))
+        self.observed = [level.actor.observation_space for level in levels]
+        self.choice_space = spaces.Box(-1.0, 1.0, (levels[0].actor.codec.dim,), np.float32)
         self.requires_grad_(False).eval()
 
     def forward(self, obs: PyTorchObs, choices: th.Tensor) -> th.Tensor:
@@ -108,3 +113,39 @@ class LevelStack(nn.Module):
             held[is_due, index] = values[is_due]
             values = level(obs, held[:, index, None]).squeeze(1)
         return values.tanh(), held
+
+
+class SkillLevel(nn.Module):
+    """
+    A ``DIAYN``'s policy, which takes the deterministic action of the chosen skill. Its methods are those of ``LevelStack``,
+    with one-hot skills for the choices.
+
+    :param policy: The trained policy. Some actors need its critics to choose that action.
+    :param observed: What it observes, apart from the skill
+    :param moments: The normalization that it was trained with
+    :param hold: Steps for which a skill is kept
+    """
+
+    def __init__(self, policy: Any, observed: spaces.Space, moments: Moments, hold: int) -> None:
+        super().__init__()
+        self.policy, self.normalization = policy, FrozenNormalization(moments)
+        self.observed, self.periods = [observed], [hold]
+        self.choice_space = spaces.Discrete(policy.observation_space[SKILL_KEY].shape[0])
+        self.requires_grad_(False).eval()
+
+    def forward(self, obs: PyTorchObs, choices: th.Tensor) -> th.Tensor:
+        _, n_choices, n_skills = choices.shape
+        seen = self.normalization(visible_part(obs, self.observed[0]))
+        repeated = map_parts(lambda part: part.repeat_interleave(n_choices, dim=0), seen)
+        actions = self.policy.greedy_actions(with_skill(repeated, choices.argmax(-1).flatten(), n_skills))
+        return actions.reshape(-1, n_choices, actions.shape[-1])
+
+    def invert(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        raise ValueError(
+            "Above a DIAYN, Q and the policy are functions of the skill, which an action does not tell. "
+            "model.policy.predict gives the skill, and model.soft_value the state's value."
+        )
+
+    def step(self, obs: PyTorchObs, choice: th.Tensor, held: th.Tensor, ages: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        held = th.where(ages[:, None, None] == 0, choice.unsqueeze(1), held)
+        return self(obs, held).squeeze(1), held

@@ -10,7 +10,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC
+from sb3_maxent import SAC, SQL, HierarchicalSAC, ValueSAC
 from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.networks.actors.upper import LATENT_SCALE
@@ -216,7 +216,6 @@ def goal_env():
         (lambda: stacked(None), "lower_level must be"),
         (lambda: stacked("nowhere.zip"), "nowhere.zip does not exist"),
         (lambda: stacked(tiny_model(OPEN)), "GaussianActor. Train it with LatentSpacePolicy"),
-        (lambda: stacked(bottom(algorithm=DIAYN)), "extract_skill"),
         (lambda: stacked(bottom(MAZE), OPEN), "not a part of"),
         (lambda: stacked(bottom(), "Pendulum-v1"), "must agree"),
         (lambda: stacked(bottom(), policy="GMMPolicy"), "invertible"),

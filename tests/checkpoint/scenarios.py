@@ -61,6 +61,11 @@ def three_levels():
     return make_vec_env(short_pendulum, 2), arguments
 
 
+def above_skills():
+    skills = tiny_model(algorithm=DIAYN, n_skills=3).learn(18)
+    return make_vec_env(short_pendulum, 2), dict(algorithm=HierarchicalSAC, lower_level=skills, latent_hold=3)
+
+
 def gripper(**kwargs):
     arguments = dict(policy="MultiInputLstmPolicy", action_masking=True, burn_in=2, n_steps=2, buffer_size=20)
     return VecNormalize(make_vec_env(short_gripper, 2)), arguments | kwargs
@@ -123,6 +128,7 @@ SCENARIOS = {
     "stacked-normalized-dict": dict_observations,
     "subprocesses": subprocesses,
     "three-levels": three_levels,
+    "above-skills": above_skills,
     "skills-normalized": lambda: (VecNormalize(make_vec_env(short_pendulum, 2)), dict(algorithm=DIAYN, n_skills=3)),
     "her": hindsight,
     "her-infos": partial(hindsight, copy_info_dict=True),

@@ -122,6 +122,13 @@ def test_a_hierarchy_of_three_levels(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_level_above_skills(tmp_path):
+    skills = shaken(make(DIAYN, "MlpPolicy", n_skills=3, normalize={}))
+    model = shaken(make(HierarchicalSAC, "MlpPolicy", box(4, 2.0), lower_level=skills, latent_hold=3))
+    assert_acts_like(model.export_onnx(tmp_path / "policy"), model, box(4, 2.0))
+
+
+@pytest.mark.slow
 def test_the_chosen_skill_on_channel_first_images(tmp_path):
     space = spaces.Dict({"camera": spaces.Box(0, 255, (1, 36, 36), np.uint8), "joints": VECTOR})
     model = shaken(make(DIAYN, "MultiInputPolicy", space, n_skills=3))

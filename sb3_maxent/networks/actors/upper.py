@@ -1,8 +1,8 @@
 """
-Actors for the upper levels of a hierarchy, which choose the latent h of the level below.
+Actors for the upper levels of a hierarchy, which choose the latent h or the skill of the level below.
 
-They write it as h = LATENT_SCALE · u and hand out tanh u, as any continuous actor does. So h is unbounded, while replay and
-the critics deal with [-1, 1].
+They write a latent as h = LATENT_SCALE · u and hand out tanh u, as any continuous actor does. So h is unbounded, while
+replay and the critics deal with [-1, 1].
 """
 
 import math
@@ -13,6 +13,7 @@ from torch import nn
 
 from sb3_maxent.functional.densities import normal_log_prob
 from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor
+from sb3_maxent.networks.actors.categorical import CategoricalActor
 from sb3_maxent.networks.actors.flow import FlowActor
 from sb3_maxent.networks.actors.gaussian import GaussianActor
 
@@ -55,4 +56,17 @@ class UpperFlowActor(UpperActor, FlowActor):
         self.network.output_bias.split(self.output_sizes)[1].fill_(PRIOR_LOG_STD)
 
 
-UPPER_ACTORS: dict[type, type[UpperActor]] = {GaussianActor: UpperGaussianActor, FlowActor: UpperFlowActor}
+class UpperCategoricalActor(CategoricalActor):
+    """A choice among skills that starts uniform."""
+
+    def build(self) -> None:
+        super().build()
+        for parameter in self.network[-1].parameters():
+            nn.init.zeros_(parameter)
+
+
+UPPER_ACTORS: dict[type, type] = {
+    GaussianActor: UpperGaussianActor,
+    FlowActor: UpperFlowActor,
+    CategoricalActor: UpperCategoricalActor,
+}
