@@ -10,9 +10,9 @@ default:  # measured; docs/zoo.md says how it adapts to an env
   batch_size: 128
   train_freq: 2
   n_steps: 3
-  tau: 0.01
-  reward_scale: auto
-  ent_coef: auto_0.01  # values are of order 1
+  tau: 0.02
+  reward_scale: auto_10
+  ent_coef: auto_0.1
   # No `normalize`, so that a model's `predict` takes the env's own observations.
   policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
 

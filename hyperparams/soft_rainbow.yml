@@ -1,5 +1,5 @@
 # Discrete soft Q-learning with Rainbow's parts (Hessel et al., 2018) and Munchausen's bonus (Vieillard et al., 2020).
-# The entries are starting points.
+# The entries are the settings behind docs/results.md.
 
 default: &default
   policy: MlpPolicy
@@ -21,3 +21,8 @@ default: &default
 LunarLander-v3:
   <<: *default
   n_timesteps: 100_000
+  learning_rate: lin_0.002
+  batch_size: 128
+  gamma: 0.995
+  n_steps: 5
+  ent_coef: 0.08  # a colder policy often settles for hovering

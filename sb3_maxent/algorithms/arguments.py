@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import check_wrapper_order
+from sb3_maxent.algorithms.reward_scaling import checked_reward_scale, return_size
 from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number, check_rate, constructor_parameters
 from sb3_maxent.networks.precision import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
@@ -43,16 +44,21 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
     model.compile = checked_compile(model.compile)
-    is_auto = str(model.reward_scale).lower() == "auto"
-    model.reward_scale = "auto" if is_auto else check_number("reward_scale, unless 'auto',", model.reward_scale, 0, ends="()")
+    model.reward_scale = checked_reward_scale(model.reward_scale)
     check_rate("learning_rate", model.learning_rate)
     if model.critic_learning_rate is not None:
         check_rate("critic_learning_rate", model.critic_learning_rate)
     if model.max_grad_norm is not None:
         check_number("max_grad_norm, unless None,", model.max_grad_norm, 0, ends="()")
     _check_train_freq(model)
-    if model.policy_kwargs.get("n_atoms") and model.reward_scale == 1 and model._vec_normalize_env is None:
+    if model.policy_kwargs.get("n_atoms") and _may_exceed_atoms(model):
         warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
+
+
+def _may_exceed_atoms(model: MaxEntAlgorithm) -> bool:
+    if isinstance(model.reward_scale, str):
+        return return_size(model.reward_scale) > 1
+    return model.reward_scale == 1 and model._vec_normalize_env is None
 
 
 def check_features(model: MaxEntAlgorithm) -> None:

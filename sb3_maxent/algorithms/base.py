@@ -48,7 +48,7 @@ from sb3_maxent.algorithms import (
     temperature,
     training,
 )
-from sb3_maxent.algorithms.reward_scaling import ReturnScale
+from sb3_maxent.algorithms.reward_scaling import ReturnScale, return_size
 from sb3_maxent.buffers import check_fits_in_memory
 from sb3_maxent.buffers.conversion import ENV_ACTIONS
 from sb3_maxent.buffers.sources import Source, as_batch
@@ -109,8 +109,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     :param seed: Seed of all random generators
     :param device: ``"cpu"``, ``"cuda"``, ... or ``"auto"``
     :param _init_setup_model: Whether to build the networks now
-    :param reward_scale: Factor on all rewards, or ``"auto"`` to keep returns of order one. Only ``ent_coef / reward_scale``
-        matters at the optimum.
+    :param reward_scale: Factor on all rewards, or ``"auto"`` to keep returns of order one and ``"auto_10"`` of order ten. Only
+        ``ent_coef / reward_scale`` matters at the optimum.
     :param precision: ``"float32"``, or ``"bf16"`` for the wide hidden products of the updates
     :param prioritized_replay: Whether the critic replays transitions in proportion to their errors
     :param n_target_critics: Size of the random subset of critics in each target, as in REDQ; the actor then follows their mean
@@ -561,8 +561,13 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         super()._update_learning_rate(optimizers)
         rates.apply_own_rates(self, self._current_progress_remaining)
 
+    @property
+    def _has_auto_scale(self) -> bool:
+        return isinstance(self.reward_scale, str)
+
     def _reward_factor(self) -> float:
-        return self._return_scale.factor if isinstance(self.reward_scale, str) else self.reward_scale
+        scale = self.reward_scale
+        return return_size(scale) * self._return_scale.factor if isinstance(scale, str) else scale
 
     # Collecting
 

@@ -139,7 +139,7 @@ def store_transition(
     if model._memory is not None:
         infos, model._was_reset = [infos[0] | {AFTER_RESET: model._was_reset}, *infos[1:]], False
     replay_buffer = masking.advance(model, replay_buffer, new_obs, dones, infos)
-    if model.reward_scale == "auto":
+    if model._has_auto_scale:
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
         model._return_scale.update(reward, dones, truncated, model._step_discount())
     if normalizer is not None:

@@ -110,7 +110,7 @@ class DIAYN(AnyActor):
         is_hindsight = isinstance(self.replay_buffer_class, type) and issubclass(self.replay_buffer_class, HerReplayBuffer)
         needs_env_rewards = {
             "n_steps above 1": max(self.n_steps, self.replay_buffer_kwargs.get("n_steps", 1)) > 1,
-            "reward_scale='auto'": self.reward_scale == "auto",
+            "reward_scale='auto'": self._has_auto_scale,
             "HerReplayBuffer": is_hindsight,
         }
         if option := next(filter(needs_env_rewards.get, needs_env_rewards), None):

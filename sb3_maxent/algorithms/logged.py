@@ -157,7 +157,7 @@ def prepare(model: MaxEntAlgorithm) -> None:
     buffer, normalizer = reopen(model), model._vec_normalize_env
     if normalizer is not None and normalizer.training and normalizer.ret_rms.count < 1:
         _fit(normalizer, buffer, is_wrapped=not isinstance(model.observation_space, spaces.Dict) and model.action_masking)
-    if model.reward_scale == "auto" and model._return_scale.largest == 0:
+    if model._has_auto_scale and model._return_scale.largest == 0:
         # The scale applies to rewards that are already normalized.
         unit = model._reward_unit() * model._reward_factor()
         model._return_scale.fit(buffer.past_returns(model.gamma) / unit, buffer.returns(model.gamma) / unit)

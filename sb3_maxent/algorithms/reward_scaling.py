@@ -1,11 +1,29 @@
 """``reward_scale="auto"``: scale rewards so that returns are of order one (Lee et al., 2025)."""
 
 import math
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
+from sb3_maxent.checks import check_number
 from sb3_maxent.networks.critics import VALUE_BOUND
+
+
+def checked_reward_scale(value: Any) -> float | str:
+    """``reward_scale`` in its standard form: a number, or text if it is automatic."""
+    if not (isinstance(value, str) and value.lower().startswith("auto")):
+        return check_number("reward_scale, unless 'auto',", value, 0, ends="()")
+    with suppress(ValueError):
+        check_number("reward_scale", return_size(value.lower()), 0, ends="()")
+        return value.lower()
+    raise ValueError(f"reward_scale must be a number, 'auto', or 'auto_10' with a positive size of returns, not {value!r}.")
+
+
+def return_size(reward_scale: str) -> float:
+    """The order of the scaled returns: 1 for ``"auto"``, and 10 for ``"auto_10"``."""
+    return 1.0 if reward_scale == "auto" else float(reward_scale.removeprefix("auto_"))
 
 
 class ReturnScale:
@@ -14,7 +32,8 @@ class ReturnScale:
     def __init__(self) -> None:
         self.returns = np.zeros(1)
         self.steps = np.zeros(1)
-        self.moments = RunningMeanStd()
+        # Without its prior of variance 1, which would outweigh very small rewards for long.
+        self.moments = RunningMeanStd(epsilon=0)
         self.largest = 0.0
 
     def update(self, rewards: np.ndarray, dones: np.ndarray, truncated: np.ndarray, gamma: float) -> None:

@@ -42,7 +42,7 @@ class SQIL(AnyActor):
         super().set_env(env, force_reset)
 
     def _check_rewards(self, env: Any) -> None:
-        if self.reward_scale == "auto" or getattr(unwrap_vec_normalize(env), "norm_reward", False):
+        if self._has_auto_scale or getattr(unwrap_vec_normalize(env), "norm_reward", False):
             raise ValueError(
                 "reward_scale='auto' and VecNormalize's norm_reward follow the env's rewards, which SQIL ignores. Drop them."
             )

@@ -18,6 +18,8 @@ from sb3_maxent.zoo.overrides import fill_groups
 # The names whose default entry is only tuning, but for the basic keys. The other entries' values make their algorithm.
 TUNED_NAMES = ("sql", "sac_maxent")
 BASIC_KEYS = ("policy", "n_timesteps", "learning_starts")
+# Categorical critics only hold values of order one.
+WITHIN_ATOMS = {"reward_scale": "auto", "ent_coef": "auto_0.01"}
 
 # The managers that are starting a run from our default entry. One that resumes a run follows the run's saved settings.
 _starting_from_default: WeakSet[ExperimentManager] = WeakSet()
@@ -34,7 +36,7 @@ def reads_our_file(manager: ExperimentManager) -> bool:
 
 def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     """
-    Leave out those of a default entry's tuned values that would forbid the user's settings, or change what they mean.
+    Leave out or replace those of a default entry's tuned values that would forbid or distort the user's settings.
 
     :param manager: The manager of a new run
     :param name: The name of the entry that it reads
@@ -53,6 +55,8 @@ def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any]
         "n_steps": any(key.startswith("replaybuffer") for key in given),
         "train_freq": "gradientsteps" in given,
     }
+    if "natoms" in letters(str(chosen)):
+        entry = entry | WITHIN_ATOMS
     return {key: value for key, value in entry.items() if not clashes.get(key)}
 
 

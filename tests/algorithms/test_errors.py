@@ -31,6 +31,7 @@ TINY = {"buffer_size": 500, "batch_size": 8, "policy_kwargs": {"net_arch": [8]},
         (SAC, {"ent_coef": -0.1}, "ent_coef must be"),
         (SAC, {"target_entropy": 0.7}, r"target_entropy.*\(-inf, 0.693147\)"),
         (SAC, {"reward_scale": 0}, r"reward_scale.*\(0, inf\)"),
+        *[(SAC, {"reward_scale": text}, "positive size") for text in ("auto_0", "auto_inf", "auto_", "automatic", "auto10")],
         (SAC, {"precision": "fp16"}, "precision cannot be 'fp16'"),
         (SAC, {"use_sde": "False"}, "use_sde must be True or False"),
         (SAC, {"use_sde": True, "action_smoothing": 0.5}, "Choose one"),
@@ -153,6 +154,7 @@ def test_inspection_names_what_it_cannot_do():
         model.q_values(obs, np.zeros((5, 1)))
 
 
-def test_atoms_without_scaled_rewards_warn():
+@pytest.mark.parametrize("reward_scale", [1, "auto_10"])
+def test_atoms_warn_of_returns_that_may_not_fit(reward_scale):
     with pytest.warns(UserWarning, match="reward_scale='auto'"):
-        SAC("MlpPolicy", "Pendulum-v1", buffer_size=1, policy_kwargs={"n_atoms": 5})
+        SAC("MlpPolicy", "Pendulum-v1", buffer_size=1, reward_scale=reward_scale, policy_kwargs={"n_atoms": 5})

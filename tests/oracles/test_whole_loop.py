@@ -48,6 +48,15 @@ def test_xqcs_critic_with_scaled_rewards_and_a_short_time_limit(algorithm, resid
     assert model.q_values(Bandit.OBS, draws(model, 100)).mean() == pytest.approx(40 / (1 - 0.8), rel=0.03)
 
 
+@pytest.mark.parametrize("reward", [1e-4, 1e4])
+def test_scaled_values_have_the_asked_size_whatever_the_rewards(reward):
+    """The largest return is scaled to five times that size, and the results are in the env's units."""
+    env = TimeLimit(Bandit(lambda action: reward, spaces.Discrete(2), loops=True), 2)
+    model = learn(SQL, env, 400, gamma=0.5, ent_coef=0.001, reward_scale="AUTO_10", rate=3e-2)
+    assert model._reward_factor() * reward / (1 - 0.5) == pytest.approx(50, rel=0.02)
+    assert model.q_values(Bandit.OBS, 0) == pytest.approx(reward / (1 - 0.5), rel=0.02)
+
+
 @cases(
     sql=(SQL, {}),
     sql_double_dueling=(SQL, {"double_q": True, "policy_kwargs": {"dueling": True}}),

@@ -122,7 +122,9 @@ def test_discrete_actions_get_one_critic_unless_the_user_chose(unlisted, name, a
     [
         ({"ent_coef": "AUTO_0.5"}, {}),
         ({"Ent-Coef": 0.2}, {"reward_scale": 1}),
-        ({"ent_coef": 0.2, "reward_scale": "auto"}, {}),
+        ({"ent_coef": 0.2, "reward_scale": "auto_10"}, {}),
+        ({"policy_kwargs.n_atoms": 11}, {"reward_scale": "auto"}),
+        ({"policy_kwargs": "dict(n_atoms=11)"}, {"reward_scale": "auto"}),
         ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, {"reward_scale": 1}),
         ({"replay_buffer_class": "get_class_by_name('stable_baselines3.common.buffers.ReplayBuffer')"}, {"n_steps": 1}),
         ({"gradient_steps": 4}, {"train_freq": 1}),
@@ -132,7 +134,7 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
     unlisted(box(2))
     model, _ = set_up("sac_maxent", **overrides)
     found = {"reward_scale": model.reward_scale, "n_steps": model.n_steps, "train_freq": model.train_freq.frequency}
-    assert found == {"reward_scale": "auto", "n_steps": 3, "train_freq": 2} | changed
+    assert found == {"reward_scale": "auto_10", "n_steps": 3, "train_freq": 2} | changed
 
 
 def test_other_names_keep_the_values_that_make_them(unlisted):
