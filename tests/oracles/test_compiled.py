@@ -13,7 +13,7 @@ from tests.tasks import Bandit, box, gaussian
 
 @needs_compiler
 @pytest.mark.parametrize("seed", slow_unless(range(3), [0]))
-@pytest.mark.parametrize("algorithm", [SAC, SQL])
+@pytest.mark.parametrize("algorithm", slow_unless([SAC, SQL], [SAC]))
 def test_looping_state_with_a_gaussian_reward(algorithm, seed):
     """The optimal policy is N(0.3, 0.2²), and V = α log ∫ exp(r / α) da / (1 - γ). The seeds share one compilation."""
     # The lower of two critics falls short by their error, compiled or not: smaller ones miss V by up to 4%.
