@@ -44,6 +44,11 @@ def check_seed(seed: Any) -> int:
     return check_count("seed", seed, low=0, high=2**32 - 1)
 
 
+def auto_number(text: str) -> float:
+    """The number in a setting such as ``"auto_10"``. A plain ``"auto"`` stands for 1."""
+    return 1.0 if text == "auto" else float(text.removeprefix("auto_"))
+
+
 def check_rate(name: str, rate: Any) -> None:
     """Refuse a learning rate that is negative, or a schedule that starts so."""
     check_number(name, float(rate(1)) if callable(rate) else rate, 0)

@@ -13,8 +13,17 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import check_wrapper_order
-from sb3_maxent.algorithms.reward_scaling import checked_reward_scale, return_size
-from sb3_maxent.checks import LIMITS, check_choice, check_count, check_flag, check_number, check_rate, constructor_parameters
+from sb3_maxent.algorithms.reward_scaling import checked_reward_scale
+from sb3_maxent.checks import (
+    LIMITS,
+    auto_number,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    check_rate,
+    constructor_parameters,
+)
 from sb3_maxent.networks.precision import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
@@ -57,7 +66,7 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
 
 def _may_exceed_atoms(model: MaxEntAlgorithm) -> bool:
     if isinstance(model.reward_scale, str):
-        return return_size(model.reward_scale) > 1
+        return auto_number(model.reward_scale) > 1
     return model.reward_scale == 1 and model._vec_normalize_env is None
 
 

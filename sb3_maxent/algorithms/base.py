@@ -48,12 +48,12 @@ from sb3_maxent.algorithms import (
     temperature,
     training,
 )
-from sb3_maxent.algorithms.reward_scaling import ReturnScale, return_size
+from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import check_fits_in_memory
 from sb3_maxent.buffers.conversion import ENV_ACTIONS
 from sb3_maxent.buffers.sources import Source, as_batch
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
-from sb3_maxent.checks import check_choice, check_count, check_known, inherited_arguments
+from sb3_maxent.checks import auto_number, check_choice, check_count, check_known, inherited_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
@@ -567,7 +567,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     def _reward_factor(self) -> float:
         scale = self.reward_scale
-        return return_size(scale) * self._return_scale.factor if isinstance(scale, str) else scale
+        return auto_number(scale) * self._return_scale.factor if isinstance(scale, str) else scale
 
     # Collecting
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
-from sb3_maxent.checks import check_number
+from sb3_maxent.checks import auto_number, check_number
 from sb3_maxent.networks.critics import VALUE_BOUND
 
 
@@ -16,14 +16,9 @@ def checked_reward_scale(value: Any) -> float | str:
     if not (isinstance(value, str) and value.lower().startswith("auto")):
         return check_number("reward_scale, unless 'auto',", value, 0, ends="()")
     with suppress(ValueError):
-        check_number("reward_scale", return_size(value.lower()), 0, ends="()")
+        check_number("reward_scale", auto_number(value.lower()), 0, ends="()")
         return value.lower()
     raise ValueError(f"reward_scale must be a number, 'auto', or 'auto_10' with a positive size of returns, not {value!r}.")
-
-
-def return_size(reward_scale: str) -> float:
-    """The order of the scaled returns: 1 for ``"auto"``, and 10 for ``"auto_10"``."""
-    return 1.0 if reward_scale == "auto" else float(reward_scale.removeprefix("auto_"))
 
 
 class ReturnScale:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import torch as th
 
-from sb3_maxent.checks import check_number
+from sb3_maxent.checks import auto_number, check_number
 from sb3_maxent.learning.batch import Loss, Number
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.spaces import ActionCodec, BoxCodec
@@ -71,8 +71,7 @@ def parse_ent_coef(ent_coef: str | float, name: str = "ent_coef") -> tuple[float
     text = str(ent_coef).strip().lower()
     is_learned = text == "auto" or text.startswith("auto_")
     with suppress(ValueError):
-        initial = 1.0 if text == "auto" else float(text.removeprefix("auto_"))
-        return check_number("ent_coef", initial, low=0, ends="(]" if is_learned else "[]"), is_learned
+        return check_number("ent_coef", auto_number(text), low=0, ends="(]" if is_learned else "[]"), is_learned
     raise ValueError(f"{name} must be 'auto', 'auto_0.1' with a positive start, or a number in [0, inf), not {ent_coef!r}.")
 
 
