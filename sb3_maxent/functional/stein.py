@@ -33,7 +33,9 @@ def adaptive_rbf_kernel(fixed: th.Tensor, updated: th.Tensor, min_bandwidth: flo
     :param min_bandwidth: Floor on h
     """
     offsets, squares = _offsets(fixed, updated)
-    bandwidth = (squares.flatten(1).median(dim=1).values / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
+    # This equals median(), which Inductor compiles only with a warning.
+    median = squares.flatten(1).kthvalue((fixed.shape[1] * updated.shape[1] + 1) // 2).values
+    bandwidth = (median / math.log(fixed.shape[1])).clamp(min=min_bandwidth)
     value = th.exp(-squares / bandwidth[:, None, None])
     return KernelValues(value, (2 * value / bandwidth[:, None, None]).unsqueeze(-1) * offsets, bandwidth)
 
