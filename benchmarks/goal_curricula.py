@@ -20,7 +20,7 @@ from scipy import stats
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_maxent import VDS
-from sb3_maxent.envs.goal_maze import GoalMazeEnv, to_cells
+from sb3_maxent.envs.goal_maze import to_cells
 from sb3_maxent.plots.curriculum import curriculum_snapshot, plot_curriculum
 
 RESULTS = Path(__file__).parent / "results" / "goal_curricula.csv"
@@ -44,7 +44,7 @@ class Evaluation(BaseCallback):
 
     def _is_reachable(self, seed: int) -> bool:
         env = self.envs[0]
-        return not isinstance(env, GoalMazeEnv) or env.reachable[to_cells(env.reset(seed=seed)[0]["desired_goal"])]
+        return not self.is_maze or env.reachable[to_cells(env.reset(seed=seed)[0]["desired_goal"], len(env.walls))]
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.interval < self.training_env.num_envs:
@@ -75,7 +75,9 @@ def train(env_id: str, kind: str, seed: int, steps: int) -> pd.DataFrame:
     task = env_id.split("/")[-1]
     if evaluation.is_maze and (kind, seed) == ("std", 0):
         shown = np.linspace(0, len(evaluation.snapshots) - 1, 4).round().astype(int)
-        plot_curriculum([evaluation.snapshots[index] for index in shown]).savefig(IMAGES / f"vds_{task[:5]}.png")
+        plot_curriculum([evaluation.snapshots[index] for index in shown]).savefig(
+            IMAGES / f"vds_{task.removesuffix('-v0')}.png"
+        )
     curve = dict(step=list(evaluation.rates), success=np.round(list(evaluation.rates.values()), 3))
     return pd.DataFrame(dict(task=task, disagreement=kind, seed=seed, **curve))
 

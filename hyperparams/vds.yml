@@ -37,6 +37,11 @@ MaxEnt/MazeA-v0: &maze  # tuned on this maze, and measured on all three
 MaxEnt/MazeB-v0: *maze
 MaxEnt/MazeC-v0: *maze
 
+MaxEnt/MazeLarge-v0:  # measured
+  <<: *maze
+  n_timesteps: 160_000
+  gamma: 0.98
+
 # gymnasium-robotics: install the robotics extra, and add --gym-packages gymnasium_robotics
 
 FetchReach-v4: &small  # measured

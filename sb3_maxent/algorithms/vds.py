@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.buffers import HindsightReplayBuffer
 from sb3_maxent.buffers.sources import Source
-from sb3_maxent.checks import check_choice, check_count
+from sb3_maxent.checks import check_choice, check_count, check_flag
 from sb3_maxent.envs.goals import check_goal_env, check_goal_space, sample_goals, set_goal
 from sb3_maxent.envs.type_aliases import GoalObservation
 from sb3_maxent.envs.workers import call_on_env
@@ -49,6 +49,7 @@ class VDS(SAC):
     :param disagreement: What a candidate's probability is proportional to: the ``"std"``, ``"variance"``, ``"tanh_variance"``
         or ``"exp_std"`` of the members' values. ``"uniform"`` keeps the env's own goals, and trains no ensemble.
     :param ensemble_delay: Critic updates per update of the ensemble
+    :param ensemble_hindsight: Whether the ensemble learns from hindsight goals too, or as in the paper only from pursued ones
     """
 
     ensemble: ValueEnsemble
@@ -64,12 +65,14 @@ class VDS(SAC):
         n_candidates: int = 256,
         disagreement: str = "std",
         ensemble_delay: int = 4,
+        ensemble_hindsight: bool = True,
         **kwargs: Any,
     ) -> None:
         self.n_members = n_members
         self.n_candidates = n_candidates
         self.disagreement = disagreement
         self.ensemble_delay = ensemble_delay
+        self.ensemble_hindsight = ensemble_hindsight
         # The lowest and the highest raw reward so far, widened to include zero
         self._reward_range = [0.0, 0.0]
         super().__init__(policy, env, *args, **kwargs)
@@ -120,10 +123,11 @@ class VDS(SAC):
         )
 
     def _make_sources(self) -> dict[str, Source]:
-        """Each member gets a minibatch of its own, with the goals that were pursued and no hindsight."""
+        """Each member gets a minibatch of its own."""
         assert self.replay_buffer is not None
-        pursued = Source(self.replay_buffer.sample_pursued, self._env_normalizer, self._as_ensemble_batch, self.n_members)
-        return {**super()._make_sources(), EnsembleStep.name: pursued}
+        sample = self.replay_buffer.sample_shuffled if self.ensemble_hindsight else self.replay_buffer.sample_pursued
+        source = Source(sample, self._env_normalizer, self._as_ensemble_batch, self.n_members)
+        return {**super()._make_sources(), EnsembleStep.name: source}
 
     def _as_ensemble_batch(self, samples: Any) -> Batch:
         lowest, highest = th.tensor(self._value_range(), device=self.device)
@@ -221,6 +225,7 @@ class VDS(SAC):
         self.n_members = check_count("n_members", self.n_members, low=2)
         self.n_candidates = check_count("n_candidates", self.n_candidates)
         self.ensemble_delay = check_count("ensemble_delay", self.ensemble_delay)
+        check_flag("ensemble_hindsight", self.ensemble_hindsight)
         self.disagreement = check_choice("disagreement", self.disagreement, [*MEASURES, "uniform"])
 
     def _setup_model(self) -> None:

@@ -1,5 +1,6 @@
 """Hindsight replay whose samples cost the same however much it holds."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,12 @@ class HindsightReplayBuffer(HerReplayBuffer):
             return pursued
         relabelled = self._get_virtual_samples(rows[n_pursued:], envs[n_pursued:], env)
         return DictReplayBufferSamples(*(map_parts(_join, *fields) for fields in zip(pursued, relabelled, strict=True)))
+
+    def sample_shuffled(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
+        """Like ``sample``, which puts the pursued goals first, but in random order, so that any part is a fair sample."""
+        fields = self.sample(batch_size, env)
+        order = th.from_numpy(np.random.permutation(batch_size))
+        return DictReplayBufferSamples(*(field if field is None else map_parts(itemgetter(order), field) for field in fields))
 
     def sample_pursued(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
         """Like ``sample``, but every transition keeps the goal that its episode pursued."""

@@ -11,9 +11,9 @@ from matplotlib.image import AxesImage
 
 from sb3_maxent.algorithms.vds import VDS
 from sb3_maxent.checks import check_count
-from sb3_maxent.envs.goal_maze import N_CELLS, pixel_positions, to_cells
+from sb3_maxent.envs.goal_maze import pixel_positions, to_cells
 
-RESOLUTION = 4 * N_CELLS
+PIXELS_PER_CELL = 4
 
 
 class CurriculumSnapshot(NamedTuple):
@@ -38,11 +38,11 @@ def curriculum_snapshot(model: VDS, n_goals: int = 100) -> CurriculumSnapshot:
     :param n_goals: How many of the latest episodes' goals to keep
     """
     if not isinstance(model, VDS) or model.env is None or model.replay_buffer is None or not model.env.has_attr("walls"):
-        raise ValueError("The model must be a VDS whose env is MaxEnt/MazeA-v0, MazeB-v0 or MazeC-v0. Pass env to load.")
+        raise ValueError("The model must be a VDS whose env is a point maze, such as MaxEnt/MazeA-v0. Pass env to load.")
     walls, start = (model.env.get_attr(name, 0)[0] for name in ("walls", "start"))
-    pixels = pixel_positions(RESOLUTION)
+    pixels = pixel_positions(PIXELS_PER_CELL * len(walls))
     values = model.ensemble_values({"observation": start, "achieved_goal": start}, pixels.reshape(-1, 2))
-    spread = np.where(walls[to_cells(pixels)], np.nan, values.std(0).reshape(RESOLUTION, RESOLUTION))
+    spread = np.where(walls[to_cells(pixels, len(walls))], np.nan, values.std(0).reshape(pixels.shape[:2]))
 
     buffer = model.replay_buffer
     oldest_first = np.arange(buffer.pos - buffer.size(), buffer.pos) % buffer.buffer_size

@@ -60,6 +60,16 @@ def test_samples_have_the_distribution_of_sb3s(strategy):
     assert (abs(our_counts - their_counts) < 4 * np.sqrt(our_counts + their_counts)).all()
 
 
+def test_shuffling_keeps_each_transition_whole():
+    buffer = Stream(GOALS, 20, episodes(3, 4)).buffer(**OURS)
+    samples = []
+    for sample in (buffer.sample, buffer.sample_shuffled):
+        np.random.seed(0)
+        samples.append(transitions(sample(50)).tolist())
+    assert samples[0] != samples[1]
+    assert sorted(samples[0]) == sorted(samples[1])
+
+
 def test_one_finished_step_is_found_among_long_episodes():
     buffer = Stream(GOALS, 200, [["terminate", "step"]] + [["step", "step"]] * 150).buffer(**OURS)
     np.testing.assert_array_equal(buffer.sample(16).actions, np.tile(buffer.actions[0, 0], (16, 1)))

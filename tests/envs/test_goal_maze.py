@@ -35,7 +35,7 @@ def maze_at(position, goal=(0.5, 0.5), **kwargs):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("layout", MAZES)
+@pytest.mark.parametrize("layout", [*MAZES, "Large"])
 def test_passes_the_checkers(layout):
     env = gym.make(f"MaxEnt/Maze{layout}-v0", render_mode="rgb_array").unwrapped
     check_env(env)
@@ -82,6 +82,19 @@ def test_reward_and_success(distance, reward):
     _, sparse, terminated, truncated, info = maze_at([-0.8, 0.0], goal).step(np.array([1.0, 0.0]))
     assert (sparse, info["is_success"], terminated, truncated) == (reward, reward == 0, False, False)
     assert maze_at([-0.8, 0.0], goal, dense_reward=True).step(np.array([1.0, 0.0]))[1] == pytest.approx(-distance, abs=1e-6)
+
+
+def test_the_large_maze_is_connected_and_shrinks_moves_and_goals_with_its_cells():
+    env = GoalMazeEnv("Large", render_mode="rgb_array")
+    assert ndimage.label(~env.walls)[1] == 1
+    env.reset(seed=0)
+    assert not env.walls[to_cells(env.sample_goals(1000), 19)].any()
+    np.testing.assert_array_equal((env.render()[8::16, 8::16] == 64).all(-1), env.walls)
+    # In cells, a step and the goal's radius are 0.65, as in the paper's mazes. The wall begins at column 3.
+    env.set_goal(to_positions(np.array([1.5, 2.85]), 19))
+    steps = [env.step(np.array([0.0, 1.0])) for _ in range(3)]
+    np.testing.assert_allclose([(obs["observation"][1] + 1) * 9.5 for obs, *_ in steps], [2.15, 2.8, 2.995], atol=1e-5)
+    assert [(reward, info["is_success"]) for _, reward, *_, info in steps] == [(-1, False), (0, True), (0, True)]
 
 
 def test_episodes_last_50_steps():

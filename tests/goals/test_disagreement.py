@@ -93,8 +93,8 @@ def update_ensemble(model, batch_size):
 @pytest.mark.parametrize("terminates", [False, True])
 def test_each_member_regresses_on_its_own_minibatch_and_target(terminates, monkeypatch):
     model = linear_vds(Line(terminates=terminates), ent_coef=10.0, tau=0.5)
-    samples = model.replay_buffer.sample_pursued(3 * 16)
-    monkeypatch.setattr(model.replay_buffer, "sample_pursued", lambda n, env: samples if n == 3 * 16 else None)
+    samples = model.replay_buffer.sample(3 * 16)
+    monkeypatch.setattr(model.replay_buffer, "sample_shuffled", lambda n, env: samples if n == 3 * 16 else None)
     online, lagging = np.array([-1.0, -2.0, -3.0]), np.array([-4.0, -30.0, 9.0])
     make_linear(model.ensemble.members, online)
     make_linear(model.ensemble.targets, lagging, ACTION, slopes=[1, 1, 1])
@@ -111,12 +111,20 @@ def test_each_member_regresses_on_its_own_minibatch_and_target(terminates, monke
     np.testing.assert_allclose(moved, 0.25 * lagging + 0.75 * np.array([bias.item() for bias in biases]), atol=1e-5)
 
 
+@pytest.mark.parametrize(("options", "share"), [({}, 0.2), ({"ensemble_hindsight": False}, 1.0)])
+def test_every_member_gets_the_same_share_of_pursued_goals(options, share):
+    batch = linear_vds(**options)._make_sources()["ensemble"].draw(2000)
+    is_pursued = th.isin(batch.observations["desired_goal"], th.tensor(GOALS)).view(3, 2000)
+    np.testing.assert_allclose(is_pursued.double().mean(1), share, atol=0.03)
+
+
 @pytest.mark.slow
 def test_the_ensemble_learns_the_return_of_the_pursued_goals():
     # Every pursued step earns -1, where hindsight would mostly give 0, and the temperature must add nothing.
     env = Line(rewards=(-1.0, 0.0))
     env.sample_goals = lambda n: np.full((n, 1), 8.0)
-    model = tiny_vds(env, gamma=0.5, tau=0.2, learning_rate=0.01, learning_starts=1000, ent_coef=5.0).learn(150)
+    settings = dict(gamma=0.5, tau=0.2, learning_rate=0.01, learning_starts=1000, ent_coef=5.0)
+    model = tiny_vds(env, ensemble_hindsight=False, **settings).learn(150)
     for _ in range(250):
         update_ensemble(model, 32)
     np.testing.assert_allclose(model.ensemble_values(START, [[8.0]]), -2, atol=0.1)

@@ -188,6 +188,7 @@ def test_a_goal_that_does_not_take_effect_is_reported():
         dict(n_members=1),
         dict(n_candidates=0),
         dict(ensemble_delay=0.5),
+        dict(ensemble_hindsight="no"),
         dict(disagreement="stdev"),
         dict(n_steps=3),
         dict(prioritized_replay=True),
