@@ -122,7 +122,7 @@ def gain(means: pd.Series, kind: str) -> str:
 
 
 def draw_curves(mazes: pd.DataFrame) -> None:
-    figure = Figure(figsize=(10.4, 3), dpi=110, layout="constrained")
+    figure = Figure(figsize=(12, 3), dpi=110, layout="constrained")
     panels = figure.subplots(1, mazes["task"].nunique(), sharey=True, squeeze=False)[0]
     for ax, (task, runs) in zip(panels, mazes.groupby("task"), strict=True):
         ax.axhline(90, color="0.6", linewidth=0.8, linestyle="--")

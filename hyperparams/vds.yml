@@ -15,7 +15,7 @@ default: &default  # not measured
 
 # Ours
 
-MaxEnt/MazeA-v0: &maze  # tuned on this maze, and measured on all three
+MaxEnt/MazeA-v0: &maze  # tuned on this maze, and measured on A, B and C
   <<: *default
   n_timesteps: 144_000
   n_envs: 16
