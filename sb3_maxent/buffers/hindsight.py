@@ -47,9 +47,9 @@ class HindsightReplayBuffer(HerReplayBuffer):
 
     def sample_shuffled(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
         """Like ``sample``, which puts the pursued goals first, but in random order, so that any part is a fair sample."""
-        fields = self.sample(batch_size, env)
+        fields: Any = self.sample(batch_size, env)
         order = th.from_numpy(np.random.permutation(batch_size))
-        return DictReplayBufferSamples(*(field if field is None else map_parts(itemgetter(order), field) for field in fields))
+        return fields._make(field if field is None else map_parts(itemgetter(order), field) for field in fields)
 
     def sample_pursued(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
         """Like ``sample``, but every transition keeps the goal that its episode pursued."""
