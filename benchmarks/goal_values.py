@@ -32,8 +32,10 @@ def fewest_steps(maze: GoalMazeEnv, goals: np.ndarray) -> np.ndarray:
     is_free = ~maze.walls[to_cells(pixels, len(maze.walls))]
     flooded, steps = np.zeros_like(is_free), np.full(is_free.shape, np.inf)
     flooded[to_cells(maze.start, size)] = True
+    step = 0
     while (is_new := flooded & np.isinf(steps)).any():
-        steps[is_new] = steps[np.isfinite(steps)].max(initial=-1) + 1
+        steps[is_new] = step
+        step += 1
         flooded = ndimage.binary_dilation(flooded, np.ones((3, 3)), N_SUB_MOVES, is_free)
     return np.array([steps[maze.compute_reward(pixels, goal, None) == 0].min() for goal in goals])
 
@@ -75,12 +77,16 @@ def compare(model: VDS, env_id: str) -> dict[str, float]:
 
 def measure(env_id: str, seed: int, hindsight: bool) -> pd.DataFrame:
     rows = []
+
+    def check(*_: object) -> bool:
+        rows.append(compare(model, env_id))
+        return True
+
     with tempfile.TemporaryDirectory() as logs:
         options = dict(hyperparams=dict(ensemble_hindsight=hindsight), seed=seed, eval_freq=-1, device="cpu", verbose=0)
         manager = ExperimentManager(argparse.Namespace(), "vds", env_id, logs, **options)
         model: VDS = manager.setup_experiment()[0]
-        check = ConvertCallback(lambda *_: rows.append(compare(model, env_id)) is None)
-        model.learn(manager.n_timesteps, EveryNTimesteps(manager.n_timesteps // N_CHECKS, check))
+        model.learn(manager.n_timesteps, EveryNTimesteps(manager.n_timesteps // N_CHECKS, ConvertCallback(check)))
     return pd.DataFrame(rows)
 
 
