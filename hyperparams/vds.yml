@@ -57,23 +57,28 @@ FetchReach-v4: &small  # measured
   ent_coef: auto_0.1
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-FetchPush-v4:  # measured, not tuned; it does not learn the task in this many steps
+FetchPush-v4: &push  # measured
   <<: *default
-  n_timesteps: 300_000
+  n_timesteps: 240_000
   n_envs: 4
-  buffer_size: 300_000
+  gradient_steps: 2
+  learning_starts: 10_000
+  learning_rate: 0.002
   gamma: 0.95
   policy_delay: 2
   ent_coef: auto_0.1
-  policy_kwargs: "dict(net_arch=[128, 128, 128])"
+  action_smoothing: 0.5
+  # The env's goals all have one height. Without a floor under the deviation, those of hindsight would be scaled up to the clip.
+  normalize: "dict(norm_reward=False, epsilon=1e-4)"
+  replay_buffer_kwargs: "dict(goal_selection_strategy='future', n_sampled_goal=4, motion_share=0.8)"
+  policy_kwargs: "dict(net_arch=[128, 128, 128], n_critics=1, layer_norm=True)"
 
-FetchPickAndPlace-v4: &fetch  # not measured
-  <<: *default
-  gamma: 0.95
-  batch_size: 1024
+FetchPickAndPlace-v4:  # not measured
+  <<: *push
+  n_timesteps: 1_000_000
 
 FetchSlide-v4:  # not measured
-  <<: *fetch
+  <<: *push
   n_timesteps: 3_000_000
 
 HandReach-v3:  # not measured

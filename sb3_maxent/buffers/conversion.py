@@ -18,7 +18,7 @@ CONTENTS = ("obs_shape", "action_dim", "action_meaning")
 # That meaning, unless an algorithm stores skills or latents.
 ENV_ACTIONS = "actions of the env"
 # These settings can be changed on a buffer at any time.
-TUNABLE = ("priority_exponent", "initial_beta", "priority_epsilon")
+TUNABLE = ("priority_exponent", "initial_beta", "priority_epsilon", "motion_share")
 # The attributes that decide what a buffer holds and gives. Its discount can simply be assigned.
 SETTINGS = (
     *("buffer_size", "n_envs", "optimize_memory_usage", "handle_timeout_termination", "n_steps"),

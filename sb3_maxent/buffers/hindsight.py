@@ -9,18 +9,29 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_maxent.checks import check_number
 from sb3_maxent.observations import map_parts
 
 MAX_REDRAWS = 8
+CANDIDATES_PER_SAMPLE = 8
 
 
 class HindsightReplayBuffer(HerReplayBuffer):
     """
-    SB3's ``HerReplayBuffer``, with the same arguments, storage and distribution of samples.
+    SB3's ``HerReplayBuffer``, with its arguments, its storage and by default its distribution of samples.
 
     SB3 lists all transitions of finished episodes for every sample. This class draws from the filled rows, and draws again
     for the few that belong to an unfinished or a partly overwritten episode.
+
+    :param motion_share: The share of samples that are drawn in proportion to how far the achieved goal moves between them and
+        their episode's end. Where nothing moves, every hindsight goal is met already and teaches nothing.
     """
+
+    motion_share = 0.0  # for buffers that were pickled without it
+
+    def __init__(self, *args: Any, motion_share: float = 0.0, **kwargs: Any) -> None:
+        self.motion_share = check_number("motion_share", motion_share, 0, 1)
+        super().__init__(*args, **kwargs)
 
     def add(self, *args: Any, **kwargs: Any) -> None:
         if (self.pos + 1) % self.buffer_size in self._current_ep_start:
@@ -56,7 +67,23 @@ class HindsightReplayBuffer(HerReplayBuffer):
         return self._get_real_samples(*self._draw(batch_size), env)
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows and the envs of ``n`` transitions, drawn uniformly from the finished episodes."""
+        """Return the rows and the envs of ``n`` transitions of finished episodes."""
+        if self.motion_share == 0:
+            return self._draw_uniformly(n)
+        # Resampling a few candidates needs no priorities in storage.
+        rows, envs = self._draw_uniformly(CANDIDATES_PER_SAMPLE * n)
+        motion = self._motion(rows, envs) + 1e-12  # if nothing has moved, the draw is uniform
+        probabilities = self.motion_share * motion / motion.sum() + (1 - self.motion_share) / len(rows)
+        chosen = np.random.choice(len(rows), n, p=probabilities)
+        return rows[chosen], envs[chosen]
+
+    def _motion(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """The distance from each transition's achieved goal to the last one of its episode."""
+        last_rows = (self.ep_start[rows, envs] + self.ep_length[rows, envs] - 1) % self.buffer_size
+        last_goals = self.next_observations["achieved_goal"][last_rows, envs].astype(np.float64)
+        return np.linalg.norm((last_goals - self.observations["achieved_goal"][rows, envs]).reshape(len(rows), -1), axis=1)
+
+    def _draw_uniformly(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         lengths = self.ep_length[: self.size()].reshape(-1)  # a view; zero outside finished episodes
         drawn = np.empty(0, dtype=np.int64)
         for _ in range(MAX_REDRAWS if len(lengths) else 0):

@@ -25,7 +25,7 @@ _KNOWN_ATTRIBUTES = {
     *("optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma", "action_meaning"),
     *("observations", "next_observations", "actions", "rewards", "dones", "timeouts"),
     *("env", "copy_info_dict", "goal_selection_strategy", "infos", "ep_start", "ep_length", "_current_ep_start"),
-    *("n_sampled_goal", "her_ratio", "continues", "final_observations", "last_next_observations"),
+    *("n_sampled_goal", "her_ratio", "motion_share", "continues", "final_observations", "last_next_observations"),
     *("priority_exponent", "initial_beta", "priority_epsilon", "priorities", "max_priority", "beta"),
 }
 _MUTABLE_TYPES = (

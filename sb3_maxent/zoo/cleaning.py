@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.vds import VDS
+from sb3_maxent.buffers import HindsightReplayBuffer
 from sb3_maxent.checks import check_count, constructor_parameters
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
@@ -133,8 +134,8 @@ def clean_groups(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
     hyperparams |= {key: plain_python(text) for key in PYTHON_GROUPS if isinstance(text := hyperparams.get(key), str)}
     policy = policy_class(hyperparams["policy"], algorithm)
     buffer = evaluate("replay_buffer_class", hyperparams.get("replay_buffer_class"))
-    if buffer is None and issubclass(algorithm, VDS):
-        buffer = HerReplayBuffer
+    if buffer in (None, HerReplayBuffer) and issubclass(algorithm, VDS):
+        buffer = HindsightReplayBuffer
     for key, receiver in {"policy_kwargs": policy, "replay_buffer_kwargs": buffer, "normalize": VecNormalize}.items():
         group = evaluate(key, hyperparams.get(key))
         if key == "normalize" and hyperparams.get(key) == {}:

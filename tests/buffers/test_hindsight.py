@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from stable_baselines3 import HerReplayBuffer
 
@@ -58,6 +58,36 @@ def test_samples_have_the_distribution_of_sb3s(strategy):
     (ours, our_counts), (theirs, their_counts) = results
     np.testing.assert_array_equal(ours, theirs)
     assert (abs(our_counts - their_counts) < 4 * np.sqrt(our_counts + their_counts)).all()
+
+
+@quick
+@given(short_episodes(), st.sampled_from([0.5, 1.0]))
+def test_a_share_is_drawn_by_how_far_the_achieved_goal_still_moves(stream, share):
+    buffer = stream.buffer(**OURS, buffer_kwargs=dict(motion_share=share))
+    assume(can_sample(buffer))
+    motions, last_goals = {}, np.zeros((stream.n_envs, 2))  # by action, from the stream and not from the buffer
+    for step in reversed(stream.steps):
+        last_goals[step["done"]] = step["next_obs"]["achieved_goal"][step["done"]]
+        motions.update(zip(step["action"][:, 0], np.hypot(*(last_goals - step["obs"]["achieved_goal"]).T), strict=True))
+    stored = buffer.actions[buffer.ep_length > 0][:, 0]
+    motion = np.array([motions[action] for action in stored])
+    np.random.seed(0)
+    drawn = buffer.sample(10_000).actions[:, :1].numpy()
+    expected = share * motion / motion.sum() + (1 - share) / len(stored)
+    np.testing.assert_allclose((drawn == stored).mean(0), expected, atol=0.02)
+
+
+def test_goals_that_never_move_are_drawn_uniformly():
+    buffer = Stream(GOALS, 8, episodes(2, 2)).buffer(**OURS, buffer_kwargs=dict(motion_share=1.0))
+    buffer.observations["achieved_goal"][:] = buffer.next_observations["achieved_goal"][:] = 0.5
+    np.random.seed(0)
+    np.testing.assert_allclose(np.unique(buffer.sample(4000).actions[:, 0], return_counts=True)[1], [1000] * 4, atol=100)
+
+
+@pytest.mark.parametrize("options, message", [(dict(motion_share=1.5), "motion_share"), (dict(motion=0.5), "'motion'")])
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        Stream(GOALS, 8, episodes(2, 2)).buffer(**OURS, buffer_kwargs=options)
 
 
 def test_shuffling_keeps_each_transition_whole():

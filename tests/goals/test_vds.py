@@ -207,6 +207,15 @@ def test_sb3s_hindsight_settings_carry_over():
     assert (type(buffer), buffer.her_ratio) == (HindsightReplayBuffer, 0.5)
 
 
+def test_a_loaded_buffer_takes_the_models_motion_share(tmp_path):
+    earlier = tiny_vds().learn(20)
+    del earlier.replay_buffer.motion_share  # as in a file of format 1
+    earlier.save_replay_buffer(tmp_path / "replay")
+    model = tiny_vds(replay_buffer_kwargs=dict(motion_share=0.8))
+    model.load_replay_buffer(tmp_path / "replay")
+    assert (model.replay_buffer.size(), model.replay_buffer.motion_share) == (20, 0.8)
+
+
 def test_a_diverged_ensemble_is_named():
     model = tiny_vds()
     model.ensemble.members[0].qf0.output_bias.fill_(np.nan)

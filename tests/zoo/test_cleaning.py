@@ -227,8 +227,10 @@ def test_an_actors_arguments_and_classes_in_policy_kwargs(tmp_path):
     assert repr(hyperparams["policy_kwargs"]) == repr({"n_components": 3, "activation_fn": th.nn.Tanh})
 
 
-def test_vds_implies_the_class_of_its_replay_arguments(tmp_path):
-    entry = "default: {policy: MultiInputPolicy, n_timesteps: 9, replay_buffer_kwargs: {n_sampled_goal: 2}}"
+@pytest.mark.parametrize("named", ["", "replay_buffer_class: HerReplayBuffer,"])
+def test_vds_implies_the_class_of_its_replay_arguments(tmp_path, named):
+    arguments = "{n_sampled_goal: 2, motion_share: 0.5}"
+    entry = f"default: {{policy: MultiInputPolicy, n_timesteps: 9, {named} replay_buffer_kwargs: {arguments}}}"
     assert read(tmp_path, entry.replace("2", "'2'"), algo="vds") == read(tmp_path, entry, algo="vds")
 
 
