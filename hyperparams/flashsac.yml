@@ -1,5 +1,5 @@
 # FlashSAC (Kim et al., 2026): XQC's ingredients in residual blocks, in the critics and in the actor.
-# The entry marked "measured" is the setting behind docs/results.md. The others are starting points.
+# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
 default: &narrow  # measured; sized for a CPU
   policy: MlpPolicy
@@ -19,31 +19,20 @@ Pendulum-v1:
   <<: *narrow
   n_timesteps: 20_000
 
-# MuJoCo, at the published size. The entropy target is that of a Gaussian with a deviation of 0.15: -0.48 per action axis.
+# MuJoCo. docs/algorithms/flashsac.md gives the published size, which needs a GPU.
 
-HalfCheetah-v5: &published
+HalfCheetah-v5: &mujoco  # measured
   <<: *narrow
-  learning_starts: 10_000
-  learning_rate: 0.0003
-  batch_size: 512
+  n_timesteps: 100_000
+  n_envs: 4
   train_freq: 1
-  n_steps: 1
-  tau: 0.01
-  action_smoothing: 0.5
-  target_entropy: -2.9
-  policy_kwargs: "dict(net_arch=dict(pi=[128, 128], qf=[256, 256]), residual=True, batch_norm=True, weight_projection=True,
-    normalize_actor=True, n_atoms=101)"
+  gradient_steps: 4
+  learning_starts: 5000
+  learning_rate: lin_0.002
+  n_steps: 2
+  tau: 0.1
 
-Walker2d-v5: *published
-
-Hopper-v5:
-  <<: *published
-  target_entropy: -1.4
-
-Ant-v5:
-  <<: *published
-  target_entropy: -3.8
-
-Humanoid-v5:
-  <<: *published
-  target_entropy: -8.1
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+Ant-v5: *mujoco
+Humanoid-v5: *mujoco
