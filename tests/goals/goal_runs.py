@@ -69,7 +69,8 @@ RUNS = {
     "one-env": lambda: (short_maze(), {}),
     "wrapped-ring": lambda: (make_vec_env(short_maze, 3), dict(buffer_size=24, disagreement="variance", ensemble_delay=5)),
     "normalized-subprocesses": lambda: (VecNormalize(in_subprocesses(short_maze)), {}),
-    "uniform": lambda: (make_vec_env(short_maze, 3), dict(disagreement="uniform", replay_buffer_kwargs=dict(motion_share=0.8))),
+    "uniform": lambda: (make_vec_env(short_maze, 3), dict(disagreement="uniform")),
+    "motion": lambda: (make_vec_env(short_maze, 3), dict(replay_buffer_kwargs=dict(motion_share=0.8))),
     "discrete": lambda: (make_vec_env(lambda: Line(spaces.Discrete(2)), 3), {}),
 }
 
