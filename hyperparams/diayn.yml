@@ -24,6 +24,26 @@ MaxEnt/MultiDirectionPoint-v0:  # measured
   classifier_entries: [2, 3]  # the position
   gamma: 0.95
 
+MaxEnt/MultiDirectionAnt-v0:  # four skills that walk along +x, +y, -x and -y
+  <<: *default
+  env_kwargs: {max_episode_steps: 300}
+  n_timesteps: 240_000
+  n_envs: 8
+  n_skills: 4
+  classifier_entries: [13, 14]  # the velocity
+  skill_directions: [[1, 0], [0, 1], [-1, 0], [0, -1]]
+  task_weight: 0.5
+  learning_starts: 5000
+  learning_rate: lin_0.002
+  batch_size: 128
+  gradient_steps: 4
+  policy_delay: 2
+  gamma: 0.97
+  tau: 0.03
+  ent_coef: 0.03
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
+
 HalfCheetah-v5: &mujoco  # the paper's settings
   <<: *default
   policy: GMMPolicy

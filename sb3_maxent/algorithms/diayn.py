@@ -26,7 +26,7 @@ from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.buffers.sources import Source
-from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.learning.auxiliary import ClassifierStep, SkillReward
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
@@ -50,14 +50,15 @@ class DIAYN(AnyActor):
     """
     Each episode pursues a random skill z, whose reward is log q(z | s') - log p(z) for a classifier q that learns alongside.
 
-    The environment's reward is ignored. It updates as ``SAC`` does, or as ``SQL`` for the actors that only that can train.
-    Further arguments are those of ``SQL``.
+    It updates as ``SAC`` does, or as ``SQL`` for the actors that only that can train. Further arguments are those of ``SQL``.
 
     :param policy: The policy's name or class
     :param env: The environment, or its Gymnasium id
     :param n_skills: Number of skills
     :param classifier_entries: Indices of the observation's features by which skills must differ; all by default
+    :param skill_directions: A row w_z for each skill, which fixes the classifier at q(z | s) ∝ exp(w_z · those entries)
     :param survival_bonus: Whether the reward includes -log p(z), which makes it pay to keep an episode going
+    :param task_weight: The factor with which the environment's reward is added; by default that is ignored
     :param ent_coef: The temperature, which is fixed by default, as in the paper
     """
 
@@ -74,25 +75,31 @@ class DIAYN(AnyActor):
         *args: Any,
         n_skills: int = 8,
         classifier_entries: list[int] | None = None,
+        skill_directions: list[list[float]] | None = None,
         survival_bonus: bool = True,
+        task_weight: float = 0.0,
         ent_coef: str | float = 0.1,
         **kwargs: Any,
     ) -> None:
         self.n_skills = n_skills
         self.classifier_entries = classifier_entries
+        self.skill_directions = skill_directions
         self.survival_bonus = survival_bonus
+        self.task_weight = task_weight
         # The skill of each training env's episode.
         self._episode_skills = np.zeros(0, int)
         super().__init__(policy, env, *args, ent_coef=ent_coef, **kwargs)
 
     def _make_learner(self) -> Learner:
-        reward = SkillReward(self.classifier, self.survival_bonus)
-        return replace(super()._make_learner(), reward=reward, auxiliaries=(ClassifierStep(self.classifier),))
+        reward = SkillReward(self.classifier, self.survival_bonus, self.task_weight)
+        auxiliaries = (ClassifierStep(self.classifier),) if self.skill_directions is None else ()
+        return replace(super()._make_learner(), reward=reward, auxiliaries=auxiliaries)
 
     def _make_sources(self) -> dict[str, Source]:
         """The classifier draws a uniform batch of its own, so rewards do not come from states that it has just fitted."""
         sources = super()._make_sources()
-        return {ClassifierStep.name: sources.get("actor", sources["critic"]), **sources}
+        own = {ClassifierStep.name: sources.get("actor", sources["critic"])} if self.skill_directions is None else {}
+        return own | sources
 
     def _as_batch(self, samples: Any) -> Batch:
         skills = samples.actions[:, -1].long()
@@ -107,6 +114,7 @@ class DIAYN(AnyActor):
         super()._check_arguments()
         self.n_skills = check_count("n_skills", self.n_skills, low=2)
         check_flag("survival_bonus", self.survival_bonus)
+        check_number("task_weight", self.task_weight, 0)
         is_hindsight = isinstance(self.replay_buffer_class, type) and issubclass(self.replay_buffer_class, HerReplayBuffer)
         needs_env_rewards = {
             "n_steps above 1": max(self.n_steps, self.replay_buffer_kwargs.get("n_steps", 1)) > 1,
@@ -123,11 +131,13 @@ class DIAYN(AnyActor):
         classifier = SkillClassifier(
             self.observation_space,
             self.n_skills,
-            self.actor.net_arch,
+            self.actor.net_arch if self.skill_directions is None else [],
             self.classifier_entries,
             features_extractor=self.policy.make_features_extractor().encoder,
             normalize_images=self.policy.normalize_images,
         )
+        if self.skill_directions is not None:
+            classifier.set_directions(self.skill_directions)
         self._add_network("classifier", classifier.eval())
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:

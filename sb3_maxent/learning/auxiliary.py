@@ -87,15 +87,18 @@ class SkillReward(Reward):
 
     :param classifier: q
     :param survival_bonus: Whether -log p(z) is included
+    :param task_weight: The factor with which the environment's reward is added (Florensa et al., 2017)
     """
 
     classifier: SkillClassifier
     survival_bonus: bool
+    task_weight: float = 0.0
 
     def __call__(self, batch: Batch) -> th.Tensor:
         log_probs = self.classifier(batch.context["next_states"])
         rewards = log_probs.gather(1, batch.context["skills"].unsqueeze(1)).squeeze(1)
-        return rewards + math.log(log_probs.shape[1]) if self.survival_bonus else rewards
+        rewards = rewards + math.log(log_probs.shape[1]) if self.survival_bonus else rewards
+        return rewards + self.task_weight * batch.rewards
 
 
 @dataclass

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn.functional import one_hot
 
-from sb3_maxent.checks import check_count
+from sb3_maxent.checks import check_count, check_number
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
 from sb3_maxent.networks.privileged import without_keys
@@ -84,6 +84,19 @@ class SkillClassifier(Model):
             raise ValueError(f"classifier_entries must be a list of indices, such as [0, 1], not {entries!r}.")
         self.entries = entries and [check_count("Each of classifier_entries", index, -width, width - 1) for index in entries]
         self.network = make_mlp(len(self.entries) if self.entries else width, n_skills, net_arch)
+
+    def set_directions(self, directions: list[list[float]]) -> None:
+        """Make log q(z | s) the product of row z with the entries, up to a term that all skills share."""
+        [layer] = self.network
+        if any(True for _ in self.features_extractor.parameters()):
+            raise ValueError("skill_directions needs the observation's own numbers, and not features that must be learned.")
+        if (shape := np.array(directions, dtype=object).shape) != layer.weight.shape:
+            raise ValueError(
+                f"skill_directions has the shape {shape}. It needs a row for each of the {layer.out_features} skills "
+                f"(n_skills), and a column for each of the {layer.in_features} entries (classifier_entries)."
+            )
+        weight = [[check_number("Each number of skill_directions", number) for number in row] for row in directions]
+        layer.load_state_dict({"weight": th.tensor(weight), "bias": th.zeros(layer.out_features)})
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         """log q of every skill, (B, n_skills)."""

@@ -57,6 +57,29 @@ def test_reward_comes_from_the_current_classifier_at_the_next_state(survival_bon
     np.testing.assert_allclose(critics_targets(model, samples), 2 * (bonus - 30.0 * ~is_right), atol=1e-4)
 
 
+def test_task_weight_adds_the_envs_reward():
+    model = skilled(short_point(), task_weight=3.0, reward_scale=2.0, gamma=0).learn(40)
+    samples = model.replay_buffer.sample(64)
+    with_task = critics_targets(model, samples)
+    without_task = critics_targets(model, samples._replace(rewards=0 * samples.rewards))
+    assert samples.rewards.std() > 0.01
+    np.testing.assert_allclose(with_task - without_task, 2 * 3 * samples.rewards.flatten(), atol=1e-4)
+
+
+@pytest.mark.parametrize("homes", [[0, 1], [1, 0]])
+def test_fixed_directions_say_which_state_each_skill_takes(homes, tmp_path):
+    env = gym.wrappers.TimeLimit(TwoStates(spaces.Discrete(2)), 5)
+    quick = dict(learning_rate=0.01, batch_size=64, tau=0.1, buffer_size=100, policy_kwargs=dict(net_arch=[16]))
+    skilled(env, 2, skill_directions=(math.log(3) * np.eye(2)[homes]).tolist(), gamma=0.5, **quick).learn(300).save(
+        tmp_path / "a"
+    )
+    model = DIAYN.load(tmp_path / "a")
+    for model.skill, home in enumerate(homes):
+        assert model.predict(TwoStates.OBSERVATIONS, deterministic=True)[0].tolist() == [home, home]
+        assert model.skill_probabilities(TwoStates.OBSERVATIONS[home])[model.skill] == pytest.approx(3 / 4)
+        assert model.soft_value(TwoStates.OBSERVATIONS[home]) == pytest.approx(math.log(2 * 3 / 4) / (1 - 0.5), abs=0.03)
+
+
 def test_two_skills_take_one_state_each_whatever_the_task_pays():
     env = gym.wrappers.TimeLimit(TwoStates(spaces.Discrete(2)), 5)
     quick = dict(learning_rate=0.01, batch_size=64, tau=0.1, buffer_size=100, policy_kwargs=dict(net_arch=[16]))
@@ -202,6 +225,11 @@ def test_plot_has_a_path_for_each_episode_of_each_skill():
     ("build", "message"),
     [
         (lambda: skilled(n_skills=1), "n_skills"),
+        (lambda: skilled(skill_directions=[[1, 0, 0]]), "each of the 3 skills"),
+        (lambda: skilled(skill_directions=[[1, 0, 0], [1, 0], [1]]), "each of the 3 entries"),
+        (lambda: skilled(skill_directions=[[1], [0], [math.nan]], classifier_entries=[0]), "number of skill_directions"),
+        (lambda: skilled(SpacesEnv(IMAGE, box(1)), policy="CnnPolicy", skill_directions=[[1]] * 3), "own numbers"),
+        (lambda: skilled(task_weight=-1), "task_weight"),
         (lambda: skilled(n_steps=3), "n_steps above 1"),
         (lambda: skilled(reward_scale="auto"), "environment's rewards"),
         (lambda: skilled(classifier_entries=[3]), "classifier_entries"),

@@ -95,6 +95,10 @@ TRACED_CASES = {
     **CASES,
     **{f"zoo-{name}": partial(zoo_name, name) for name in OFF_POLICY_NAMES},
     "sql-implicit": lambda: (short_pendulum(), dict(algorithm=SQL, **networks(actor_class=ImplicitActor))),
+    "diayn-directions": lambda: (
+        short_pendulum(),
+        dict(algorithm=DIAYN, n_skills=2, classifier_entries=[2], skill_directions=[[1], [-1]], task_weight=0.5),
+    ),
     "diayn-sampler": lambda: (short_pendulum(), dict(algorithm=DIAYN, **networks(actor_class=ImplicitActor))),
     "hierarchy": lambda: (short_pendulum(), dict(algorithm=HierarchicalSAC, lower_level=lower_level())),
     "sparse-targets": lambda: (short_pendulum(), dict(target_update_interval=3, tau=0.5, gradient_steps=2)),
