@@ -1,22 +1,26 @@
 """
-Print the locomotion table of docs/results.md and draw its pictures, from the curves that learning.py has recorded.
+Print the locomotion tables of docs/results.md and draw their picture, from the curves that learning.py has recorded.
 
 The whole report, with intervals, goes to --output.
 """
 
 import argparse
-import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from learning import RESULTS
+from matplotlib.figure import Figure
 
 from sb3_maxent.reports.report import write_report
 from sb3_maxent.runs.results import Curve, Run
 
-IMAGES = Path(__file__).parents[1] / "docs" / "images"
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "locomotion.png"
+TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
+# Algorithm -> steps, for those with one setting for all five tasks
+ONE_SETTING = {"flashsac": 100_000}
 # A run whose learning rate is constant also serves the shorter rows.
-ROWS = {
+TUNED_PER_TASK = {
     ("HalfCheetah-v5", 100_000): ["sac_maxent", "sac", "sql", "sql_paper", "sac_value", "sac_gmm", "sac_lsp", "xqc"],
     ("HalfCheetah-v5", 300_000): ["sac_maxent", "sql_implicit"],
     ("Hopper-v5", 100_000): ["sac_maxent", "sql", "sac_gmm", "sac_lsp"],
@@ -41,15 +45,31 @@ def table_line(runs: list[Run]) -> str:
     return f"| {runs[0].env} | `{runs[0].algo}` | {each} | {finals.mean():,.0f} |"
 
 
+def draw() -> None:
+    """Return against steps. Times are left out, since runs come from several machines."""
+    figure = Figure(figsize=(12, 2.6), dpi=110, layout="constrained")
+    for ax, env_id in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
+        for index, (algo, steps) in enumerate(ONE_SETTING.items()):
+            curves = [run.evaluations for run in recorded_runs(env_id, steps, algo)]
+            thousands, returns = curves[0].steps / 1000, np.transpose([curve.returns for curve in curves])
+            ax.plot(thousands, returns, color=f"C{index}", linewidth=0.6, alpha=0.5)
+            ax.plot(thousands, returns.mean(axis=1), color=f"C{index}", linewidth=2, label=algo)
+        ax.set(title=env_id, xlabel="thousand steps", xlim=(0, None), ylim=(0, None))
+    figure.axes[0].set_ylabel("return")
+    figure.axes[0].legend(loc="lower right", frameon=False)
+    figure.savefig(PICTURE)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, default=Path("logs/locomotion"))
     output = parser.parse_args().output
-    groups = [runs for row, algos in ROWS.items() for algo in algos if (runs := recorded_runs(*row, algo))]
+    rows = [(env_id, steps, algo) for algo, steps in ONE_SETTING.items() for env_id in TASKS]
+    rows += [(*row, algo) for row, algos in TUNED_PER_TASK.items() for algo in algos]
+    groups = [runs for row in rows if (runs := recorded_runs(*row))]
     print("| Task | `--algo` | Each seed | Mean |\n|---|---|---|---|", *map(table_line, groups), sep="\n")
     write_report([run for runs in groups for run in runs], "Locomotion", output)
-    for picture in output.glob("*-steps.png"):
-        shutil.copy(picture, IMAGES / picture.name.partition("-")[2].lower())
+    draw()
 
 
 if __name__ == "__main__":
