@@ -8,6 +8,7 @@ default: &default
   n_steps: 256
   gae_lambda: 0.95
   vf_step_size: 0.5
+  lbfgs_iterations: 5  # with 25, some runs lose a task that they have solved
   normalize: "dict(norm_reward=False, clip_obs=5.0)"
 
 # Classic control
