@@ -2,7 +2,7 @@
 Pretrain a lower level in the open, stack a level on it for each goal of the cross maze, and train flat SAC beside it.
 
     python benchmarks/hierarchy.py --body Point --seeds 0 1 2
-    python benchmarks/hierarchy.py --body Ant --seeds 0 --goals top
+    python benchmarks/hierarchy.py --body Ant --goals top
 
 Finished runs in --folder are reused. The figures go to benchmarks/results/, and the picture to docs/images/.
 """
@@ -24,7 +24,8 @@ from sb3_maxent.envs.cross_maze import GOAL_RADIUS, GOALS, WALLS
 from sb3_maxent.saving.finding import open_model
 
 ROOT = Path(__file__).parents[1]
-N_EPISODES = {"Point": 50, "Ant": 10}
+LOWER_LEVELS = {"Point": "sac_lsp", "Ant": "diayn"}
+N_EPISODES = {"Point": 50, "Ant": 20}
 COLORS = {"bottom": "#CC79A7", "top": "#009E73", "right": "#0072B2"}
 
 
@@ -41,7 +42,7 @@ def trained(algo, env_id, seed, folder, *flags):
 def flat_settings(upper):
     """The upper level's settings for a flat SAC: the same updates, horizon of the discount and length of its returns."""
     hold = upper.latent_hold
-    same = ("learning_starts", "batch_size", "tau", "reward_scale", "ent_coef", "n_envs", "policy_kwargs")
+    same = ("learning_starts", "batch_size", "gradient_steps", "tau", "reward_scale", "ent_coef", "n_envs", "policy_kwargs")
     settings = {name: getattr(upper, name) for name in same} | {"learning_rate": f"lin_{upper.lr_schedule(1)}"}
     settings |= {"gamma": upper.gamma ** (1 / hold), "n_steps": upper.n_steps * hold, "train_freq": hold}
     return ["--hyperparams", *(f"{name}:{value!r}" for name, value in settings.items())]
@@ -85,7 +86,7 @@ def main():
     axes = dict(zip(("hierarchy", "flat"), figure.subplots(1, 2), strict=True))
     for seed in args.seeds:
         folder = args.folder / args.body / str(seed)
-        lower = trained("sac_lsp", f"MaxEnt/MultiDirection{args.body}-v0", seed, folder)
+        lower = trained(LOWER_LEVELS[args.body], f"MaxEnt/MultiDirection{args.body}-v0", seed, folder)
         for goal in args.goals:
             task = (maze, seed, folder / goal, "--env-kwargs", f"goal:{goal!r}")
             upper = open_model(trained("sac_hierarchy", *task, "--hyperparams", f"lower_level:{str(lower)!r}"))

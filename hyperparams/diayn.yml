@@ -1,5 +1,5 @@
 # Skill discovery. The evaluation's return is the task's, averaged over the skills, and is not what DIAYN maximizes.
-# Entries marked "measured" are the settings behind docs/tutorials/skills.md. The others are starting points.
+# Entries marked "measured" are the settings behind docs/tutorials/. The others are starting points.
 
 default: &default
   policy: MlpPolicy
@@ -24,7 +24,7 @@ MaxEnt/MultiDirectionPoint-v0:  # measured
   classifier_entries: [2, 3]  # the position
   gamma: 0.95
 
-MaxEnt/MultiDirectionAnt-v0:  # four skills that walk along +x, +y, -x and -y
+MaxEnt/MultiDirectionAnt-v0:  # measured; four skills that walk along +x, +y, -x and -y
   <<: *default
   env_kwargs: {max_episode_steps: 300}
   n_timesteps: 240_000
@@ -32,13 +32,13 @@ MaxEnt/MultiDirectionAnt-v0:  # four skills that walk along +x, +y, -x and -y
   n_skills: 4
   classifier_entries: [13, 14]  # the velocity
   skill_directions: [[1, 0], [0, 1], [-1, 0], [0, -1]]
-  task_weight: 0.5
+  task_weight: 0.25
   learning_starts: 5000
   learning_rate: lin_0.002
   batch_size: 128
   gradient_steps: 4
   policy_delay: 2
-  gamma: 0.97
+  gamma: 0.98
   tau: 0.03
   ent_coef: 0.03
   normalize: "dict(norm_reward=False)"

@@ -31,14 +31,14 @@ MaxEnt/CrossMazePoint-v0: &maze  # measured
   ent_coef: 0.1
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-MaxEnt/CrossMazeAnt-v0:  # measured
+MaxEnt/CrossMazeAnt-v0:  # measured, above the four skills of diayn's entry for MaxEnt/MultiDirectionAnt-v0
   <<: *maze
-  n_timesteps: 150_000
+  n_timesteps: 240_000
   n_envs: 4
   learning_starts: 20_000
-  learning_rate: lin_0.001
-  gamma: 0.99
-  tau: 0.01
-  n_steps: 5
-  ent_coef: 0.01
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  latent_hold: 30
+  gradient_steps: 8
+  gamma: 0.9
+  n_steps: 2
+  ent_coef: 0.05
+  policy_kwargs: "dict(net_arch=[64, 64], layer_norm=True)"

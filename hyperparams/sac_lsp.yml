@@ -91,7 +91,7 @@ MaxEnt/MultiDirectionPoint-v0:  # measured
   ent_coef: 0.4
   policy_kwargs: "dict(net_arch=[64, 64])"
 
-MaxEnt/MultiDirectionAnt-v0: &multi_direction  # measured
+MaxEnt/MultiDirectionAnt-v0: &multi_direction
   <<: *default
   n_timesteps: 480_000
   n_envs: 8

@@ -96,7 +96,7 @@ class SkillClassifier(Model):
                 f"(n_skills), and a column for each of the {layer.in_features} entries (classifier_entries)."
             )
         weight = [[check_number("Each number of skill_directions", number) for number in row] for row in directions]
-        layer.load_state_dict({"weight": th.tensor(weight), "bias": th.zeros(layer.out_features)})
+        layer.load_state_dict({"weight": th.tensor(weight), "bias": th.zeros(len(weight))})
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         """log q of every skill, (B, n_skills)."""
