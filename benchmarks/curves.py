@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch as th
+from matplotlib.axes import Axes
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
@@ -78,6 +79,13 @@ def add_missing(path: Path, runs: Iterable[Run], measure: Callable[..., list[Any
     for run in runs:
         if run not in pd.read_csv(path, index_col=[0, 1, 2]).sort_index().index:
             pd.DataFrame([(*run, *row) for row in measure(*run)]).to_csv(path, mode="a", header=False, index=False)
+
+
+def draw_seeds(ax: Axes, table: pd.DataFrame, label: str, color: str) -> None:
+    """A thin line for each seed and a thick one for their mean. The table's rows are steps, and its columns seeds."""
+    ax.plot(table.index / 1000, table, color=color, linewidth=0.6, alpha=0.5)
+    ax.plot(table.index / 1000, table.mean(axis=1, skipna=False), color=color, linewidth=2, label=label)
+    ax.set_xlabel("thousand steps")
 
 
 def print_table(runs: pd.DataFrame) -> None:

@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import torch as th
+from curves import draw_seeds
 from matplotlib.figure import Figure
 from rl_zoo3.exp_manager import ExperimentManager
 from scipy import stats
@@ -127,11 +128,8 @@ def draw_curves(mazes: pd.DataFrame) -> None:
     for ax, (task, runs) in zip(panels, mazes.groupby("task"), strict=True):
         ax.axhline(90, color="0.6", linewidth=0.8, linestyle="--")
         for kind, curves in runs.groupby("disagreement"):
-            label, color = KINDS[kind]
-            table = 100 * curves.pivot(index="step", columns="seed", values="success")
-            ax.plot(table.index / 1000, table, color=color, linewidth=0.6, alpha=0.5)
-            ax.plot(table.index / 1000, table.mean(axis=1, skipna=False), color=color, linewidth=2, label=label)
-        ax.set(title=task, xlabel="thousand steps", xlim=(0, None), ylim=(0, 101))
+            draw_seeds(ax, 100 * curves.pivot(index="step", columns="seed", values="success"), *KINDS[kind])
+        ax.set(title=task, xlim=(0, None), ylim=(0, 101))
     panels[0].set_ylabel("reachable goals reached (%)")
     panels[0].legend(loc="lower right", frameon=False)
     figure.savefig(IMAGES / "vds_success.png")

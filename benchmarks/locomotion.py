@@ -7,8 +7,8 @@ The whole report, with intervals, goes to --output.
 import argparse
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from curves import draw_seeds
 from learning import RESULTS
 from matplotlib.figure import Figure
 
@@ -51,10 +51,8 @@ def draw() -> None:
     for ax, env_id in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
         for index, (algo, steps) in enumerate(ONE_SETTING.items()):
             curves = [run.evaluations for run in recorded_runs(env_id, steps, algo)]
-            thousands, returns = curves[0].steps / 1000, np.transpose([curve.returns for curve in curves])
-            ax.plot(thousands, returns, color=f"C{index}", linewidth=0.6, alpha=0.5)
-            ax.plot(thousands, returns.mean(axis=1), color=f"C{index}", linewidth=2, label=algo)
-        ax.set(title=env_id, xlabel="thousand steps", xlim=(0, None), ylim=(0, None))
+            draw_seeds(ax, pd.concat([pd.Series(curve.returns, curve.steps) for curve in curves], axis=1), algo, f"C{index}")
+        ax.set(title=env_id, xlim=(0, None), ylim=(0, None))
     figure.axes[0].set_ylabel("return")
     figure.axes[0].legend(loc="lower right", frameon=False)
     figure.savefig(PICTURE)
