@@ -18,6 +18,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 # A task, a contestant and a seed.
 Run = tuple[str, str, int]
+# Changes to `sac_maxent`'s MuJoCo entry, for runs on HalfCheetah that stop long before that entry's 300,000 steps
+SHORT_CHEETAH = {"n_envs": 4, "gradient_steps": 4, "learning_rate": 0.0015, "gamma": 0.98, "ent_coef": "auto"}
 
 
 def cpu_time() -> float:

@@ -22,7 +22,7 @@ from sb3_maxent.datasets import record, save_dataset
 RUNS = Path(__file__).parent / "results" / "logged_data.csv"
 DATA = Path("logs/data")
 DATA_SEED = 1000
-HALF_TRAINED_STEPS = 40_000
+HALF_TRAINED = curves.SHORT_CHEETAH | {"n_timesteps": 40_000}
 
 
 def balance(obs: np.ndarray) -> int:
@@ -48,7 +48,7 @@ class Arrival(gym.Wrapper):
         return obs, reward, terminated, truncated, info | {"is_success": terminated}
 
 
-OFFLINE = {"n_timesteps": 20_000, "offline_updates": "all"}
+OFFLINE = curves.SHORT_CHEETAH | {"n_timesteps": 20_000, "offline_updates": "all"}
 ARRIVAL = {"env_wrapper": f"{__name__}.Arrival"}
 # Task -> its scripted controller or None, the size of its data, and each contestant's algorithm and changes to the settings
 TASKS: dict[str, tuple[Any, dict[str, int], dict[str, tuple[str, dict[str, Any]]]]] = {
@@ -76,7 +76,7 @@ def controller(task: str, deterministic: bool) -> Any:
     if script := TASKS[task][0]:
         return script
     if not (path := DATA / f"{task}.zip").exists():
-        curves.train("sac_maxent", task, DATA_SEED, {"n_timesteps": HALF_TRAINED_STEPS}, 1, 1)[0].save(path)
+        curves.train("sac_maxent", task, DATA_SEED, HALF_TRAINED, 1, 1)[0].save(path)
     model = SAC.load(path)
     return lambda obs: model.predict(model._normalized(obs), deterministic=deterministic)[0]
 

@@ -58,7 +58,13 @@ TASKS = {
     "cartpole-swingup": Task(
         "dm_control/cartpole-swingup-v0", {"drq": ("drq", {}), "no shift": ("drq", {"random_shift": 0})}, n_episodes=5
     ),
-    "HalfCheetah-v5": Task("HalfCheetah-v5", {name: (name, {}) for name in ("sac_parallel", "sac_maxent")}, 150, 3, 15),
+    "HalfCheetah-v5": Task(
+        "HalfCheetah-v5",
+        {"sac_parallel": ("sac_parallel", {}), "sac_maxent": ("sac_maxent", curves.SHORT_CHEETAH)},
+        budget=150,
+        n_episodes=3,
+        n_evaluations=15,
+    ),
 }
 
 

@@ -88,44 +88,26 @@ popgym-RepeatFirstEasy-v0:  # measured
   # Stacking needs a Box.
   env_wrapper: gymnasium.wrappers.FlattenObservation
 
-# MuJoCo
+# MuJoCo: one setting, sized for a CPU
 
-Ant-v5: &mujoco  # the paper's settings
+HalfCheetah-v5: &mujoco  # measured, and on Hopper, Walker2d and Ant
   <<: *basic
+  n_timesteps: 300_000
+  n_envs: 8
+  gradient_steps: 8
   learning_starts: 5000
-
-Walker2d-v5: *mujoco
-
-HalfCheetah-v5:  # tuned for a CPU, and measured up to 300,000 steps
-  <<: *mujoco
-  n_envs: 4
-  gradient_steps: 4
-  learning_rate: 0.0015
+  learning_rate: lin_0.002
   batch_size: 128
-  gamma: 0.98
   tau: 0.02
   policy_delay: 2
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
-
-Hopper-v5: &hopper  # tuned for a CPU, and measured up to 100,000 steps
-  <<: *mujoco
-  n_envs: 8
-  gradient_steps: 2
-  learning_rate: 0.001
-  batch_size: 128
-  tau: 0.02
-  n_steps: 3
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
-
-Humanoid-v5:  # tuned for a CPU, and measured up to 100,000 steps
-  <<: *hopper
-  n_timesteps: 2_000_000
-  n_steps: 5
-  gamma: 0.98
   ent_coef: auto_0.1
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
+  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[128, 128])"
+
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+Ant-v5: *mujoco
+Humanoid-v5: *mujoco
 
 Swimmer-v5:
   <<: *mujoco

@@ -30,7 +30,7 @@ Pendulum-v1:  # measured
 
 # MuJoCo
 
-HalfCheetah-v5:  # sac_maxent's settings for a CPU with the paper's reward scale, measured up to 100,000 steps
+HalfCheetah-v5:  # tuned for a CPU, with the paper's reward scale, and measured up to 100,000 steps
   <<: *default
   learning_starts: 5000
   n_envs: 4
