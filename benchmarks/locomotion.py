@@ -20,6 +20,8 @@ TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 # Name of the results -> steps. The picture shows those with one setting for all five tasks.
 ONE_SETTING = {"flashsac": 100_000, "sac_maxent": 300_000}
 ROWS = ONE_SETTING | dict.fromkeys(["sql", "xqc", "sac_gmm", "sac_lsp", "sac_value", "sql_paper"], 100_000)
+# An algorithm and a task -> its seeds
+Cells = dict[tuple[str, str], list[Run]]
 
 
 def recorded_runs(env_id: str, steps: int, algo: str) -> list[Run]:
@@ -39,19 +41,19 @@ def cell(runs: list[Run]) -> str:
     return f"**{finals.mean():,.0f}** ({'; '.join(f'{value:,.0f}' for value in finals)})" if runs else ""
 
 
-def print_table() -> None:
+def print_table(cells: Cells) -> None:
     lines = [["`--algo`", "Steps", *TASKS], ["---"] * (2 + len(TASKS))]
     for algo, steps in ROWS.items():
-        lines.append([f"`{algo}`", f"{steps:,}", *(cell(recorded_runs(env_id, steps, algo)) for env_id in TASKS)])
+        lines.append([f"`{algo}`", f"{steps:,}", *(cell(cells[algo, env_id]) for env_id in TASKS)])
     print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")
 
 
-def draw() -> None:
+def draw(cells: Cells) -> None:
     """Return against steps. Times are left out, since runs come from several machines."""
     figure = Figure(figsize=(12, 2.6), dpi=110, layout="constrained")
     for ax, env_id in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
-        for index, (algo, steps) in enumerate(ONE_SETTING.items()):
-            curves = {run.seed: run.evaluations for run in recorded_runs(env_id, steps, algo)}
+        for index, algo in enumerate(ONE_SETTING):
+            curves = {run.seed: run.evaluations for run in cells[algo, env_id]}
             table = pd.DataFrame({seed: pd.Series(curve.returns, curve.steps) for seed, curve in curves.items()})
             draw_seeds(ax, table, algo, f"C{index}")
         ax.set(title=env_id, xlim=(0, None), ylim=(0, None))
@@ -64,10 +66,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, default=Path("logs/locomotion"))
     output = parser.parse_args().output
-    print_table()
-    runs = [run for algo, steps in ROWS.items() for env_id in TASKS for run in recorded_runs(env_id, steps, algo)]
-    write_report(runs, "Locomotion", output)
-    draw()
+    cells = {(algo, env_id): recorded_runs(env_id, steps, algo) for algo, steps in ROWS.items() for env_id in TASKS}
+    print_table(cells)
+    write_report([run for runs in cells.values() for run in runs], "Locomotion", output)
+    draw(cells)
 
 
 if __name__ == "__main__":
