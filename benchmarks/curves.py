@@ -84,10 +84,9 @@ def add_missing(path: Path, runs: Iterable[Run], measure: Callable[..., list[Any
 
 
 def draw_seeds(ax: Axes, table: pd.DataFrame, label: str, color: str) -> None:
-    """A thin line for each seed and a thick one for their mean. The table's rows are steps, and its columns seeds."""
-    ax.plot(table.index / 1000, table, color=color, linewidth=0.6, alpha=0.5)
-    ax.plot(table.index / 1000, table.mean(axis=1, skipna=False), color=color, linewidth=2, label=label)
-    ax.set_xlabel("thousand steps")
+    """A thin line for each seed and a thick one for their mean. The table's index is the x axis, and its columns are seeds."""
+    ax.plot(table.index, table, color=color, linewidth=0.6, alpha=0.5)
+    ax.plot(table.index, table.mean(axis=1, skipna=False), color=color, linewidth=2, label=label)
 
 
 def print_table(runs: pd.DataFrame) -> None:

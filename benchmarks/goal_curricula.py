@@ -128,8 +128,9 @@ def draw_curves(mazes: pd.DataFrame) -> None:
     for ax, (task, runs) in zip(panels, mazes.groupby("task"), strict=True):
         ax.axhline(90, color="0.6", linewidth=0.8, linestyle="--")
         for kind, curves in runs.groupby("disagreement"):
-            draw_seeds(ax, 100 * curves.pivot(index="step", columns="seed", values="success"), *KINDS[kind])
-        ax.set(title=task, xlim=(0, None), ylim=(0, 101))
+            success = curves.pivot(index="step", columns="seed", values="success")
+            draw_seeds(ax, 100 * success.set_axis(success.index / 1000), *KINDS[kind])
+        ax.set(title=task, xlabel="thousand steps", xlim=(0, None), ylim=(0, 101))
     panels[0].set_ylabel("reachable goals reached (%)")
     panels[0].legend(loc="lower right", frameon=False)
     figure.savefig(IMAGES / "vds_success.png")

@@ -54,9 +54,9 @@ def draw(cells: Cells) -> None:
     for ax, env_id in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
         for index, algo in enumerate(ONE_SETTING):
             curves = {run.seed: run.evaluations for run in cells[algo, env_id]}
-            table = pd.DataFrame({seed: pd.Series(curve.returns, curve.steps) for seed, curve in curves.items()})
+            table = pd.DataFrame({seed: pd.Series(curve.returns, curve.steps / 1000) for seed, curve in curves.items()})
             draw_seeds(ax, table, algo, f"C{index}")
-        ax.set(title=env_id, xlim=(0, None), ylim=(0, None))
+        ax.set(title=env_id, xlabel="thousand steps", xlim=(0, None), ylim=(0, None))
     figure.axes[0].set_ylabel("return")
     figure.axes[0].legend(loc="lower right", frameon=False)
     figure.savefig(PICTURE)
