@@ -3,7 +3,7 @@ Return against time for our SAC, SBX's and SB3's, with the same settings on one 
 
     python benchmarks/race.py
 
-It needs the extra `benchmark`. Runs that benchmarks/results/race.csv holds are skipped, and the picture is drawn from that file.
+It needs the extra `benchmark`. Runs that results/race.csv holds are skipped, and the picture is drawn from that file.
 The contestants take turns, each run in a new process. Our compiled update comes from the cache, which an untimed run fills.
 """
 
@@ -50,7 +50,7 @@ def run(task: str, contestant: str, seed: int) -> list[Any]:
 
 
 def draw(runs: pd.DataFrame) -> None:
-    """Each evaluation is drawn at the time when it was due, which it misses by less than a round of updates or a compilation."""
+    """Each evaluation is drawn when it was due. It was made after the round of updates or compilation then under way."""
     runs = runs.assign(due=(runs.groupby(["contestant", "seed"]).cumcount() + 1) * SECONDS / N_EVALUATIONS)
     figure = Figure(figsize=(6.4, 2.8), dpi=110, layout="constrained")
     ax = figure.subplots()

@@ -27,7 +27,7 @@ def follow_trained_agent(manager: ExperimentManager, hyperparams: dict[str, Any]
     :param hyperparams: What the model will be loaded with; changed in place
     :param saved: What ``config.yml`` will hold; changed in place
     """
-    attributes = _saved_attributes(manager.trained_agent) if manager.continue_training else {}
+    attributes = saved_attributes(manager.trained_agent) if manager.continue_training else {}
     drops_dataset = "dataset" in hyperparams and hyperparams["dataset"] is None
     for key, off in ({"offline_updates": 0} | (WITHOUT_DATASET if drops_dataset else {})).items():
         if attributes.get(key, off) != off:
@@ -37,7 +37,7 @@ def follow_trained_agent(manager: ExperimentManager, hyperparams: dict[str, Any]
         saved.setdefault("dataset", location)
 
 
-def _saved_attributes(path: str) -> dict[str, Any]:
+def saved_attributes(path: str) -> dict[str, Any]:
     try:
         return read_attributes(path)
     except ValueError:

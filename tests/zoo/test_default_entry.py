@@ -153,6 +153,22 @@ def test_a_continued_model_keeps_its_own_settings(zoo, unlisted, name):
     assert len(model.critic.q_networks) == 2
 
 
+@pytest.mark.parametrize(("task", "normalize"), [("Hopper-v5", False), ("MaxEnt/MultiGoal-v0", True)])
+def test_a_continued_model_keeps_its_units_where_the_entry_has_others(zoo, task, normalize):
+    command, name = f"--algo sac_maxent --env {task} -n 8 --eval-freq -1", task.replace("/", "-")
+    zoo(train, f"{command} --hyperparams buffer_size:10 normalize:{normalize} reward_scale:3 ent_coef:0.5")
+    zoo(train, f"{command} -i logs/sac_maxent/{name}_1/{name}.zip")
+    model = ZOO_ALGOS["sac_maxent"].load(f"logs/sac_maxent/{name}_2/{name}.zip")
+    assert (model.reward_scale, model.ent_coef) == (3, 0.5)
+    assert Path(f"logs/sac_maxent/{name}_2/{name}/vecnormalize.pkl").exists() == normalize
+
+
+def test_a_zip_outside_its_run_is_not_given_the_entrys_normalization(zoo):
+    ZOO_ALGOS["sac_maxent"]("MlpPolicy", "Hopper-v5", buffer_size=10).learn(2).save("old")
+    zoo(train, "--algo sac_maxent --env Hopper-v5 -n 8 --eval-freq -1 -i old.zip")
+    assert not list(Path("logs").rglob("vecnormalize.pkl"))
+
+
 @pytest.mark.parametrize("name", TUNED_NAMES)
 def test_a_default_model_predicts_from_raw_observations(unlisted, name):
     unlisted(box(2))
