@@ -90,7 +90,7 @@ popgym-RepeatFirstEasy-v0:  # measured
 
 # MuJoCo: one setting, sized for a CPU
 
-HalfCheetah-v5: &mujoco  # measured, and on Hopper, Walker2d and Ant
+HalfCheetah-v5: &mujoco  # measured, as are the next four
   <<: *basic
   n_timesteps: 300_000
   n_envs: 8
