@@ -1,6 +1,7 @@
 """YAML as people type and paste it. Curly quotes, tabs and the like count as syntax, but are kept inside a value's text."""
 
 import re
+from typing import Any
 
 import yaml
 
@@ -22,8 +23,8 @@ CURLY_TEXT = {
 ESCAPED_WINDOWS_PATH = re.compile(r"([A-Za-z]:|\.\.?)\\[^\\/]")
 
 
-def refusal(problem: str, mark: yaml.Mark) -> yaml.MarkedYAMLError:
-    """Return an error for a place in the file. ``problem`` includes the remedy."""
+def refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    """Return an error for a place in the file, which is any of PyYAML's marks. ``problem`` includes the remedy."""
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
