@@ -51,10 +51,18 @@ def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any]
     if manager.algo not in TUNED_NAMES or not reads_our_file(manager):
         return entry
     if manager.continue_training:
-        tuning = UNITS if name != "default" else entry.keys() - BASIC_KEYS
-        return {key: entry[key] for key in entry if key not in tuning} | normalization_of(manager.trained_agent, entry)
-    if name != "default":
-        return entry
+        return for_trained_model(manager.trained_agent, name, entry)
+    return for_chosen_settings(entry, chosen) if name == "default" else entry
+
+
+def for_trained_model(model_path: str, name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """The model keeps its units, and in place of a default entry's tuning all its own settings."""
+    kept_by_model = entry.keys() - BASIC_KEYS if name == "default" else UNITS
+    return {key: value for key, value in entry.items() if key not in kept_by_model} | normalization_of(model_path, entry)
+
+
+def for_chosen_settings(entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """A default entry's tuning gives way to what the user has set."""
     given = {letters(key): str(value) for key, value in chosen.items() if value is not None}
     fixes_temperature = any("auto" not in value.lower() for key, value in given.items() if key.endswith("entcoef"))
     clashes = {

@@ -24,7 +24,7 @@ ESCAPED_WINDOWS_PATH = re.compile(r"([A-Za-z]:|\.\.?)\\[^\\/]")
 
 
 def refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
-    """Return an error for a place in the file, which is any of PyYAML's marks. ``problem`` includes the remedy."""
+    """Return an error for a place in the file. ``mark`` is any of PyYAML's, and ``problem`` includes the remedy."""
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
