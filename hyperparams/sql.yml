@@ -60,51 +60,36 @@ MountainCarContinuous-v0:
   ent_coef: 0.1
   action_smoothing: 0.98
 
-# MuJoCo
+# MuJoCo: one setting, sized for a CPU, with FlashSAC's networks
 
-Ant-v5: &mujoco
+HalfCheetah-v5: &mujoco  # measured, as are the next four
+  <<: *basic
+  n_timesteps: 300_000
+  n_envs: 8
+  gradient_steps: 8
+  learning_starts: 5000
+  learning_rate: lin_0.002
+  batch_size: 128
+  n_steps: 2
+  tau: 0.1
+  policy_delay: 2
+  reward_scale: auto
+  ent_coef: auto_0.01  # values are of order 1
+  n_particles: 8
+  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51)"
+
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+Ant-v5: *mujoco
+Humanoid-v5: *mujoco
+
+Swimmer-v5:
   <<: *basic
   learning_starts: 5000
   learning_rate: lin_0.001
+  gamma: 0.9999
   n_particles: 8
   sampler_batch_size: 64
-
-Walker2d-v5: *mujoco
-
-HalfCheetah-v5:  # tuned for a CPU, and measured up to 300,000 steps
-  <<: *mujoco
-  n_envs: 4
-  gradient_steps: 4
-  learning_rate: 0.0015
-  batch_size: 128
-  gamma: 0.98
-  tau: 0.02
-  policy_delay: 2
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
-
-Hopper-v5: &hopper  # tuned for a CPU, and measured up to 100,000 steps
-  <<: *mujoco
-  n_envs: 8
-  gradient_steps: 2
-  learning_rate: 0.001
-  batch_size: 128
-  tau: 0.02
-  n_steps: 3
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
-
-Humanoid-v5:  # tuned for a CPU, and measured up to 100,000 steps
-  <<: *hopper
-  n_timesteps: 2_000_000
-  n_steps: 5
-  gamma: 0.98
-  ent_coef: auto_0.1
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
-
-Swimmer-v5:
-  <<: *mujoco
-  gamma: 0.9999
 
 # Ours
 

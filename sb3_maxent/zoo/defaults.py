@@ -1,7 +1,6 @@
-"""Fit the entries of our own files to an environment's spaces, to the user's settings, and to a model that trains on."""
+"""Fit the ``default`` entries of our own files to an environment's spaces."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -11,20 +10,13 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.networks.frames import SMALLEST_SIDE, is_frame_stack
-from sb3_maxent.saving.run_folder import read_settings
 from sb3_maxent.zoo.algos import ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.cleaning import letters
 from sb3_maxent.zoo.config_files import read_entry
-from sb3_maxent.zoo.logged_data import saved_attributes
 from sb3_maxent.zoo.overrides import fill_groups
 
-# The names whose default entry is only tuning, but for the basic keys. The other entries' values make their algorithm.
+# The names whose default entry is only tuning. The other entries' values make their algorithm.
 TUNED_NAMES = ("sql", "sac_maxent")
-BASIC_KEYS = ("policy", "n_timesteps", "learning_starts")
-# What a trained model's inputs and values are measured in. An entry may have been tuned anew since the model was saved.
-UNITS = ("normalize", "reward_scale", "ent_coef")
-# Categorical critics only hold values of order one.
-WITHIN_ATOMS = {"reward_scale": "auto", "ent_coef": "auto_0.01"}
 
 # The managers that are starting a run from our default entry. One that resumes a run follows the run's saved settings.
 _starting_from_default: WeakSet[ExperimentManager] = WeakSet()
@@ -37,50 +29,6 @@ def entry_names(manager: ExperimentManager) -> list[str]:
 
 def reads_our_file(manager: ExperimentManager) -> bool:
     return manager.config == str(hyperparams_file(manager.algo))
-
-
-def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    """
-    Leave out or replace those of an entry's tuned values that would forbid or distort the user's settings or model.
-
-    :param manager: The manager of a new run
-    :param name: The name of the entry that it reads
-    :param entry: That entry
-    :param chosen: The hyperparameters that the user has set
-    """
-    if manager.algo not in TUNED_NAMES or not reads_our_file(manager):
-        return entry
-    if manager.continue_training:
-        return for_trained_model(manager.trained_agent, name, entry)
-    return for_chosen_settings(entry, chosen) if name == "default" else entry
-
-
-def for_trained_model(model_path: str, name: str, entry: dict[str, Any]) -> dict[str, Any]:
-    """The model keeps its units, and in place of a default entry's tuning all its own settings."""
-    kept_by_model = entry.keys() - BASIC_KEYS if name == "default" else UNITS
-    return {key: value for key, value in entry.items() if key not in kept_by_model} | normalization_of(model_path, entry)
-
-
-def for_chosen_settings(entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    """A default entry's tuning gives way to what the user has set."""
-    given = {letters(key): str(value) for key, value in chosen.items() if value is not None}
-    fixes_temperature = any("auto" not in value.lower() for key, value in given.items() if key.endswith("entcoef"))
-    clashes = {
-        # A fixed α is in the reward's units. The Zoo's callback trains with SB3's update, which cannot scale rewards.
-        "reward_scale": fixes_temperature or "ParallelTrainCallback" in given.get("callback", ""),
-        "n_steps": any(key.startswith("replaybuffer") for key in given),
-        "train_freq": "gradientsteps" in given,
-    }
-    if "natoms" in letters(str(chosen)):
-        entry = entry | WITHIN_ATOMS
-    return {key: value for key, value in entry.items() if not clashes.get(key)}
-
-
-def normalization_of(model_path: str, entry: dict[str, Any]) -> dict[str, Any]:
-    """The ``normalize`` of the model's run, or else of the entry, unless the zip says that the model learned without one."""
-    normalize = read_settings(Path(model_path).parent, "config.yml").get("normalize", entry.get("normalize"))
-    is_raw = saved_attributes(model_path).get("_normalizer", "unknown") is None
-    return {"normalize": normalize} if normalize and not is_raw else {}
 
 
 def note_default_entry(manager: ExperimentManager) -> None:

@@ -18,8 +18,9 @@ from sb3_maxent.spaces import make_codec
 from sb3_maxent.zoo import logged_data
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
+from sb3_maxent.zoo.clashes import without_clashes
 from sb3_maxent.zoo.config_files import read_entry
-from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry, without_clashes
+from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
 from sb3_maxent.zoo.flags import add_search_flags, store_hyperparams
 from sb3_maxent.zoo.masking import mask_test_envs
 from sb3_maxent.zoo.overrides import GROUPS, named_by, override

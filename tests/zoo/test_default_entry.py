@@ -44,12 +44,12 @@ def save_logs():
     return "logs.npz"
 
 
-def set_up(name, config=None, **overrides):
+def set_up(name, config=None, task="Unlisted-v0", **overrides):
     """Return the model, and the hyperparameters in its run's folder."""
     hyperparams = SMALL.get(name, dict(buffer_size=10)) | overrides
     hyperparams |= dict(dataset=save_logs()) if name in NEED_DATASET else {}
     settings = dict(hyperparams=hyperparams, config=config, eval_freq=-1, verbose=0)
-    manager = ExperimentManager(argparse.Namespace(), name, "Unlisted-v0", "logs", **settings)
+    manager = ExperimentManager(argparse.Namespace(), name, task, "logs", **settings)
     model, _ = manager.setup_experiment()
     return model, yaml.unsafe_load(Path(manager.params_path, "config.yml").read_text())
 
@@ -135,6 +135,40 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
     model, _ = set_up("sac_maxent", **overrides)
     found = {"reward_scale": model.reward_scale, "n_steps": model.n_steps, "train_freq": model.train_freq.frequency}
     assert found == {"reward_scale": "auto_10", "n_steps": 3, "train_freq": 2} | changed
+
+
+@pytest.mark.parametrize(
+    ("overrides", "n_atoms", "reward_scale"),
+    [
+        ({}, 51, "auto"),
+        ({"ent_coef": "auto", "Reward-Scale": "AUTO", "value_estimator": "sampler"}, 51, "auto"),
+        ({"policy_kwargs.net_arch": [8]}, 51, "auto"),
+        ({"policy_kwargs": "dict(n_atoms=11)"}, 11, "auto"),
+        ({"policy_kwargs": "dict(net_arch=[4, 3])"}, None, "auto_10"),
+        ({"Value-Estimator": "Uniform"}, None, "auto_10"),
+        ({"value_estimator": "fitted"}, None, "auto_10"),
+        ({"reward_scale": 30}, None, 30),
+        ({"ent_coef": 0.2}, None, 1),
+        ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, None, 1),
+    ],
+)
+def test_categorical_critics_give_way_to_settings_that_rule_them_out(zoo, overrides, n_atoms, reward_scale):
+    model, _ = set_up("sql", task="Hopper-v5", **overrides)
+    assert (model.policy_kwargs.get("n_atoms"), model.reward_scale) == (n_atoms, reward_scale)
+    assert model.tau == (0.1 if n_atoms else 0.02)
+
+
+@pytest.mark.parametrize(("flags", "tau"), [("", 0.1), ("'policy_kwargs:dict(net_arch=[8])'", 0.02)])
+def test_a_continued_model_gets_the_tuning_of_its_own_critics(zoo, flags, tau):
+    command = "--algo sql --env Hopper-v5 -n 8 --eval-freq -1"
+    zoo(train, f"{command} --hyperparams buffer_size:10 tau:0.5 {flags}")
+    zoo(train, f"{command} -i logs/sql/Hopper-v5_1/Hopper-v5.zip")
+    assert ZOO_ALGOS["sql"].load("logs/sql/Hopper-v5_2/Hopper-v5.zip").tau == tau
+
+
+@pytest.mark.parametrize("name", TUNED_NAMES)
+def test_updates_after_each_episode_get_one_env(zoo, name):
+    assert set_up(name, task="Walker2d-v5", train_freq=[1, "episode"])[0].n_envs == 1
 
 
 def test_other_names_keep_the_values_that_make_them(unlisted):

@@ -22,7 +22,10 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("name", "task"), [("sql", "Hopper-v5"), ("soft_rainbow", "CartPole-v1"), ("drq", CAMERA_TASK)])
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("sql", "Hopper-v5"), ("sac_maxent", "Hopper-v5"), ("soft_rainbow", "CartPole-v1"), ("drq", CAMERA_TASK)],
+)
 def test_it_trains_exactly_as_the_zoos_model(name, task, capsys):
     overrides = TINY | (dict(policy_kwargs=dict(net_arch=[8], share_features_extractor=True)) if name == "drq" else {})
     ours = from_preset(name, task, seed=3, **overrides).learn(24)
@@ -41,7 +44,7 @@ def test_policy_kwargs_add_to_the_entrys():
 @pytest.mark.parametrize(("n_envs", "train_freq", "gradient_steps"), [(1, 4, 1), (8, 1, 2), (16, 1, 4)])
 def test_envs_that_exist_keep_the_entrys_updates_per_transition(n_envs, train_freq, gradient_steps):
     env = gym.make("Hopper-v5") if n_envs == 1 else make_vec_env("Hopper-v5", n_envs)
-    model = from_preset("sql", env, **TINY)
+    model = from_preset("sac_gmm", env, **TINY)
     assert (model.n_envs, model.train_freq.frequency, model.gradient_steps) == (n_envs, train_freq, gradient_steps)
     assert model.n_steps == 3
     given = env if n_envs == 1 else env.envs[0]
@@ -50,7 +53,7 @@ def test_envs_that_exist_keep_the_entrys_updates_per_transition(n_envs, train_fr
 
 def test_an_env_that_is_normalized_is_not_normalized_again():
     env = VecNormalize(make_vec_env("Hopper-v5"))
-    assert from_preset("sql", env, **TINY).get_env() is env
+    assert from_preset("sac_maxent", env, **TINY).get_env() is env
 
 
 def own_env(width=2):
