@@ -18,8 +18,8 @@ from sb3_maxent.runs.results import Curve, Run
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "locomotion.png"
 TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 # Name of the results -> steps. The picture shows those with one setting for all five tasks.
-ONE_SETTING = {"flashsac": 100_000, "sac_maxent": 300_000}
-ROWS = ONE_SETTING | dict.fromkeys(["sql", "sql_flashsac", "xqc", "sac_gmm", "sac_lsp", "sac_value", "sql_paper"], 100_000)
+ONE_SETTING = {"flashsac": 100_000, "sac_maxent": 300_000, "sql": 300_000}
+ROWS = ONE_SETTING | dict.fromkeys(["sql_flashsac", "xqc", "sac_gmm", "sac_lsp", "sac_value", "sql_paper"], 100_000)
 # An algorithm and a task -> its seeds
 Cells = dict[tuple[str, str], list[Run]]
 
