@@ -48,11 +48,13 @@ def has_atoms(settings: Any) -> bool:
 
 
 def allows_atoms(manager: ExperimentManager, given: dict[str, str]) -> bool:
-    """Whether categorical critics can serve the run. They need scaled rewards, and a target that is a distribution."""
+    """Whether FlashSAC's networks can serve the run. They need scaled rewards, a batch, and a distribution as target."""
     if manager.continue_training:
         return has_atoms(saved_attributes(manager.trained_agent).get("policy_kwargs"))
     if "policykwargs" in given:
         return has_atoms(given["policykwargs"])
+    if "1" in (given.get("batchsize"), given.get("samplerbatchsize")):
+        return False
     is_scaled = letters(given.get("rewardscale", "auto")) == "auto" and not needs_raw_rewards(given)
     return is_scaled and letters(given.get("valueestimator", "")) not in ("uniform", "fitted")
 

@@ -147,6 +147,8 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
         ({"policy_kwargs": "dict(net_arch=[4, 3])"}, None, "auto_10"),
         ({"Value-Estimator": "Uniform"}, None, "auto_10"),
         ({"value_estimator": "fitted"}, None, "auto_10"),
+        ({"batch_size": 1}, None, "auto_10"),
+        ({"sampler_batch_size": 1}, None, "auto_10"),
         ({"reward_scale": 30}, None, 30),
         ({"ent_coef": 0.2}, None, 1),
         ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, None, 1),
