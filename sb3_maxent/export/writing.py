@@ -49,7 +49,8 @@ def to_onnx(policy: DeployedPolicy, device: th.device) -> bytes:
     """Return the content of an ONNX file for any batch size, which ONNX Runtime has been seen to run correctly."""
     check_onnx_is_installed()
     inputs, outputs = _with_unique_names(policy.inputs(), policy.outputs())
-    with th.no_grad(), _evaluation_mode(policy), _quiet_exporter():
+    # cuDNN rounds its products to TF32, which is too coarse to check a graph against.
+    with th.no_grad(), th.backends.cudnn.flags(enabled=False), _evaluation_mode(policy), _quiet_exporter():
         expected = [result.cpu().numpy() for result in policy(*_examples(inputs, N_PROBES, device))]
         is_finite = all(np.isfinite(result).all() for result in expected)
         if not (is_finite and all(weights.isfinite().all() for weights in policy.parameters())):

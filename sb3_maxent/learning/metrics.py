@@ -16,8 +16,8 @@ def mean_metrics(history: list[dict[str, Any]], step: int) -> dict[str, float]:
     :param step: The environment step, for the error
     """
     tensors = [value for metrics in history for value in metrics.values() if isinstance(value, th.Tensor)]
-    # All at once, so that a GPU is waited for only once.
-    read = iter(th.stack(tensors).tolist() if tensors else ())
+    # All at once, so that a GPU is waited for only once. A hook's own tensors may be on the CPU.
+    read = iter(th.stack([tensor.to(tensors[0].device) for tensor in tensors]).tolist() if tensors else ())
     numbers = [
         (name, next(read) if isinstance(value, th.Tensor) else value) for metrics in history for name, value in metrics.items()
     ]
