@@ -11,7 +11,7 @@ PRINT_SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-robotics test-oldest docs lint format
+.PHONY: demo test test-slow test-cuda test-robotics test-oldest docs lint format
 
 demo: $(VENV)/.package
 	$(BIN)/python -m rl_zoo3.train --algo sql --env MaxEnt/MultiGoal-v0 --seed 0 --num-threads 1 --progress --log-interval -2 -f logs/demo
@@ -22,6 +22,10 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
+
+# cuBLAS needs this workspace to be deterministic.
+test-cuda: $(VENV)/.dev
+	CUBLAS_WORKSPACE_CONFIG=:4096:8 $(PYTEST) -m cuda
 
 test-robotics: $(ROBOTICS_VENV)/.installed
 	$(ONE_THREAD) $(ROBOTICS_VENV)/bin/python -m pytest tests/goals/test_robotics.py

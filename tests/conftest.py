@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch as th
 from stable_baselines3.common.utils import set_random_seed
@@ -5,6 +7,17 @@ from stable_baselines3.common.utils import set_random_seed
 th.set_num_threads(1)
 
 
+def pytest_configure(config):
+    # Tests compare models bit for bit, so device="auto" must mean the CPU, in the processes that they start too.
+    if config.option.markexpr != "cuda":
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     set_random_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not th.cuda.is_available():
+        pytest.skip("needs a CUDA device, and `make test-cuda`")

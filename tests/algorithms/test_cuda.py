@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_maxent import SAC, SQL
 from sb3_maxent.learning.batch import Scalars
 from tests.algorithms.test_matrix import LEARNERS, OBSERVATIONS, check_inspection
+from tests.checkpoint import scenarios
+from tests.checkpoint.runs import TINY, tiny_model, weights
+from tests.checkpoint.test_exact_resume import write_checkpoint
 from tests.oracles.fitting import learn
+from tests.sharing import test_export_context as exporting
 from tests.tasks import SpacesEnv, TwoStates, box
 
-pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.cuda
 
 
 def on_gpu(learner, observations="vector", **extra):
@@ -58,6 +63,41 @@ def test_an_update_never_waits_for_the_gpu(learner):
 def test_reaches_the_soft_fixed_point(algorithm):
     model = learn(algorithm, TwoStates(spaces.Discrete(2)), 1000, gamma=0.9, ent_coef=1.0, tau=0.3, device="cuda")
     assert model.soft_value(TwoStates.OBSERVATIONS) == pytest.approx([16.754785, 17.274991], abs=0.02)
+
+
+@pytest.fixture
+def deterministic_gpu(monkeypatch):
+    monkeypatch.setitem(TINY, "device", "cuda")
+    th.use_deterministic_algorithms(True)
+    yield
+    th.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("name", scenarios.SCENARIOS)
+def test_a_resume_is_exact_with_deterministic_kernels(name, deterministic_gpu, tmp_path):
+    write_checkpoint(name, tmp_path / name)
+    unbroken = scenarios.build(name).learn(scenarios.N_BEFORE + scenarios.N_AFTER)
+    unbroken.env.close()
+    assert unbroken.device.type == "cuda" and scenarios.finish(tmp_path / name) == weights(unbroken)
+
+
+@pytest.mark.parametrize("case", ["gaussian, critic-only key", "gaussian, memory alone, image"])
+def test_an_lstm_and_convolutions_are_exported(case, tmp_path):
+    arguments, _ = exporting.CASES[case]
+    model = exporting.shaken(exporting.make(*arguments))
+    model.save(tmp_path / "model")
+    path = SAC.load(tmp_path / "model", device="cuda").export_onnx(tmp_path / "policy")
+    env = make_vec_env(lambda: exporting.MaskedEnv(*arguments[2:4], model.action_masking), 5, 1)
+    exporting.assert_plays_like(exporting.onnxruntime.InferenceSession(path), model, env)
+
+
+def test_a_hook_may_log_a_tensor_that_is_on_the_cpu():
+    class LoggingSAC(SAC):
+        def _actor_loss(self, obs, ent_coef, stats):
+            stats["constant"] = th.tensor(3.0)
+            return super()._actor_loss(obs, ent_coef, stats)
+
+    assert tiny_model(algorithm=LoggingSAC, device="cuda").learn(20).logger.name_to_value["train/constant"] == 3
 
 
 def test_inspection_leaves_the_gpus_generator_alone():

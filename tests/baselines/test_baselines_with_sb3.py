@@ -137,7 +137,7 @@ def test_bad_arguments_are_named(kind, arguments, message):
         tiny(kind, **arguments)
 
 
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 @pytest.mark.filterwarnings("ignore:You are trying to run")
 @every_kind
 def test_a_model_moves_between_gpu_and_cpu(kind, tmp_path):

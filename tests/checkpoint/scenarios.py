@@ -26,6 +26,7 @@ from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC
 from sb3_maxent.zoo import ZOO_ALGOS
 from tests.checkpoint.runs import (
     OFF_POLICY_NAMES,
+    TINY,
     lower_level,
     short_gripper,
     short_pendulum,
@@ -158,7 +159,7 @@ def build(name):
 
 def finish(folder):
     env, arguments = SCENARIOS[folder.name]()
-    model = arguments.get("algorithm", SAC).load_checkpoint(folder, env=env, device="cpu")
+    model = arguments.get("algorithm", SAC).load_checkpoint(folder, env=env, device=TINY["device"])
     model.learn(N_BEFORE + N_AFTER - model.num_timesteps, reset_num_timesteps=False)
     env.close()
     return weights(model)
