@@ -79,6 +79,11 @@ class OnDemandBatchNorm(nn.BatchNorm1d):
     def train(self, mode: bool = True) -> "OnDemandBatchNorm":
         return self
 
+    def _check_input_dim(self, input: th.Tensor) -> None:
+        """PyTorch calls this before each pass. An ``MLP`` always passes rows, so only their number can be wrong."""
+        if self.training and input.shape[0] < 2:
+            raise ValueError("batch_norm needs at least 2 states in an update. Raise batch_size, or SQL's sampler_batch_size.")
+
 
 @contextmanager
 def batch_statistics(networks: Iterable[nn.Module], are_used: bool = True) -> Iterator[None]:

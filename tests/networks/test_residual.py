@@ -113,3 +113,10 @@ class OwnLayers(GaussianActor):
 def test_refusals(algorithm, action_space, policy_kwargs, message):
     with pytest.raises(ValueError, match=message):
         flash(algorithm, SpacesEnv(box(1), action_space), policy_kwargs)
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [(SAC, "batch_size"), (SQL, "batch_size"), (SQL, "sampler_batch_size")])
+def test_a_normalized_actor_learns_from_two_states_and_says_why_not_from_one(algorithm, size):
+    assert flash(algorithm, **{size: 2}).learn(24)._n_updates > 0
+    with pytest.raises(ValueError, match=f"batch_norm .* {size}"):
+        flash(algorithm, **{size: 1}).learn(24)
