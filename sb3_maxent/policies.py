@@ -247,12 +247,15 @@ class MaxEntPolicy(ActingModel):
         """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
         self._check_acts_without_critic(actor_class)
         actor = self._make_actor(actor_class, self.actor.net_arch, self.actor.features_extractor, {})
+        if isinstance(actor, actors.HybridActor):
+            # Only the continuous part is of another kind.
+            actor.network = self.actor.network
         actor.to(self.device)
         self._make_optimizer(actor, self.actor.optimizer.param_groups[0]["lr"])
         return actor
 
     def use_actor(self, actor: actors.Actor) -> None:
-        self.actor, self._arguments["actor_class"] = actor, type(actor)
+        self.actor, self._arguments["actor_class"] = actor, type(actors.unwrapped(actor))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         """Arguments that SB3's policies lack are left out where they are unused, so that those can load a Gaussian's file."""

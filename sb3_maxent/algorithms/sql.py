@@ -45,6 +45,12 @@ DISCRIMINATOR_ARCH = [64, 64]
 DISCRIMINATOR_SPEEDUP = 10
 
 
+def _sampler_of(state_dict: dict[str, Any]) -> type[Actor] | None:
+    """The sampler whose weights a policy's state dict holds, also inside a hybrid actor."""
+    saved = {name.replace("actor.continuous.", "actor.") for name in state_dict}
+    return next((actor for actor, names in SAMPLER_WEIGHTS.items() if saved >= names), None)
+
+
 class SQL(MaxEntAlgorithm):
     """
     Soft Q-learning. Continuous actions come from a sampler trained by amortized SVGD, discrete ones from the exact softmax.
@@ -162,9 +168,9 @@ class SQL(MaxEntAlgorithm):
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         """As in SB3. A file need not name its sampler, so a model that asks for none takes the one that the weights are of."""
         params = read_parameters(load_path_or_dict, device)
-        saved = next((actor for actor, names in SAMPLER_WEIGHTS.items() if params.get("policy", {}).keys() >= names), None)
+        saved = _sampler_of(params.get("policy", {}))
         is_named = "actor_class" in self.policy_kwargs or self._actor_of_arguments()
-        if saved is None or is_named or {saved, type(self.actor)} != SAMPLER_WEIGHTS.keys():
+        if saved is None or is_named or {saved, type(unwrapped(self.actor))} != SAMPLER_WEIGHTS.keys():
             super().set_parameters(params, exact_match, device)
             return
         with building.switching_actor(self, saved):

@@ -125,6 +125,35 @@ def test_a_fixed_discrete_temperature_is_where_a_learned_one_goes_on_from(tmp_pa
     assert float(SAC.load(tmp_path / "model", ent_coef="auto").discrete_temperature()) == pytest.approx(0.03)
 
 
+def test_a_hybrid_model_takes_over_the_weights_of_an_implicit_sampler(tmp_path):
+    source = tiny_model(SpacesEnv(box(2), HYBRID), SQL, value_estimator="sampler", seed=1).learn(24)
+    model, obs = tiny_model(SpacesEnv(box(2), HYBRID), SQL).learn(24), np.float32([0.5, -0.5])
+    model.set_parameters(source.get_parameters())
+    model.save(tmp_path / "model")
+    model.policy.save(tmp_path / "policy")
+    model.save_checkpoint(tmp_path / "checkpoints")
+    expected = spaces.flatten(HYBRID, source.predict(obs, deterministic=True)[0])
+    loaded = (
+        SQL.load(tmp_path / "model"),
+        model.policy.load(tmp_path / "policy"),
+        SQL.load_checkpoint(tmp_path / "checkpoints"),
+    )
+    for each in (model, *loaded):
+        assert type(each.actor.continuous) is ImplicitActor
+        assert np.array_equal(spaces.flatten(HYBRID, each.predict(obs, deterministic=True)[0]), expected)
+
+
+def test_taking_over_only_a_sampler_leaves_the_choices_which_go_on_learning():
+    source = tiny_model(SpacesEnv(box(2), HYBRID), SQL, value_estimator="sampler", seed=1)
+    model = tiny_model(SpacesEnv(box(2), HYBRID), SQL).learn(24)
+    bias = model.actor.network.output_bias.clone()
+    sampler = {name: weight for name, weight in source.policy.state_dict().items() if name.startswith("actor.continuous.")}
+    model.set_parameters({"policy": sampler}, exact_match=False)
+    assert th.equal(model.actor.continuous.noise_bank, source.actor.continuous.noise_bank)
+    assert th.equal(model.actor.network.output_bias, bias)
+    assert not th.equal(model.learn(24).actor.network.output_bias, bias)
+
+
 def nested(depth):
     return spaces.Tuple([nested(depth - 1)]) if depth else box(1)
 
