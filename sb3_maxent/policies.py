@@ -247,7 +247,7 @@ class MaxEntPolicy(ActingModel):
         """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
         self._check_acts_without_critic(actor_class)
         actor = self._make_actor(actor_class, self.actor.net_arch, self.actor.features_extractor, {})
-        if isinstance(actor, actors.HybridActor) and isinstance(self.actor, actors.HybridActor):
+        if isinstance(self.actor, actors.HybridActor):
             # Only the continuous part is of another kind.
             actor.network = self.actor.network
         actor.to(self.device)
