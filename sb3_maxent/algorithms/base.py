@@ -699,17 +699,18 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     set_parameters = loading.set_parameters
     load_replay_buffer = replay.load_replay_buffer
 
-    def save_checkpoint(self, folder: str | Path, keep: int = 2, extras: Any = None) -> None:
+    def save_checkpoint(self, folder: str | Path, keep: int = 2, extras: Any = None, overwrite: bool = False) -> None:
         """
         Add to ``folder`` all that training needs to continue exactly. Of the replay buffer, only new rows are written.
 
         Called from a callback in the middle of a step, this waits for the end of the rollout and its updates.
 
-        :param folder: The folder of this run's checkpoints. Those of another run are replaced.
+        :param folder: The folder of this run's checkpoints. One that holds another run's is refused.
         :param keep: How many checkpoints the folder keeps. The older ones stand in if the newest is damaged.
         :param extras: Numbers, strings and arrays of your own, in lists and dicts. They come back as ``checkpoint_extras``.
+        :param overwrite: Whether to delete checkpoints in the folder that this model does not continue, and their replay
         """
-        self._run.save(self, folder, keep, extras, self._prepare_checkpoint)
+        self._run.save(self, folder, keep, extras, overwrite, self._prepare_checkpoint)
 
     def _prepare_checkpoint(self) -> None:
         """Refuse what was assigned in a way that ``load_checkpoint`` could not follow."""

@@ -112,13 +112,15 @@ class Run:
             restore_random_state(self.random_state, model.action_space, model.device)
             self.random_state = None
 
-    def save(self, model: OffPolicyAlgorithm, folder: str | Path, keep: int, extras: Any, check: Callable[[], None]) -> None:
+    def save(
+        self, model: OffPolicyAlgorithm, folder: str | Path, keep: int, extras: Any, overwrite: bool, check: Callable[[], None]
+    ) -> None:
         """Add a checkpoint to ``folder``, now or at the next safe point. There ``check`` is called first, and may refuse."""
         keep = check_count("keep", keep)
         if model.replay_buffer is None:
             raise ValueError("A model without an env has no run to checkpoint. Load it with `env=`, or use `save`.")
         if self.call is not None and not self.call.at_safe_point:
-            self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras, check))
+            self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras, overwrite, check))
             return
 
         check()
