@@ -15,7 +15,7 @@ PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist worksteal
 
 demo: $(VENV)/.package
 	$(BIN)/python -m rl_zoo3.train --algo sql --env MaxEnt/MultiGoal-v0 --seed 0 --num-threads 1 --progress --log-interval -2 -f logs/demo
-	$(BIN)/sb3-maxent plot logs/demo --n-rollouts 1000 --output logs/demo/multigoal.png
+	$(BIN)/sb3-maxent plot logs/demo --n-rollouts 1000 --output logs/demo/multigoal.png --overwrite
 
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow"

@@ -90,6 +90,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def check_not_taken(path: Path, overwrite: bool) -> Path:
+    """Return the path of an output, unless writing it would replace something without the user's leave."""
+    if path.exists() and not overwrite:
+        raise ValueError(f"{path} exists. Name another path, or replace it with --overwrite (in Python, overwrite=True).")
+    return path
+
+
 def sync_folder(folder: Path) -> None:
     """Make the folder's entries survive a power cut, on the systems that offer this."""
     with suppress(OSError):

@@ -5,7 +5,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sb3_maxent.cli.common import add_env_arguments, add_model_arguments, existing_path, one_line_errors
+from sb3_maxent.cli.common import (
+    add_env_arguments,
+    add_model_arguments,
+    add_overwrite_argument,
+    existing_path,
+    one_line_errors,
+)
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -22,7 +28,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     amount.add_argument("--n-episodes", type=positive, help="whole episodes to record, instead")
     parser.add_argument("--deterministic", action="store_true", help="take the deterministic actions (default: sample them)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the episodes and the samples (default: %(default)s)")
-    parser.add_argument("--overwrite", action="store_true", help="replace the dataset if it exists")
+    add_overwrite_argument(parser)
     add_env_arguments(parser)
     return parser.parse_args(argv)
 

@@ -4,14 +4,14 @@ import argparse
 import ast
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
-from sb3_maxent.files import NO_SPACE
+from sb3_maxent.files import NO_SPACE, check_not_taken
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +36,11 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
+    """Add ``--overwrite``."""
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+
+
 def key_and_value(pair: str) -> tuple[str, Any]:
     """A value that is not a Python literal is text."""
     key, colon, value = pair.partition(":")
@@ -55,15 +60,14 @@ def existing_path(path: Path, example: str = "logs/sql/Pendulum-v1_1") -> Path:
     raise ValueError(f"{path} does not exist. Pass a model's zip or a Zoo run folder, such as {example}.")
 
 
-def output_file(output: Path | None, model: Path, name: str) -> Path:
-    """``--output`` if it names a file. Otherwise ``name`` in the folder that it names, or beside the model."""
-    output = model.parent if output is None else output.expanduser()
-    return output / name if output.is_dir() or not output.suffix else output
-
-
-def with_skill(name: str, skill: int | None) -> str:
-    """The stem of an output's name, which tells the files of a model's skills apart."""
-    return name if skill is None else f"{name}_skill{skill}"
+def output_file(args: argparse.Namespace, model: Path, stem: str, suffixes: Sequence[str]) -> Path:
+    """``--output`` if it names a file. Otherwise ``stem`` with the first suffix, in that folder or beside the model."""
+    output = model.parent if args.output is None else args.output.expanduser()
+    if output.is_dir() or not output.suffix:
+        output /= f"{stem}{'' if args.skill is None else f'_skill{args.skill}'}{suffixes[0]}"
+    if output.suffix.lower() not in suffixes:
+        raise ValueError(f"{output} is the wrong kind of file. Name one that ends in {' or '.join(suffixes)}.")
+    return check_not_taken(output, args.overwrite)
 
 
 def check_device(name: str | None) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from sb3_maxent.cli.common import check_device, one_line_errors
+from sb3_maxent.cli.common import add_overwrite_argument, check_device, one_line_errors
+from sb3_maxent.files import check_not_taken
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -16,7 +17,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("models", type=Path, nargs="+", metavar="MODEL", help="a Zoo run, a zip, or a folder of checkpoints")
     parser.add_argument("-o", "--output", default="composed.zip", help="a zip, or its folder (default: %(default)s)")
-    parser.add_argument("--weights", type=float, nargs="+", help="one for each model (default: equal, adding up to 1)")
+    add_overwrite_argument(parser)
+    parser.add_argument(
+        "--weights", type=float, nargs="+", action="extend", help="one for each model (default: equal, adding up to 1)"
+    )
     parser.add_argument("--gradient-steps", type=int, default=10_000, help="updates of the actor (default: %(default)s)")
     parser.add_argument(
         "--observations", type=Path, help="raw states to fit on: a .npy file, or a .npz for a Dict (default: the models')"
@@ -53,6 +57,7 @@ def write_composition(args: argparse.Namespace) -> None:
     output = output if output.suffix == ".zip" else Path(f"{output}.zip")
     if output.resolve() in [locate_model(path).resolve() for path in paths]:
         raise ValueError(f"{output} is one of the models, and would be lost. Choose another --output.")
+    check_not_taken(output, args.overwrite)
     model = compose(
         paths,
         args.weights,

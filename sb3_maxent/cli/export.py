@@ -3,7 +3,13 @@
 import argparse
 from pathlib import Path
 
-from sb3_maxent.cli.common import add_model_arguments, existing_path, one_line_errors, output_file, with_skill
+from sb3_maxent.cli.common import (
+    add_model_arguments,
+    add_overwrite_argument,
+    existing_path,
+    one_line_errors,
+    output_file,
+)
 
 WRAPPER_KEYS = ("env_wrapper", "vec_env_wrapper", "frame_stack")
 
@@ -17,6 +23,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     )
     add_model_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="an .onnx file, or a folder (default: beside the model)")
+    add_overwrite_argument(parser)
     return parser.parse_args(argv)
 
 
@@ -29,9 +36,9 @@ def export(path: Path, args: argparse.Namespace) -> None:
     check_onnx_is_installed()
     source = locate_model(path)
     model = open_model(source)
-    name = with_skill("policy" if path.is_dir() else path.stem, args.skill)
+    output = output_file(args, source, "policy" if path.is_dir() else path.stem, [".onnx"])
     with using_skill(model, args.skill):
-        output = model.export_onnx(output_file(args.output, source, f"{name}.onnx"))
+        model.export_onnx(output)
     hyperparams = read_settings(source.parent, "config.yml")
     if wrappers := [key for key in WRAPPER_KEYS if hyperparams.get(key)]:
         print(f"The run's {' and '.join(wrappers)} must also be applied where the policy runs: the graph holds no wrapper.")

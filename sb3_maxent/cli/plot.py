@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sb3_maxent.cli.common import add_env_arguments, existing_path, one_line_errors, output_file, with_skill
+from sb3_maxent.cli.common import add_env_arguments, add_overwrite_argument, existing_path, one_line_errors, output_file
 
 # These are empty by default, so that it shows whether one was given.
 EPISODE_FLAGS = ("steps", "n_timesteps", "stochastic", "env_kwargs")
@@ -27,6 +27,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "-o", "--output", type=Path, help="a PNG, SVG or PDF file (default: q_function.png or multigoal.png beside the model)"
     )
+    add_overwrite_argument(parser)
     parser.add_argument(
         "--state",
         nargs="+",
@@ -35,13 +36,20 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         help="the numbers of an observation to draw; repeat it for more (MultiGoal's default: -2.5 0, 0 0 and 2.5 2.5)",
     )
     parser.add_argument(
-        "--axes", type=int, nargs="+", metavar="INDEX", help="the action's entries to draw Q along (default: the first 8)"
+        "--axes",
+        type=int,
+        nargs="+",
+        action="extend",
+        metavar="INDEX",
+        help="the action's entries to draw Q along (default: the first 8)",
     )
     parser.add_argument("--skill", type=int, help="the skill of a DIAYN model (default: the saved one, or 0)")
     parser.add_argument("--n-rollouts", type=int, help="episodes to play in MultiGoal's picture (default: 200)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the episodes and samples (default: %(default)s)")
     episode = parser.add_argument_group("the episode")
-    episode.add_argument("--steps", type=int, nargs="+", help="its states to draw (default: the first, middle and last)")
+    episode.add_argument(
+        "--steps", type=int, nargs="+", action="extend", help="its states to draw (default: the first, middle and last)"
+    )
     episode.add_argument("-n", "--n-timesteps", type=int, help="most steps to play (default: 1000)")
     episode.add_argument("--stochastic", action="store_true", default=None, help="play with sampled actions")
     add_env_arguments(parser)
@@ -77,17 +85,19 @@ def _episode_flags(args: argparse.Namespace) -> list[str]:
 
 
 def plot(path: Path, args: argparse.Namespace) -> None:
+    from matplotlib.backend_bases import FigureCanvasBase
+
     from sb3_maxent.algorithms.diayn import using_skill
     from sb3_maxent.plots.sources import find_source, is_multigoal_model, open_drawable
 
     source = find_source(path, args.env)
     model = open_drawable(source)
+    is_multigoal = is_multigoal_model(model, source, args.env) and not (args.axes or _episode_flags(args))
+    name, draw = ("multigoal", _multigoal_picture) if is_multigoal else ("q_function", _q_picture)
+    kinds = FigureCanvasBase.get_supported_filetypes()
+    output = output_file(args, source, name, [".png", *(f".{kind}" for kind in kinds if kind != "png")])
     with using_skill(model, args.skill):
-        if is_multigoal_model(model, source, args.env) and not (args.axes or _episode_flags(args)):
-            name, figure, remark = "multigoal", *_multigoal_picture(model, source, args)
-        else:
-            name, figure, remark = "q_function", *_q_picture(model, source, args)
-    output = output_file(args.output, source, f"{with_skill(name, args.skill)}.png")
+        figure, remark = draw(model, source, args)
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output)
     print(remark)

@@ -7,10 +7,10 @@ from pathlib import Path
 from sb3_maxent.cli.common import (
     add_env_arguments,
     add_model_arguments,
+    add_overwrite_argument,
     existing_path,
     one_line_errors,
     output_file,
-    with_skill,
 )
 
 
@@ -23,6 +23,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "-o", "--output", type=Path, help="an .mp4 or .gif file, or a folder (default: an MP4 beside the model)"
     )
+    add_overwrite_argument(parser)
     parser.add_argument("-n", "--n-timesteps", type=int, default=1000, help="most steps to record (default: %(default)s)")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions (default: the deterministic ones)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the episode (default: %(default)s)")
@@ -31,15 +32,14 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def record(path: Path, args: argparse.Namespace) -> None:
-    from sb3_maxent.plots.video import record_video
+    from sb3_maxent.plots.video import ENCODERS, record_video
     from sb3_maxent.saving.finding import open_model
     from sb3_maxent.saving.run_folder import locate_model
     from sb3_maxent.zoo.rendering import make_run_env
 
     source = locate_model(path)
     model = open_model(source)
-    name = with_skill("video" if path.is_dir() else path.stem, args.skill)
-    output = output_file(args.output, source, f"{name}.mp4")
+    output = output_file(args, source, "video" if path.is_dir() else path.stem, list(ENCODERS))
     env_kwargs = dict(args.env_kwargs, render_mode="rgb_array")
     with closing(make_run_env(source.parent, args.env, env_kwargs, args.gym_packages)) as env:
         episode = record_video(model, env, output, not args.stochastic, args.seed, args.n_timesteps, args.skill)

@@ -13,6 +13,7 @@ from sb3_maxent.datasets.columns import Column, named_arrays
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData
 from sb3_maxent.datasets.npz_format import write_npz
 from sb3_maxent.datasets.opening import open_dataset
+from sb3_maxent.files import check_not_taken
 
 
 def save_dataset(data: Any, path: str | PathLike[str], overwrite: bool = False) -> None:
@@ -45,11 +46,9 @@ def check_destination(path: str | PathLike[str], overwrite: bool, *env_spaces: s
     if not next(parent for parent in path.resolve().parents if parent.exists()).is_dir():
         raise ValueError(f"{path} cannot be written, since a part of that path is a file.")
     is_taken = path.is_file() if _is_npz(path) else minari_format.is_dataset_folder(path)
-    if is_taken and not overwrite:
-        raise ValueError(f"{path} exists. Name another path, or replace it with --overwrite (in Python, overwrite=True).")
     if not is_taken and path.exists() and (_is_npz(path) or not path.is_dir() or any(path.iterdir())):
         raise ValueError(f"{path} exists and is not a dataset. Name a new .npz file, or a new folder for Minari.")
-    return path
+    return check_not_taken(path, overwrite) if is_taken else path
 
 
 def _is_npz(path: Path) -> bool:

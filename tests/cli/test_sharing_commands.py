@@ -155,3 +155,25 @@ def test_a_mistake_gets_one_line(command, message, monkeypatch):
     with pytest.raises(SystemExit, match=message) as stop:
         main(command.split())
     assert "\n" not in stop.value.code
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("plot model --n-rollouts 1", "multigoal.png"),
+        ("plot model --state 0 0 --axes 0 -o mine.svg", "mine.svg"),
+        (f"video model --env {ENV_ID} -n 1 -o mine.gif", "mine.gif"),
+        ("compose model model --gradient-steps 0", "composed.zip"),
+        pytest.param("export model", "model.onnx", marks=pytest.mark.slow),
+    ],
+)
+def test_a_command_replaces_a_file_only_when_told_to(command, output):
+    if output.endswith(".onnx"):
+        pytest.importorskip("onnxscript")
+    SQL("MlpPolicy", ENV_ID, **SMALL).learn(2).save("model")
+    Path(output).write_bytes(b"mine")
+    with pytest.raises(SystemExit, match=f"{output} exists.*--overwrite"):
+        main(command.split())
+    assert Path(output).read_bytes() == b"mine"
+    main([*command.split(), "--overwrite"])
+    assert Path(output).stat().st_size > 1000
