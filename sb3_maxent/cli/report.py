@@ -22,8 +22,11 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         default=Path("report"),
         help="folder for index.html, the figures as PNG, PDF and SVG, and the tables as Markdown and CSV (default: report)",
     )
-    parser.add_argument("--algos", nargs="+", metavar="ALGO", help="only these algorithms, in this order")
-    parser.add_argument("--envs", nargs="+", metavar="ENV", help="only these environments")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="also replace files that no report wrote, or that were edited"
+    )
+    parser.add_argument("--algos", nargs="+", action="extend", metavar="ALGO", help="only these algorithms, in this order")
+    parser.add_argument("--envs", nargs="+", action="extend", metavar="ENV", help="only these environments")
     parser.add_argument(
         "--label",
         nargs=2,
@@ -47,7 +50,9 @@ def report(
     envs: list[str] | None,
     labels: dict[str, str] | None = None,
     title: str | None = None,
+    overwrite: bool = False,
 ) -> None:
+    from sb3_maxent.reports.privacy import without_own_names
     from sb3_maxent.reports.report import PAGE, write_report
     from sb3_maxent.runs.results import read_runs
 
@@ -61,7 +66,8 @@ def report(
         runs = [run for run in runs if not wanted or getattr(run, attribute) in wanted]
     if algos:
         runs.sort(key=lambda run: algos.index(run.algo))
-    print(write_report(runs, title or f"Results in {log_folder.resolve().name}", output, labels))
+    title = title or f"Results in {without_own_names(log_folder.resolve().name)}"
+    print(write_report(runs, title, output, labels, overwrite))
     print(f"Wrote {output / PAGE}")
 
 
@@ -71,7 +77,7 @@ def main(argv: list[str]) -> None:
     if not log_folder.is_dir():
         sys.exit(f"{log_folder} is not a folder. Pass the one that `sweep` or the Zoo was given with -f.")
     try:
-        report(log_folder, output, args.algos, args.envs, dict(args.label), args.title)
+        report(log_folder, output, args.algos, args.envs, dict(args.label), args.title, args.overwrite)
     except ValueError as error:
         sys.exit(str(error))
     except OSError as error:

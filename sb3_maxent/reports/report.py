@@ -3,20 +3,25 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jinja2
 
+from sb3_maxent.files import check_not_taken, checksum, write_atomically
 from sb3_maxent.reports.comparison import Task, group_runs
 from sb3_maxent.reports.estimates import FEWEST_SEEDS
 from sb3_maxent.reports.figures import Looks, draw_overall, draw_task
 from sb3_maxent.reports.labels import set_labels
 from sb3_maxent.reports.overall import Overall, across_tasks
+from sb3_maxent.reports.privacy import anonymized
 from sb3_maxent.reports.spreadsheets import write_spreadsheets
 from sb3_maxent.reports.style import FORMATS, choose_looks, undrawable
 from sb3_maxent.reports.tables import Section, overall_section, runs_section, settings_sections, task_section
 from sb3_maxent.runs.results import Run
 
 PAGE, TABLES = "index.html", "results.md"
+# The page ends with the checksums of the report's files, its own without this line among them.
+SEAL = re.compile(rb"<!-- sb3-maxent report: ([0-9a-f ]+) -->\n\Z")
 METHOD = (
     "Bands, bars and square brackets are 95% bootstrap intervals over seeds, which are too narrow with fewer than about ten. "
     f"With fewer than {FEWEST_SEEDS} seeds there is no interval, and each seed is shown instead. "
@@ -26,7 +31,9 @@ METHOD = (
 MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 
-def write_report(runs: list[Run], title: str, output: Path, labels: Mapping[str, str] | None = None) -> str:
+def write_report(
+    runs: list[Run], title: str, output: Path, labels: Mapping[str, str] | None = None, overwrite: bool = False
+) -> str:
     """
     Write the page, the figures and the tables, and return a sentence on what they rest on.
 
@@ -34,12 +41,36 @@ def write_report(runs: list[Run], title: str, output: Path, labels: Mapping[str,
     :param title: The page's heading
     :param output: The folder to write into
     :param labels: The text to show for an algorithm, an environment, or an automatic name such as ``sql (tau=0.1)``
+    :param overwrite: Whether to also replace files that no report wrote, or that were edited since
     """
+    with TemporaryDirectory() as draft:
+        summary = _write_files(anonymized(runs), title, Path(draft), labels or {})
+        files = {path.name: path.read_bytes() for path in sorted(Path(draft).iterdir())}
+    _publish(files, output, overwrite)
+    return summary
+
+
+def _publish(files: dict[str, bytes], output: Path, overwrite: bool) -> None:
+    """Replace only what a report wrote and nobody has edited. If any other file is in the way, write nothing."""
+    present = {name: (output / name).read_bytes() for name in files if (output / name).is_file()}
+    seal = SEAL.search(present.get(PAGE, b""))
+    checksums = list(map(checksum, files.values()))
+    known = {*checksums, *(seal[1].decode().split() if seal else [])}
+    for name in files:
+        is_own = name in present and checksum(SEAL.sub(b"", present[name])) in known
+        check_not_taken(output / name, overwrite or is_own)
+    output.mkdir(parents=True, exist_ok=True)
+    # The page comes last, so that after an interruption each file is either the old page's or the new one's.
+    page = files.pop(PAGE) + f"<!-- sb3-maxent report: {' '.join(checksums)} -->\n".encode()
+    for name, content in (*files.items(), (PAGE, page)):
+        write_atomically((output / name).resolve(), content)
+
+
+def _write_files(runs: list[Run], title: str, output: Path, labels: Mapping[str, str]) -> str:
     tasks = group_runs(runs)
-    set_labels(tasks, labels or {})
+    set_labels(tasks, labels)
     overall = across_tasks(tasks)
     looks = choose_looks([[series.title for series in task.series] for task in tasks] + [[row.label] for row in overall])
-    output.mkdir(parents=True, exist_ok=True)
     sections = []
     for number, task in enumerate(tasks, 1):
         sections += [task_section(task, _task_picture(task, number, looks, output)), *settings_sections(task)]

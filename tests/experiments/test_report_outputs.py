@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 
 from sb3_maxent.reports.differences import describe, differences, flattened
 from sb3_maxent.reports.style import COLORS, choose_looks
+from sb3_maxent.runs.folders import Record
 from sb3_maxent.runs.results import read_runs
 from tests.experiments.reporting import collect_figures, edit_monitor, report, tasks, write_run  # noqa: F401
 
@@ -169,3 +171,53 @@ def test_text_stays_text_in_the_csv_files_and_numbers_stay_numbers(figures):
     np.testing.assert_allclose(pd.read_csv("report/results.csv")["mean"], -1 / 3)
     last = pd.read_csv("report/curves.csv").iloc[-1]
     assert (last["step"], last["seconds"], last["mean"]) == pytest.approx((1000, 500, -1 / 3))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize(("name", "is_edited_report"), [("results.md", False), ("runs.csv", True), ("index.html", True)])
+def test_a_report_refreshes_its_own_files_and_no_others(figures, name, is_edited_report):
+    write_run("sql", 0, 90)
+    Path("report").mkdir()
+    if is_edited_report:
+        report()
+        write_run("sac", 0, 90)
+        assert "sac" in report().rows
+    Path("report", name).write_bytes(b"My remarks" + contents("report").get(name, b""))
+    write_run("ppo", 0, 90)
+    before = contents("report")
+    with pytest.raises(SystemExit, match=f"{name} exists.*--overwrite"):
+        report()
+    assert contents("report") == before
+    assert "ppo" in report("--overwrite").rows and b"My remarks" not in contents("report")[name]
+
+
+def test_a_report_without_its_checksums_is_known_by_its_content(figures):
+    write_run("sql", 0, 90)
+    report()
+    page = Path("report/index.html")
+    page.write_bytes(page.read_bytes().partition(b"<!-- sb3-maxent")[0])
+    report()
+    write_run("sac", 0, 90)
+    assert "sac" in report().rows
+
+
+def test_a_report_tells_neither_paths_nor_names_nor_addresses(figures, monkeypatch):
+    monkeypatch.setattr("platform.node", lambda: "lab7.example.org")
+    monkeypatch.setattr("getpass.getuser", lambda: "annlee")
+    for dataset in ("/scratch/annlee/a/data.npz", "/scratch/annlee/b/data.npz", r"C:\Users\Bo Tan\best.npz", "near/by.npz"):
+        write_run("cql", 0, 90, dataset=dataset)
+    for server in ("postgresql://bo:hunter2@db.example.org/x", "10.1.2.3", "/home/botan"):
+        write_run("sql", 0, 90, callback=[{"my.Callback": {"server": server}}])
+    failure = "OSError: annlee cannot open '/home/botan/robot.xml' on lab7."
+    Record("Task-v0", 0, {"n_timesteps": 2000}, failure=failure).write(write_run("sac", 0, 90))
+    rows = report("-f", str(Path("logs").rename("annlee").absolute())).rows
+
+    assert {f"cql (dataset={name})" for name in ("…/data.npz", "…/data.npz#2", "…/best.npz", "near/by.npz")} <= rows.keys()
+    assert sum(name.startswith("sql (") for name in rows) == 3
+    assert "OSError: … cannot open '…/robot.xml' on …." in rows["sac/Task-v0_1"][-1]
+    drawn = [text.get_text() for figure in figures for text in figure.findobj(Text)]
+    shared = " ".join([*drawn, *(content.decode() for content in contents("report").values())])
+    assert not re.search(r"annlee|scratch|Tan|botan|hunter2|example|lab7|10\.1\.2", shared)
