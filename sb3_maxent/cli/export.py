@@ -1,6 +1,7 @@
 """``sb3-maxent export``: a trained policy as an ONNX file."""
 
 import argparse
+from importlib import import_module
 from pathlib import Path
 
 from sb3_maxent.cli.common import (
@@ -18,7 +19,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="sb3-maxent export",
         description="Write the deterministic policy as an ONNX graph: a batch of raw observations in, the environment's "
-        "actions out, with normalization and action scaling inside. A model's action masks and recurrent state are further "
+        "actions out, with normalization and action scaling inside. A model's action masks and state are further "
         "inputs. It needs the package's onnx extra.",
     )
     add_model_arguments(parser)
@@ -39,11 +40,13 @@ def export(path: Path, args: argparse.Namespace) -> None:
     output = output_file(args, source, "policy" if path.is_dir() else path.stem, [".onnx"])
     with using_skill(model, args.skill):
         model.export_onnx(output)
+        if hasattr(model, "skill"):
+            print(f"The graph holds skill {model.skill} alone. Choose another with --skill.")
     hyperparams = read_settings(source.parent, "config.yml")
     if wrappers := [key for key in WRAPPER_KEYS if hyperparams.get(key)]:
         print(f"The run's {' and '.join(wrappers)} must also be applied where the policy runs: the graph holds no wrapper.")
-    if model.policy.is_recurrent:
-        print("The graph is recurrent: begin an episode with zeros as state.*, and then pass it its last next_state.*.")
+    if any(port.name.startswith("state.") for port in import_module("onnx").load(output).graph.input):
+        print("The graph has a state: begin an episode with zeros as state.*, and then pass it its last next_state.*.")
     print(f"Wrote {output}, from {source} at step {model.num_timesteps}")
 
 

@@ -15,6 +15,8 @@ from sb3_maxent.networks.normalization import Moments
 
 # The parts of a recurrent policy's state, in their order. It has the last two only if acting needs the critic's own memory.
 STATE_NAMES = ("h", "c", "previous_action", "critic_h", "critic_c")
+# Those of a hierarchy: what each level was last given, and the steps since the top level's decision.
+HOLD_NAMES = ("held", "age")
 
 
 class GreedyPolicy(nn.Module):
@@ -43,7 +45,7 @@ class DeployedPolicy(nn.Module):
 
     def __init__(
         self,
-        network: nn.Module,
+        network: Any,
         observation_space: spaces.Space,
         action_space: spaces.Space,
         moments: Moments,
@@ -56,15 +58,29 @@ class DeployedPolicy(nn.Module):
         self.readers = {key: ObservationReader(part, moments.get(key), channels_last) for key, part in parts.items()}
         self.is_recurrent, self.is_masked = (getattr(policy, name, False) for name in ("is_recurrent", "action_masking"))
         self.policy: Any = policy if self.is_recurrent or self.is_masked else None
+        self.period = network.below.periods[-1] if hasattr(network, "below") else 1
 
     def forward(self, *arrays: th.Tensor) -> tuple[th.Tensor, ...]:
         remaining = iter(arrays)
         obs = {key: read(next(remaining)) for key, read in self.readers.items()}
         masks = next(remaining) if self.is_masked and MASK_KEY not in obs else None
-        inputs, context = Context(masks, tuple(remaining)).perceive(self.policy, obs.get(None, obs))
-        stored = self.network(inputs).reshape(arrays[0].shape[0], -1)
-        state = context.state_after(self.policy.codec.encode(stored)) if self.is_recurrent else ()
+        step = self._hold_step if self.period > 1 else self._step
+        stored, state = step(obs.get(None, obs), Context(masks, tuple(remaining)))
         return *(write(stored) for write in self.writers), *state
+
+    def _step(self, obs: PyTorchObs, context: Context) -> tuple[th.Tensor, tuple[th.Tensor, ...]]:
+        """The stored actions (B, size), and the next state."""
+        inputs, context = context.perceive(self.policy, obs)
+        actions = self.network(inputs)
+        stored = actions.reshape(actions.shape[0], -1)
+        return stored, context.state_after(self.policy.codec.encode(stored)) if self.is_recurrent else ()
+
+    def _hold_step(self, obs: PyTorchObs, context: Context) -> tuple[th.Tensor, tuple[th.Tensor, ...]]:
+        """The same for a hierarchy that holds its choices. Its state is laid out as a recurrent one: (L, B, A), (1, B, 1)."""
+        network, (held, age) = self.network, context.state
+        choice = network.top_codec.encode(network.top(obs))
+        coded, held = network.below.step(obs, choice, held.transpose(0, 1), age.flatten().long())
+        return network.env_codec.decode(coded), (held.transpose(0, 1), (age + 1) % self.period)
 
     def inputs(self) -> list[Input]:
         """The arguments of ``forward``."""
@@ -82,5 +98,9 @@ class DeployedPolicy(nn.Module):
         return [writer.output for writer in self.writers] + state
 
     def _state_probes(self) -> dict[str, np.ndarray]:
+        if self.period > 1:
+            held = np.zeros((len(self.network.below.periods), N_PROBES, self.network.top_codec.dim), np.float32)
+            ages = np.arange(N_PROBES, dtype=np.float32).reshape(1, -1, 1) % self.period
+            return dict(zip(HOLD_NAMES, [*state_probes((held,)), ages], strict=True))
         state = initial_state(self.policy, N_PROBES, self.policy.asks_critic) if self.is_recurrent else ()
         return dict(zip(STATE_NAMES, state_probes(state), strict=False))

@@ -103,11 +103,26 @@ def _trace(policy: DeployedPolicy, inputs: list[Input], outputs: list[Output], d
             f"with len(x) in place of x.shape[0]. It reports: {cause}"
         ) from error
     assert program is not None
-    model = program.model_proto
-    # Each node comes with a stack trace, which would publish the paths of this computer.
-    for node in model.graph.node:
-        node.ClearField("metadata_props")
+    return _for_sharing(program.model_proto)
+
+
+def _for_sharing(model: Any) -> bytes:
+    """PyTorch declares a newer IR version than the operators need, and older runtimes refuse a file for that alone."""
+    from onnx.helper import find_min_ir_version_for
+
+    _clear_annotations(model)
+    model.ir_version = find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     return model.SerializeToString()
+
+
+def _clear_annotations(message: Any) -> None:
+    """They need IR version 10, and their stack traces would publish the paths of this computer."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for member in [value] if hasattr(value, "ListFields") else value:
+                _clear_annotations(member)
 
 
 def _exact_tanh(values: Any) -> Any:

@@ -14,6 +14,7 @@ from torch._export.passes import lift_constants_pass
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
 from tests.tasks import SpacesEnv, box
 
+onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 VECTOR = box(3, 2.0)
@@ -78,6 +79,19 @@ def assert_acts_like(path, model, env_space):
     assert len(np.unique(actions, axis=0)) > 1
 
 
+def assert_holds_like(path, model):
+    """Over several holds, of which one is cut short by a new episode."""
+    session, state = onnxruntime.InferenceSession(path), None
+    inputs = {port.name: np.zeros((port.shape[0], 5, port.shape[2]), np.float32) for port in session.get_inputs()[1:]}
+    for step, obs in enumerate(np.random.default_rng(0).uniform(-2, 2, (12, 5, 4)).astype(np.float32)):
+        starts = np.arange(5) == step
+        expected, state = model.predict(obs, state, starts, deterministic=True)
+        inputs = {name: part * ~starts[:, None] for name, part in inputs.items()}
+        actions, *parts = session.run(["action", *(f"next_{name}" for name in inputs)], inputs | {"observation": obs})
+        inputs = dict(zip(inputs, parts, strict=True))
+        np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-4, strict=True)
+
+
 CASES = {
     "gaussian, matrix of float64": (ValueSAC, "MlpPolicy", FAR_FROM_ZERO, MATRIX, dict(normalize=dict(clip_obs=1.0))),
     "gsde, image": (SAC, "CnnPolicy", IMAGE, LOPSIDED, dict(use_sde=True)),
@@ -110,7 +124,10 @@ def test_the_graph_of_a_loaded_model_equals_predict(case, tmp_path):
     path = algorithm.load(tmp_path / "model", device="cpu").export_onnx(tmp_path / "new" / "policy.onnx")
     assert_acts_like(path, model, observation_space)
     assert list(path.parent.iterdir()) == [tmp_path / "new" / "policy.onnx"]
-    assert b"sb3_maxent/" not in path.read_bytes()
+    assert not any(text.encode() in path.read_bytes() for text in ("sb3_maxent", sys.prefix, "pkg.torch"))
+    graph = onnx.load(path)
+    onnx.checker.check_model(graph, full_check=True)
+    assert graph.ir_version == 8  # the first with opset 18
 
 
 @pytest.mark.slow
@@ -118,13 +135,19 @@ def test_a_hierarchy_of_three_levels(tmp_path):
     model = shaken(make(SAC, "LatentSpacePolicy", normalize={}))
     for policy in ("MlpPolicy", "LatentSpacePolicy"):
         model = shaken(make(HierarchicalSAC, policy, box(4, 2.0), lower_level=model, latent_hold=3))
-    assert_acts_like(model.export_onnx(tmp_path / "policy"), model, box(4, 2.0))
+    assert_holds_like(model.export_onnx(tmp_path / "policy"), model)
 
 
 @pytest.mark.slow
 def test_a_level_above_skills(tmp_path):
     skills = shaken(make(DIAYN, "MlpPolicy", n_skills=3, normalize={}))
     model = shaken(make(HierarchicalSAC, "MlpPolicy", box(4, 2.0), lower_level=skills, latent_hold=3))
+    assert_holds_like(model.export_onnx(tmp_path / "policy"), model)
+
+
+@pytest.mark.slow
+def test_a_hierarchy_that_holds_nothing_has_no_state(tmp_path):
+    model = shaken(make(HierarchicalSAC, "MlpPolicy", box(4, 2.0), lower_level=shaken(make(SAC, "LatentSpacePolicy"))))
     assert_acts_like(model.export_onnx(tmp_path / "policy"), model, box(4, 2.0))
 
 
