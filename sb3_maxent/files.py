@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
@@ -95,6 +96,26 @@ def check_not_taken(path: Path, overwrite: bool) -> Path:
     if path.exists() and not overwrite:
         raise ValueError(f"{path} exists. Name another path, or replace it with --overwrite (in Python, overwrite=True).")
     return path
+
+
+@contextmanager
+def free_name(path: Path, overwrite: bool) -> Iterator[Path]:
+    """
+    Give ``path`` to write to, or if that is taken ``STEM_2.SUFFIX`` and so on. This is for the outputs of a run in progress,
+    which a refusal would end. The name is reserved at once, since other runs may share the folder.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    free = path
+    for number in count(2):
+        with suppress(FileExistsError):
+            free.resolve().touch(exist_ok=overwrite)
+            break
+        free = path.with_stem(f"{path.stem}_{number}")
+    try:
+        yield free
+    finally:
+        if free.stat().st_size == 0:
+            free.unlink()
 
 
 def sync_folder(folder: Path) -> None:

@@ -7,8 +7,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Image
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.checks import check_count
+from sb3_maxent.checks import check_count, check_flag
 from sb3_maxent.envs.multigoal import GOAL_NAMES
+from sb3_maxent.files import free_name
 
 
 class MultiGoalCallback(BaseCallback):
@@ -19,15 +20,19 @@ class MultiGoalCallback(BaseCallback):
     :param plot_freq: Steps between two pictures, counted over all environments
     :param save_path: A folder that also gets each picture, as ``multigoal_STEP.png``
     :param n_rollouts: How many episodes to play each time
+    :param overwrite: Whether to replace a file of the same name. By default the new picture gets ``_2`` after its name.
     """
 
     model: MaxEntAlgorithm
 
-    def __init__(self, plot_freq: int = 2000, save_path: str | Path | None = None, n_rollouts: int = 200) -> None:
+    def __init__(
+        self, plot_freq: int = 2000, save_path: str | Path | None = None, n_rollouts: int = 200, overwrite: bool = False
+    ) -> None:
         super().__init__()
         self.plot_freq = check_count("plot_freq", plot_freq)
         self.save_path = save_path
         self.n_rollouts = check_count("n_rollouts", n_rollouts)
+        self.overwrite = check_flag("overwrite", overwrite)
 
     def _on_training_start(self) -> None:
         from sb3_maxent.plots.q_function import check_q_can_be_drawn
@@ -47,8 +52,8 @@ class MultiGoalCallback(BaseCallback):
 
         figure = plot_multigoal(self.model, n_rollouts=self.n_rollouts)
         if self.save_path is not None:
-            Path(self.save_path).mkdir(parents=True, exist_ok=True)
-            figure.savefig(Path(self.save_path, f"multigoal_{self.num_timesteps}.png"))
+            with free_name(Path(self.save_path, f"multigoal_{self.num_timesteps}.png").expanduser(), self.overwrite) as file:
+                figure.savefig(file)
         # Logged as pixels, because TensorBoard's writer would hand a figure to pyplot.
         canvas = FigureCanvasAgg(figure)
         canvas.draw()

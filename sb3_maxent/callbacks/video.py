@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecEnvWrapper,
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_seed
+from sb3_maxent.files import free_name
 
 # A video does without these: the model normalizes and transposes by itself.
 NEEDLESS_WRAPPERS = (VecNormalize, VecTransposeImage, VecMonitor, VecCheckNan)
@@ -32,6 +33,7 @@ class VideoCallback(BaseCallback):
     :param seed: Seed of every episode, so that all videos start alike
     :param n_timesteps: Steps after which an episode is cut short
     :param skill: The skill that a ``DIAYN`` model shows; by default ``model.skill``, or else 0
+    :param overwrite: Whether to replace a file of the same name. By default the new video gets ``_2`` after its name.
     """
 
     model: MaxEntAlgorithm
@@ -46,6 +48,7 @@ class VideoCallback(BaseCallback):
         seed: int = 0,
         n_timesteps: int = 1000,
         skill: int | None = None,
+        overwrite: bool = False,
     ) -> None:
         super().__init__()
         self.video_freq = check_count("video_freq", video_freq)
@@ -56,6 +59,7 @@ class VideoCallback(BaseCallback):
         self.seed = check_seed(seed)
         self.n_timesteps = check_count("n_timesteps", n_timesteps)
         self.skill = skill
+        self.overwrite = check_flag("overwrite", overwrite)
         self._on_end = ExitStack()
 
     def _on_training_start(self) -> None:
@@ -85,7 +89,8 @@ class VideoCallback(BaseCallback):
         from sb3_maxent.plots.video import record_video
 
         try:
-            record_video(self.model, self._video_env, path, self.deterministic, self.seed, self.n_timesteps, self.skill)
+            with free_name(path, self.overwrite) as file:
+                record_video(self.model, self._video_env, file, self.deterministic, self.seed, self.n_timesteps, self.skill)
         except OSError as error:
             warnings.warn(f"{path} could not be written, and training goes on without it: {error}", stacklevel=2)
 

@@ -23,3 +23,10 @@ def test_logs_the_picture_without_changing_the_training(tmp_path):
     assert {path.name for path in (tmp_path / "pictures").iterdir()} == {"multigoal_12.png", "multigoal_21.png"}
     assert [image.step for image in EventAccumulator(str(tmp_path)).Reload().Images("multigoal/picture")] == [12, 21]
     assert pd.read_csv(tmp_path / "progress.csv").filter(like="multigoal/share_").dropna().shape == (2, 4)
+
+
+def test_the_picture_of_another_run_is_kept(tmp_path):
+    (tmp_path / "multigoal_3.png").write_bytes(b"earlier")
+    make_model().learn(3, MultiGoalCallback(plot_freq=3, save_path=tmp_path, n_rollouts=1))
+    assert (tmp_path / "multigoal_3.png").read_bytes() == b"earlier"
+    assert (tmp_path / "multigoal_3_2.png").read_bytes().startswith(b"\x89PNG")

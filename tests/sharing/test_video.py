@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -183,6 +184,18 @@ def test_the_callback_refuses_at_the_start_what_it_cannot_film():
     ]:
         with pytest.raises(ValueError, match=message):
             model.learn(1, callback)
+
+
+def test_the_callback_replaces_the_video_of_another_run_only_when_told_to():
+    def train(**kwargs):
+        callback = VideoCallback(1, env=Counter(), video_format="gif", n_timesteps=1, **kwargs)
+        SAC("MlpPolicy", Counter(), **SMALL).learn(1, callback)
+        return {path.name: path.read_bytes()[:3] for path in Path("videos").iterdir()}
+
+    os.mkdir("videos")
+    Path("videos/video_seed0_1.gif").write_bytes(b"old")
+    assert train() == {"video_seed0_1.gif": b"old", "video_seed0_1_2.gif": b"GIF"}
+    assert train(overwrite=True) == {"video_seed0_1.gif": b"GIF", "video_seed0_1_2.gif": b"GIF"}
 
 
 def test_a_video_that_cannot_be_written_does_not_end_the_run():
