@@ -65,6 +65,11 @@ def check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def flag_or_auto(name: str, value: Any) -> bool | str:
+    """Return ``"auto"``, or ``value`` if it is true or false."""
+    return "auto" if str(value).lower() == "auto" else check_flag(f"{name}, unless 'auto',", value)
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Return the choice that ``value`` names, in any letter case."""
     for choice in choices:

@@ -57,6 +57,11 @@ def members(space: spaces.Dict | spaces.Tuple) -> dict[Any, Any]:
     return space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
 
 
+def key_order(space: Any) -> list[Path]:
+    """The order of a space's parts, which flat arrays and weights follow, and which ``==`` on spaces ignores."""
+    return [path for path, _ in _leaves(space)]
+
+
 def n_bytes_of(space: Any) -> int:
     """The memory that one value of the space takes."""
     if isinstance(space, spaces.Dict | spaces.Tuple):

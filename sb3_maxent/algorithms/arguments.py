@@ -23,14 +23,16 @@ from sb3_maxent.checks import (
     check_number,
     check_rate,
     constructor_parameters,
+    flag_or_auto,
 )
+from sb3_maxent.masks import WITHOUT_MASKS
 from sb3_maxent.networks.precision import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
-FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "action_masking", "backup_entropy")
+FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "backup_entropy")
 # The transitions of one window are alike, so a batch needs several however long they are.
 FEWEST_WINDOWS = 16
 
@@ -53,6 +55,7 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
     model.compile = checked_compile(model.compile)
+    model.action_masking = flag_or_auto("action_masking", model.action_masking)
     model.reward_scale = checked_reward_scale(model.reward_scale)
     check_rate("learning_rate", model.learning_rate)
     if model.critic_learning_rate is not None:
@@ -73,7 +76,8 @@ def _may_exceed_atoms(model: MaxEntAlgorithm) -> bool:
 def check_features(model: MaxEntAlgorithm) -> None:
     """Refuse what the built policy or the algorithm would ignore or get wrong."""
     if not model._has_all_features and (features := special_features(model)):
-        raise ValueError(f"{type(model).__name__} cannot work with {' or '.join(features)}. SAC and SQL can.")
+        advice = f" {WITHOUT_MASKS}" if model.action_masking else ""
+        raise ValueError(f"{type(model).__name__} cannot work with {' or '.join(features)}. SAC and SQL can.{advice}")
     if model.policy.is_recurrent:
         n_windows(model)
     # A saved model must open, whatever was assigned to it.
@@ -131,9 +135,7 @@ def _check_train_freq(model: MaxEntAlgorithm) -> None:
 
 def checked_compile(value: Any) -> bool | str:
     """``compile`` in its standard form."""
-    if str(value).lower() == "auto":
-        return "auto"
-    return check_flag("compile, unless 'auto',", value)
+    return flag_or_auto("compile", value)
 
 
 def usable_dtype(precision: str, device: th.device) -> th.dtype:

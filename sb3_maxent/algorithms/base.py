@@ -55,6 +55,7 @@ from sb3_maxent.buffers.sources import Source, as_batch
 from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import auto_number, check_choice, check_count, check_known, inherited_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
+from sb3_maxent.envs.sharing import Trace
 from sb3_maxent.export import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
 from sb3_maxent.learning.batch import Batch
@@ -120,7 +121,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         ``True`` compiles at once, your own modules too, and raises an error without a C++ compiler.
     :param critic_learning_rate: A rate or schedule for the critics alone; ``learning_rate`` by default
     :param max_grad_norm: If given, each network's gradient is clipped to this norm
-    :param action_masking: Whether to obey the env's ``action_masks()``, or the observation's entry ``"action_mask"``
+    :param action_masking: Whether to obey the env's ``action_masks()``, or the observation's entry ``"action_mask"``.
+        ``"auto"`` does if there is either, and the attribute then says whether there was.
     :param discrete_ent_coef: The temperature of a hybrid action's discrete part; set like ``ent_coef`` by default
     :param discrete_target_entropy: What that aims at if it is learned. ``"auto"`` is 30% of the largest entropy.
     :param n_windows: For a recurrent policy, the number of windows from which a batch takes its transitions. By default
@@ -172,6 +174,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     _logged_reward: ClassVar[float | None] = None
     # Between choosing the envs' actions and storing their step: the masks and the memory with which they were chosen.
     _context: Context | None = None
+    # Between calls of ``learn``: what shows whether anybody else has stepped or reset the envs.
+    _env_trace: Trace | None = None
     # While ``load`` builds the model, the names of the attributes that it was asked to change.
     _overridden: frozenset[str] | None = None
     # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
@@ -198,6 +202,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     _dataset_id: str | None = None
     #: How many of ``num_timesteps`` were offline updates, and not steps of the environment
     offline_timesteps = 0
+    # ``action_masking`` as it was given:
+    _masking_choice: bool | str | None = None
     # Whether ``set_parameters`` has given it weights that may have been trained:
     _has_borrowed_weights = False
 
@@ -241,7 +247,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         compile: bool | str = "auto",
         critic_learning_rate: float | Schedule | None = None,
         max_grad_norm: float | None = None,
-        action_masking: bool = False,
+        action_masking: bool | str = "auto",
         discrete_ent_coef: str | float | None = None,
         discrete_target_entropy: str | float = "auto",
         n_windows: int | None = None,
@@ -378,6 +384,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         # ``load`` overwrites the attributes after construction, so they are checked here.
         loading.translate_sb3_settings(self)
         self._check_arguments()
+        masking.resolve(self)
         hooks.warn_of_retired_methods(self)
         record_class(self)
         self._setup_lr_schedule()
@@ -455,6 +462,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         arguments.check_normalization(self, env)
         trained_with = self._vec_normalize_env or self._normalizer
         super().set_env(env, force_reset)
+        self._env_trace = None
         continue_statistics(self._vec_normalize_env, trained_with)
         masking.check_env(self)
         self._setup_replay()
@@ -502,7 +510,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)
         self._normalizer = self._vec_normalize_env
         name = tb_log_name or type(self).__name__
-        with self._run.learning(self, progress_bar):
+        with self._run.learning(self, progress_bar), collecting.using_envs(self):
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
 
     def _setup_learn(
@@ -572,7 +580,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     # Collecting
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        call = self._run.call or LearnCall()
+        call, self._env_trace = self._run.call or LearnCall(), None
         if self.offline_updates and self._run.call and not offline.begin_run(self, kwargs["callback"], kwargs["log_interval"]):
             return RolloutReturn(0, 0, continue_training=False)
         # `on_rollout_start` would be too late: gSDE has drawn its noise by then.
@@ -610,10 +618,11 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         :param state: For a recurrent policy, what the last call returned, or None where all episodes begin
         :param episode_start: Which observations begin an episode, and so clear their part of the state
         :param deterministic: Whether to take the deterministic action
-        :param action_masks: With ``action_masking``, what the env's ``action_masks()`` gives for each observation
+        :param action_masks: For a model that obeys masks, what the env's ``action_masks()`` gives for each observation
         :return: The actions, and the next state
         """
         temperature.share_temperature(self)
+        collecting.notice_playing(self, observation, episode_start)
         # A callback that evaluates must not change the run.
         is_evaluating = not (deterministic or self._run.call is None or self._run.call.is_acting)
         # A policy of the user's may not know the argument.
@@ -692,6 +701,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         **kwargs: Any,
     ) -> SelfMaxEnt:
         """Load a zip written by ``save``. The arguments are those of SB3's ``load``, and ``kwargs`` change the model's."""
+        if kwargs.get("action_masking") == "auto":
+            del kwargs["action_masking"]  # The saved networks have settled that.
         options = dict(env=env, device=device, print_system_info=print_system_info, force_reset=force_reset)
         return loading.load(cls, super().load, path, options | {"custom_objects": custom_objects}, kwargs)
 
@@ -715,6 +726,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _prepare_checkpoint(self) -> None:
         """Refuse what was assigned in a way that ``load_checkpoint`` could not follow."""
         self._check_arguments()
+        collecting.drop_disturbed_episodes(self)
         building.check_shapes(self)
         replay.prepare_checkpoint(self)
 
@@ -743,6 +755,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         model = load_model(cls, folder, env, device, custom_objects, replay)
         if dataset is not None or (env is not None and model._dataset_location is not None and replay):
             logged.reopen(model, dataset)
+        model._env_trace = None if env is None else Trace(model.env)  # type: ignore[arg-type]
         return model
 
     @property
@@ -758,6 +771,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             "dataset",
             "_held",
             "_context",
+            "_env_trace",
             "_run",
             "_inspection_rng",
             "_compile_switch",

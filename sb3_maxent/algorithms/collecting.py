@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +20,11 @@ from sb3_maxent.acting.normalization import raw_observations, with_raw_final_obs
 from sb3_maxent.acting.state_sample import offer_state
 from sb3_maxent.algorithms import arguments, drop_in, masking
 from sb3_maxent.buffers.chained import AFTER_RESET
+from sb3_maxent.checkpoint.replay import end_episodes
 from sb3_maxent.checkpoint.run import LearnCall
+from sb3_maxent.envs.sharing import Trace, share_an_env
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.evaluations import played_env
 from sb3_maxent.masks import masks_from
 from sb3_maxent.networks.actors.base import using_noise
 from sb3_maxent.networks.base_model import is_replaced
@@ -37,6 +42,8 @@ def sample_action(
     model: MaxEntAlgorithm, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each env's action, and the form of it that replay stores."""
+    if model._last_obs is None:
+        _restart(model)
     policy = model.policy
     is_early = model.num_timesteps < learning_starts and not (model.use_sde and model.use_sde_at_warmup)
     if is_early and not _is_trained(model):
@@ -131,6 +138,8 @@ def store_transition(
     infos: list[dict[str, Any]],
 ) -> None:
     """Check the step, and add it to replay in the env's own units."""
+    if model._last_obs is None:
+        return  # A callback has played in the envs since the step, and with that its masks and raw observations are gone.
     normalizer, raw_obs, raw_reward = model._env_normalizer, new_obs, reward
     explorer.check_step(new_obs, reward if normalizer is None else normalizer.old_reward, dones, infos, model.num_timesteps)
     explorer.restart_noise(model._smoothed_noise, dones)
@@ -169,11 +178,49 @@ def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
         model._last_original_obs = raw_observations(normalizer, model._last_obs)
 
 
+def _restart(model: MaxEntAlgorithm) -> None:
+    """Begin new episodes in the middle of ``learn``."""
+    assert model.env is not None and model.replay_buffer is not None
+    if model.replay_buffer.size() > 0:
+        end_episodes(model.replay_buffer)
+    model._on_new_episodes()
+    model._last_obs = model.env.reset()  # type: ignore[assignment]
+    start(model, starts_new_episodes=True)
+
+
+def notice_playing(model: MaxEntAlgorithm, obs: Any, episode_start: Any) -> None:
+    """Where an evaluation begins: check its env's masks, and if that is the training env, give up the training episodes."""
+    if episode_start is None or not np.all(episode_start) or (model._run.call is not None and model._run.call.is_acting):
+        return
+    if (env := played_env(obs)) is not None:
+        masking.check_may_ignore(model, env)
+        if model.env is not None and share_an_env(env, model.env):
+            model._last_obs = None
+
+
+def drop_disturbed_episodes(model: MaxEntAlgorithm) -> None:
+    """If others have used the envs since ``learn`` ended, its last observation would make a transition that never happened."""
+    if model._env_trace is not None and not model._env_trace.is_current():
+        model._last_obs = None
+
+
+@contextmanager
+def using_envs(model: MaxEntAlgorithm) -> Iterator[None]:
+    """Inside, the model moves its envs itself. Afterwards it notes where it left them."""
+    drop_disturbed_episodes(model)
+    model._env_trace = None
+    try:
+        yield
+    finally:
+        model._env_trace = Trace(model.env)  # type: ignore[arg-type]
+
+
 def prepare(model: MaxEntAlgorithm) -> None:
     """Before ``learn`` collects: fit the action noise to the envs, and say what the settings may not be meant to do."""
     if isinstance(model.action_noise, VectorizedActionNoise) and model.action_noise.n_envs != model.n_envs:
         base_noise = model.action_noise.base_noise
         model.action_noise = VectorizedActionNoise(base_noise, model.n_envs) if model.n_envs > 1 else base_noise
+    masking.check_may_ignore(model, model.env)
     if problem := arguments.unused_settings(model):
         warnings.warn(problem, stacklevel=4)
     if model.n_envs >= MANY_ENVS and model.gradient_steps == 1:

@@ -24,6 +24,7 @@ from torch import nn
 from sb3_maxent.algorithms import sac
 from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.collecting import notice_playing
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_count, check_flag, check_number
@@ -196,6 +197,7 @@ class DIAYN(AnyActor):
         :param episode_start: Which observations begin an episode, and so move on to the next skill
         :param deterministic: Whether to take the deterministic action
         """
+        notice_playing(self, observation, episode_start)
         obs, is_batch = self.classifier.obs_to_tensor(observation)
         skills = self._skills_in_turn(n_rows(obs), state, episode_start)
         inputs = with_skill(obs, th.as_tensor(skills, device=self.device), self.n_skills)
@@ -271,7 +273,7 @@ class DIAYN(AnyActor):
         for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):
             copy_one_skill(getattr(self, name), getattr(model, name), skill, self.n_skills)
         model._temperature.continue_from(self._temperature() if kwargs.get("ent_coef", "auto") == "auto" else start)
-        model._normalizer = model._vec_normalize_env
+        model._normalizer, model._masking_choice = model._vec_normalize_env, kwargs.get("action_masking", self._masking_choice)
         return model
 
     def _as_in_training(self, env: GymEnv | str, training: bool = True) -> VecEnv:

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.collecting import notice_playing
 from sb3_maxent.algorithms.lower_levels import Blueprint, blueprints_of, build_levels, copy_weights, open_lower_level
 from sb3_maxent.algorithms.sac import SAC, usual_actor
 from sb3_maxent.buffers.holds import HoldCollector
@@ -161,6 +162,7 @@ class HierarchicalSAC(SAC):
         :param episode_start: Which observations begin an episode, and so end a hold
         :param deterministic: Whether the top level chooses its deterministic latent or skill
         """
+        notice_playing(self, observation, episode_start)
         obs, is_batch = self.policy.obs_to_tensor(observation)
         choices = super().predict(observation, deterministic=deterministic)[0]
         actions, state = self._descend(obs, choices, state, episode_start)

@@ -100,7 +100,7 @@ def reopen(model: MaxEntAlgorithm, dataset: Any = None) -> LoggedBuffer:
 def _read(model: MaxEntAlgorithm, data: LoggedData, expected_id: str | None) -> None:
     if not model._has_all_features:
         raise ValueError(f"{type(model).__name__} cannot work with a dataset. SAC and SQL can.")
-    needs = dict(needs_masks=model.action_masking, needs_rewards=model._logged_reward is None)
+    needs = dict(needs_masks=model.policy.action_masking, needs_rewards=model._logged_reward is None)
     transitions = as_transitions(data, model.observation_space, model.action_space, **needs)
     if model._logged_reward is not None:
         transitions = transitions._replace(rewards=np.full_like(transitions.rewards, model._logged_reward))
@@ -156,7 +156,9 @@ def prepare(model: MaxEntAlgorithm) -> None:
         return
     buffer, normalizer = reopen(model), model._vec_normalize_env
     if normalizer is not None and normalizer.training and normalizer.ret_rms.count < 1:
-        _fit(normalizer, buffer, is_wrapped=not isinstance(model.observation_space, spaces.Dict) and model.action_masking)
+        _fit(
+            normalizer, buffer, is_wrapped=not isinstance(model.observation_space, spaces.Dict) and model.policy.action_masking
+        )
     if model._has_auto_scale and model._return_scale.largest == 0:
         # The scale applies to rewards that are already normalized.
         unit = model._reward_unit() * model._reward_factor()

@@ -1,7 +1,6 @@
 """Value disagreement sampling (Zhang, Abbeel and Pinto, 2020)."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -168,7 +167,9 @@ class VDS(SAC):
         assert isinstance(replay_buffer, HindsightReplayBuffer)
         row, is_first_step = replay_buffer.pos, replay_buffer._current_ep_start == replay_buffer.pos
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if is_first_step.any():
+        if self._last_obs is None:  # An evaluation has used the envs, so the step was left out.
+            return
+        if is_first_step.any() and self.disagreement != "uniform":
             _check_goals_were_kept(replay_buffer, row, is_first_step & ~dones)
         self._replace_goals(dones.nonzero()[0].tolist())
         rewards = (reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward).tolist()
@@ -244,8 +245,7 @@ class VDS(SAC):
 def _check_goals_were_kept(buffer: HindsightReplayBuffer, row: int, envs: np.ndarray) -> None:
     before, after = (obs["desired_goal"][row, envs] for obs in (buffer.observations, buffer.next_observations))
     if not np.allclose(before, after, atol=1e-6):
-        warnings.warn(
+        raise ValueError(
             "An episode's 'desired_goal' changed in its first step, so the chosen goal was not pursued. set_goal must replace "
-            "the goal that the env reports and rewards, and no wrapper but VecNormalize may transform it.",
-            stacklevel=1,
+            "the goal that the env reports and rewards, and no wrapper but VecNormalize may transform it."
         )

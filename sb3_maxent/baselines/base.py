@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_maxent.checks import check_choice, check_known, inherited_arguments, named_arguments
+from sb3_maxent.checks import check_choice, check_known, flag_or_auto, inherited_arguments, named_arguments
+from sb3_maxent.masks import WITHOUT_MASKS, has_masks
 from sb3_maxent.observations import check_from_env
 
 DEFAULT_TIMESTEPS = 100_000
@@ -23,6 +25,13 @@ class Baseline(BaseAlgorithm):
         check_known(type(self).__name__, unknown, self.argument_names())
         if env is None and builds_now:
             raise ValueError("env is None. Pass an environment or its id, or use load to open a saved model without one.")
+
+    def _check_masks(self, action_masking: Any) -> None:
+        """These policies cannot obey masks, so an env that has some is refused, unless they are to be ignored."""
+        action_masking = flag_or_auto("action_masking", action_masking)
+        is_masked = self.env is not None and not isinstance(self.action_space, spaces.Box) and has_masks(self.env)
+        if action_masking is True or (action_masking and is_masked):
+            raise ValueError(f"{type(self).__name__} cannot obey action masks. SAC and SQL can. {WITHOUT_MASKS}")
 
     def _check_policy_kwargs(self) -> None:
         # A user's own class may take any keyword.

@@ -42,6 +42,7 @@ class CEM(Baseline):
     :param seed: Seed of all random generators
     :param device: ``"cpu"``, ``"cuda"``, ... or ``"auto"``
     :param _init_setup_model: Whether to build the network now
+    :param action_masking: False ignores an env's action masks. Otherwise an env that has some is refused.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": CEMPolicy, "MultiInputPolicy": CEMPolicy}
@@ -63,6 +64,8 @@ class CEM(Baseline):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
+        *,
+        action_masking: bool | str = "auto",
         **unknown: Any,
     ) -> None:
         self._check_call(env, _init_setup_model, unknown)
@@ -84,6 +87,7 @@ class CEM(Baseline):
         self.extra_std = extra_std
         self.extra_decay_generations = extra_decay_generations
         if _init_setup_model:
+            self._check_masks(action_masking)
             self._setup_model()
 
     def _setup_model(self) -> None:

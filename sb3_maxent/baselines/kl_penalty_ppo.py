@@ -54,6 +54,7 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
     :param seed: Seed of all random generators
     :param device: ``"cpu"``, ``"cuda"``, ... or ``"auto"``
     :param _init_setup_model: Whether to build the networks now
+    :param action_masking: False ignores an env's action masks. Otherwise an env that has some is refused.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict(PPO.policy_aliases)
@@ -80,6 +81,8 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
+        *,
+        action_masking: bool | str = "auto",
         **unknown: Any,
     ) -> None:
         self._check_call(env, _init_setup_model, unknown)
@@ -111,6 +114,7 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
         self.lbfgs_iterations = lbfgs_iterations
         self.vf_step_size = vf_step_size
         if _init_setup_model:
+            self._check_masks(action_masking)
             self._setup_model()
 
     def _setup_model(self) -> None:

@@ -8,14 +8,15 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_maxent.datasets.columns import Column
+from sb3_maxent.masks import WITHOUT_MASKS, has_mask_key
 from sb3_maxent.observations import Observation
 
 SPACE_KEYS = ("observation_space", "action_space")
 MASK_KEYS = ("action_masks", "next_action_masks")
 D4RL_KEYS = {"terminations": "terminals", "truncations": "timeouts"}
 MASK_ADVICE = (
-    "A model with action_masking needs 'action_masks' and 'next_action_masks'. In a Minari dataset they are the info "
-    "'action_mask', with one row for each observation."
+    "A model that obeys masks needs 'action_masks' and 'next_action_masks'. In a Minari dataset they are the info "
+    f"'action_mask', with one row for each observation. {WITHOUT_MASKS}"
 )
 
 
@@ -62,6 +63,10 @@ class LoggedData:
     action_space: spaces.Space | None = None
     location: str | None = None
     replay_spaces: tuple[spaces.Space, spaces.Space] | None = None
+
+    @property
+    def has_masks(self) -> bool:
+        return MASK_KEYS[0] in self.arrays or (self.replay_spaces is not None and has_mask_key(self.replay_spaces[0]))
 
     def column(self, key: str) -> Column:
         """The entry with this key, or with D4RL's name for it."""

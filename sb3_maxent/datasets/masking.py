@@ -1,11 +1,13 @@
 """Check a dataset's action masks, and put them into its observations as replay does."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_maxent.datasets.columns import Column, refuse_rows
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData, Transitions
 from sb3_maxent.masks import MASK_KEY, has_mask_key, with_masks
 from sb3_maxent.observations import PLAIN_KEY
@@ -40,7 +42,7 @@ def add_masks(transitions: Transitions, data: LoggedData, observation_space: Any
         dtype = observation_space[MASK_KEY].dtype
     else:
         columns, dtype = [data.column(key) for key in MASK_KEYS], np.int8
-    masks, next_masks = (column.flags((sum(codec.discrete.sizes),)) for column in columns)
+    masks, next_masks = (_allowed(column, sum(codec.discrete.sizes)) for column in columns)
     next_masks = next_masks | transitions.terminations[:, None]
     _check_not_empty(columns[0].key, masks, codec.discrete)
     _check_not_empty(columns[1].key, next_masks, codec.discrete)
@@ -49,6 +51,14 @@ def add_masks(transitions: Transitions, data: LoggedData, observation_space: Any
         observations=with_masks(transitions.observations, masks.astype(dtype)),
         next_observations=with_masks(transitions.next_observations, next_masks.astype(dtype)),
     )
+
+
+def _allowed(column: Column, width: int) -> np.ndarray:
+    """As from an env, each mask may have any shape, and a positive number allows. (N, width)"""
+    shape = column.numbers().shape[1:]
+    masks = column.shaped(shape if math.prod(shape) == width else (width,))
+    refuse_rows(column.key, masks, lambda block: block >= 0, "but needs True and False, or 1 and 0")
+    return masks.reshape(-1, width) > 0
 
 
 def _check_not_empty(key: str, masks: np.ndarray, codec: DiscreteCodec) -> None:

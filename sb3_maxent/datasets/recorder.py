@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from sb3_maxent.datasets.columns import Column
 from sb3_maxent.datasets.containers import MASK_KEYS, Transitions
+from sb3_maxent.masks import as_booleans
 
 
 class Recorder(gym.Wrapper):
@@ -70,7 +71,7 @@ class Recorder(gym.Wrapper):
         """After a termination an env may allow nothing, or not answer at all."""
         if not self.has_masks:
             return None
-        return np.ones_like(self.mask) if terminated else np.array(self.env.get_wrapper_attr("action_masks")(), bool).ravel()
+        return np.ones_like(self.mask) if terminated else as_booleans(self.env.get_wrapper_attr("action_masks")()).ravel()
 
     def _fitted(self, action: Any) -> Any:
         try:

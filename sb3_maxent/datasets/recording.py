@@ -17,7 +17,7 @@ from sb3_maxent.checkpoint.random_state import capture_random_state, restore_ran
 from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.datasets.columns import map_arrays
 from sb3_maxent.datasets.recorder import Recorder
-from sb3_maxent.masks import has_mask_key
+from sb3_maxent.masks import has_mask_key, masks_from
 
 
 def record(
@@ -51,7 +51,8 @@ def record(
         player = Player(policy, recorder, check_flag("deterministic", deterministic))
         obs, is_first = venv.reset(), True
         while recorder.n_steps < most_steps and len(recorder.returns) < most_episodes:
-            action = player.act(map_arrays(itemgetter(0), obs), is_first)
+            with masks_from(venv):
+                action = player.act(map_arrays(itemgetter(0), obs), is_first)
             obs, _, [is_first], _ = venv.step(_as_batch(action))
     return recorder.dataset()
 

@@ -5,17 +5,24 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_maxent.envs.workers import call_on_env
 
 FINAL_MASK = "terminal_action_mask"
 
 
-def offers_masks(venv: VecEnv) -> bool:
-    """Whether the envs have the method ``action_masks``, and can be reached to ask it in time."""
-    return isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv) and is_masking_supported(venv)
+def envs_give_masks(venv: VecEnv) -> bool:
+    """Whether the masks are those of Gymnasium envs, and not of a ``VecEnv`` or its wrapper, which is asked too late."""
+    while isinstance(venv, VecEnvWrapper) and type(venv).env_method is VecEnvWrapper.env_method:
+        venv = venv.venv
+    return isinstance(venv, DummyVecEnv | SubprocVecEnv) and call_on_env(venv, 0, is_masking_supported)
+
+
+def has_time_limit(venv: VecEnv) -> bool:
+    return isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv) and any(venv.env_is_wrapped(TimeLimit))
 
 
 def report_final_masks(venv: VecEnv) -> None:
@@ -33,5 +40,5 @@ def _report_final_mask(env: gym.Env) -> None:
 def _step(env: gym.Env, step: Any, action: Any) -> Any:
     obs, reward, terminated, truncated, info = step(action)
     if truncated and not terminated:
-        info = {**info, FINAL_MASK: np.array(get_action_masks(env))}
+        info = {**info, FINAL_MASK: np.asarray(get_action_masks(env)).copy()}
     return obs, reward, terminated, truncated, info

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 
 from sb3_maxent.checks import check_count, check_flag
 from sb3_maxent.errors import NotAnImageError
-from sb3_maxent.masks import MASK_KEY, has_mask_key
+from sb3_maxent.masks import MASK_KEY, WITHOUT_MASKS, has_mask_key
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCritic, DuelingCritic
@@ -78,7 +78,7 @@ def check_masking(policy: Model, critic_only_keys: Collection[str]) -> None:
         raise ValueError(f"The actor must see the {MASK_KEY!r} to obey it. Take it out of critic_only_keys.")
     shape, space = (sum(policy.codec.discrete.sizes),), policy.observation_space
     if has_mask_key(space) and (given := space[MASK_KEY].shape) != shape:  # type: ignore[index]
-        raise ValueError(f"The observation's {MASK_KEY!r} must have the shape {shape}, not {given}.")
+        raise ValueError(f"The observation's {MASK_KEY!r} must have the shape {shape}, not {given}. {WITHOUT_MASKS}")
 
 
 def split_arch(net_arch: Any, n_critics: int, residual: bool = False) -> tuple[list[int], list[int]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,8 @@ import torch as th
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_maxent.masks import MASK_KEY, checked_masks, has_mask_key, masked_env, with_masks
+from sb3_maxent.evaluations import dropped_state, played_env
+from sb3_maxent.masks import MASK_KEY, checked_masks, has_mask_key, offers_masks, with_masks
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.recurrent import RecurrentExtractor, as_previous
 from sb3_maxent.observations import Observation, join_results, map_parts, n_rows
@@ -55,7 +55,7 @@ def make_context(
 ) -> Context:
     """Check the arguments of ``predict`` for ``n`` observations. A new state has the critic's memory ``with_critic``."""
     masks = _masks(policy, obs, n, action_masks)
-    state = _state(policy, n, state, episode_start, with_critic) if policy.is_recurrent else ()
+    state = _state(policy, obs, n, state, episode_start, with_critic) if policy.is_recurrent else ()
     return Context(
         None if masks is None else th.as_tensor(masks, device=policy.device),
         tuple(th.as_tensor(part, dtype=th.float32, device=policy.device) for part in state),
@@ -116,26 +116,28 @@ def _encoders(policy: MaxEntPolicy) -> list[RecurrentExtractor]:
 def _masks(policy: MaxEntPolicy, obs: Any, n: int, masks: Any) -> np.ndarray | None:
     if not policy.action_masking:
         if masks is not None:
-            raise ValueError("action_masks needs a model that was made with action_masking=True.")
+            raise ValueError("action_masks needs a model that obeys masks. Build it with an env that has them.")
         return None
     codec: Any = policy.codec.discrete
     if masks is None and has_mask_key(policy.observation_space):
         masks = obs[MASK_KEY]
-    elif masks is None and (env := masked_env.get()) is not None:
-        masks = get_action_masks(env)
     elif masks is None:
-        warnings.warn(
-            "This model obeys action masks but got none, so it may choose forbidden actions. Pass action_masks, or work "
-            "inside `with sb3_maxent.masks.masks_from(env):`.",
-            stacklevel=2,
-        )
-        masks = np.ones(sum(codec.sizes))
+        if (env := played_env(obs)) is None or not offers_masks(env):
+            raise ValueError(
+                "This model obeys action masks, and cannot know them here. Pass action_masks=env.action_masks(), or work "
+                "inside `with sb3_maxent.masks.masks_from(env):`, with an env that has that method."
+            )
+        masks = get_action_masks(env)
     return checked_masks(masks, n, codec)
 
 
-def _state(policy: MaxEntPolicy, n: int, state: Any, episode_start: Any, with_critic: bool) -> tuple[np.ndarray, ...]:
-    if state is None:
+def _state(
+    policy: MaxEntPolicy, obs: Any, n: int, state: Any, episode_start: Any, with_critic: bool
+) -> tuple[np.ndarray, ...]:
+    if state is None and (episode_start is None or np.all(episode_start)):
         return initial_state(policy, n, with_critic)
+    if state is None and (state := dropped_state(obs)) is None:
+        raise ValueError("episode_start says that an episode goes on, but state is None. Pass what predict last returned.")
     shapes = [part.shape for part in initial_state(policy, n, with_critic=len(state) > ACTION + 1)]
     if (given := list(map(np.shape, state))) != shapes:
         raise ValueError(f"For {n} observations, state must have the shapes {shapes}, not {given}. Start with state=None.")

@@ -8,8 +8,7 @@ import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.envs.masks import offers_masks
-from sb3_maxent.masks import has_mask_key
+from sb3_maxent.masks import has_mask_key, offers_masks
 from sb3_maxent.plots.rendering import free_graphics, make_current
 
 

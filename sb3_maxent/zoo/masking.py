@@ -8,8 +8,7 @@ from typing import Any
 import rl_zoo3.utils
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.envs.masks import offers_masks
-from sb3_maxent.masks import masked_env
+from sb3_maxent.masks import masked_env, offers_masks
 
 
 def mask_test_envs() -> None:

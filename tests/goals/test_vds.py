@@ -175,10 +175,10 @@ def test_the_missing_method_is_named(method, monkeypatch):
         tiny_vds()
 
 
-def test_a_goal_that_does_not_take_effect_is_reported():
+def test_a_goal_that_does_not_take_effect_is_refused():
     env = wrappers.TransformObservation(Line(), lambda obs: {key: 2 * part for key, part in obs.items()}, None)
     for broken in (env, line_with(set_goal=lambda goal: None)):
-        with pytest.warns(UserWarning, match="set_goal must replace"):
+        with pytest.raises(ValueError, match="set_goal must replace"):
             tiny_vds(broken).learn(1)
 
 

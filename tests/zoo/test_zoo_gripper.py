@@ -122,7 +122,7 @@ def test_the_arguments_are_cleaned():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ("action_masking:maybe", "Write true or false"),
+        ("action_masking:maybe", "must be True or False"),
         ("action_masks:True", "Did you mean 'action_masking'"),
         ("discrete_ent_coef:often", "discrete_ent_coef"),
         ("discrete_target_entropy:5", "discrete_target_entropy"),

@@ -117,6 +117,7 @@ def _build(
     elif (model.observation_space, model.action_space) != (first.observation_space, first.action_space):
         raise ValueError(f"env must have the models' spaces, {first.observation_space} and {first.action_space}.")
     model._setup_model()
+    model._masking_choice = kwargs.get("action_masking", first._masking_choice)
     check_normalization(model, model.env)
     for critic in (model.critic, model.critic_target):
         for term, parent in zip(critic.terms, parents, strict=True):

@@ -1,0 +1,36 @@
+"""
+What ``evaluate_policy`` knows and does not pass to ``predict``.
+
+SB3's passes no action masks, and sb3-contrib's drops a recurrent policy's state. Both are imported by name, so they cannot
+be wrapped, and ``predict`` reads their variables. Should those change, nothing is found here, and ``predict`` refuses.
+"""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from sb3_contrib.common.maskable import evaluation as maskable_evaluation
+from stable_baselines3.common import evaluation
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_maxent.masks import masked_env
+
+_SB3, _CONTRIB = evaluation.evaluate_policy.__code__, maskable_evaluation.evaluate_policy.__code__
+
+
+def played_env(obs: Any) -> GymEnv | None:
+    """The env that these observations come from: that of ``evaluate_policy``, or else that of ``masks_from``."""
+    return _variables(obs).get("env") or masked_env.get()
+
+
+def dropped_state(obs: Any) -> Any:
+    """The state that sb3-contrib's ``evaluate_policy`` got at its last step, if it asks about these observations."""
+    return _variables(obs).get("state")
+
+
+def _variables(obs: Any) -> dict[str, Any]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not _SB3 and frame.f_code is not _CONTRIB:
+        frame = frame.f_back
+    # Its callback may ask about other observations.
+    return frame.f_locals if frame is not None and frame.f_locals.get("observations") is obs else {}
