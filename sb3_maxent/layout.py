@@ -62,6 +62,15 @@ def key_order(space: Any) -> list[Path]:
     return [path for path, _ in _leaves(space)]
 
 
+def check_same_order(owner: str, theirs: spaces.Space, ours: spaces.Space) -> None:
+    """Refuse weights or flat arrays that were made for the same keys in another order."""
+    if key_order(theirs) != key_order(ours):
+        raise ValueError(
+            f"{owner} has the keys of {theirs}, in this order, but here they are {ours}. Its entries would be mixed up. To "
+            "choose the order, give gymnasium.spaces.Dict a list of pairs."
+        )
+
+
 def n_bytes_of(space: Any) -> int:
     """The memory that one value of the space takes."""
     if isinstance(space, spaces.Dict | spaces.Tuple):

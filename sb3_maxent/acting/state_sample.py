@@ -1,4 +1,4 @@
-"""A small, uniform sample of the states that a model has met. It is saved with the model, whose zip holds no replay."""
+"""A small, uniform sample of the states that a model has met. Composition needs them where there is no replay."""
 
 from hashlib import blake2b
 from typing import Any

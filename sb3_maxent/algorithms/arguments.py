@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "backup_entropy")
 # The transitions of one window are alike, so a batch needs several however long they are.
 FEWEST_WINDOWS = 16
+CLIPPED_VALUES = "With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in."
 
 
 def check_shared_arguments(model: MaxEntAlgorithm) -> None:
@@ -56,21 +57,22 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
     model.compile = checked_compile(model.compile)
     model.action_masking = flag_or_auto("action_masking", model.action_masking)
-    model.reward_scale = checked_reward_scale(model.reward_scale)
+    model.reward_scale = checked_reward_scale(_default_scale(model) if model.reward_scale is None else model.reward_scale)
     check_rate("learning_rate", model.learning_rate)
     if model.critic_learning_rate is not None:
         check_rate("critic_learning_rate", model.critic_learning_rate)
     if model.max_grad_norm is not None:
         check_number("max_grad_norm, unless None,", model.max_grad_norm, 0, ends="()")
     _check_train_freq(model)
-    if model.policy_kwargs.get("n_atoms") and _may_exceed_atoms(model):
-        warnings.warn("With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in.", stacklevel=2)
+    is_large = isinstance(model.reward_scale, str) and auto_number(model.reward_scale) > 1
+    if model.policy_kwargs.get("n_atoms") and is_large:
+        warnings.warn(CLIPPED_VALUES, stacklevel=2)
 
 
-def _may_exceed_atoms(model: MaxEntAlgorithm) -> bool:
-    if isinstance(model.reward_scale, str):
-        return auto_number(model.reward_scale) > 1
-    return model.reward_scale == 1 and model._vec_normalize_env is None
+def _default_scale(model: MaxEntAlgorithm) -> float:
+    if model.policy_kwargs.get("n_atoms") and not getattr(model._vec_normalize_env, "norm_reward", False):
+        raise ValueError(f"{CLIPPED_VALUES} If you know how large the returns are, a number will do too.")
+    return 1.0
 
 
 def check_features(model: MaxEntAlgorithm) -> None:

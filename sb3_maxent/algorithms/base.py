@@ -45,6 +45,7 @@ from sb3_maxent.algorithms import (
     offline,
     rates,
     replay,
+    statistics,
     temperature,
     training,
 )
@@ -68,6 +69,7 @@ from sb3_maxent.networks.context import Context
 from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import Observation, standard_arrays
+from sb3_maxent.saving import unshared
 from sb3_maxent.saving.model_class import record_class
 from sb3_maxent.saving.zips import as_maxent_policy, safe_destination
 
@@ -111,7 +113,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     :param device: ``"cpu"``, ``"cuda"``, ... or ``"auto"``
     :param _init_setup_model: Whether to build the networks now
     :param reward_scale: Factor on all rewards, or ``"auto"`` to keep returns of order one and ``"auto_10"`` of order ten. Only
-        ``ent_coef / reward_scale`` matters at the optimum.
+        ``ent_coef / reward_scale`` matters at the optimum. It is 1 by default, but categorical critics need a choice.
     :param precision: ``"float32"``, or ``"bf16"`` for the wide hidden products of the updates
     :param prioritized_replay: Whether the critic replays transitions in proportion to their errors
     :param n_target_critics: Size of the random subset of critics in each target, as in REDQ; the actor then follows their mean
@@ -172,6 +174,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     # Whether it cannot do without a dataset, and the reward that stands for all of the dataset's, if any.
     _needs_dataset: ClassVar[bool] = False
     _logged_reward: ClassVar[float | None] = None
+    # What a checkpoint keeps and a zip does not: visited states, and paths on the user's machine.
+    _private_params: ClassVar[tuple[str, ...]] = unshared.ATTRIBUTES
+    # Whether a Learner part reads the returns of logged transitions.
+    _needs_returns: Any = False
     # Between choosing the envs' actions and storing their step: the masks and the memory with which they were chosen.
     _context: Context | None = None
     # Between calls of ``learn``: what shows whether anybody else has stepped or reset the envs.
@@ -200,6 +206,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     # Where the dataset can be read again, and a hash of its contents:
     _dataset_location: str | None = None
     _dataset_id: str | None = None
+    # Whether it was given after training began, and the statistics have yet to follow it:
+    _has_new_dataset = False
     #: How many of ``num_timesteps`` were offline updates, and not steps of the environment
     offline_timesteps = 0
     # ``action_masking`` as it was given:
@@ -238,7 +246,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        reward_scale: float | str = 1.0,
+        reward_scale: float | str | None = None,
         precision: str = "float32",
         prioritized_replay: bool = False,
         n_target_critics: int | None = None,
@@ -295,7 +303,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.ent_coef = ent_coef
         self.target_entropy = target_entropy
         self.target_update_interval = target_update_interval
-        self.reward_scale = reward_scale
+        self.reward_scale: Any = reward_scale
         self.precision = precision
         self.prioritized_replay = prioritized_replay
         self.n_target_critics = n_target_critics
@@ -316,6 +324,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
         self._logger = Logger(None, [])
         self._return_scale = ReturnScale()
+        self._inputs: dict[str, th.Tensor] = {}
         self._run = Run()
         self._replay_agreement = replay.Agreement()
         if self.env is not None:
@@ -525,8 +534,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         starts_new_episodes = reset_num_timesteps or self._last_obs is None
         temperature.share_temperature(self)
         collecting.prepare(self)
-        logged.prepare(self)
-        prepare_replay(self, starts_new_episodes, is_all_offline=logged.has_dataset(self) and self._n_states_offered == 0)
+        statistics.follow_data(self)
+        prepare_replay(self, starts_new_episodes, logged.has_dataset(self) and self.num_timesteps == self.offline_timesteps)
         if starts_new_episodes:
             self._on_new_episodes()
         with hidden_from_setup(self, starts_new_episodes):
@@ -560,6 +569,12 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _learner(self) -> Learner:
         temperature.share_temperature(self)
         return hooks.with_hooks(self._make_learner(), self)
+
+    def _as_input(self, name: str) -> th.Tensor:
+        """A setting's value, always in the same tensor. A compiled update reads that, so a schedule compiles only once."""
+        if name not in self._inputs:
+            self._inputs[name] = th.zeros(())
+        return self._inputs[name].fill_(getattr(self, name))
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         usual = [*(network.optimizer for network in self.policy.trained), self.ent_coef_optimizer]
@@ -680,14 +695,14 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """
-        Save the model as SB3's zip. An existing file is replaced only once the new one is complete.
+        Save the model as SB3's zip, to be shared. An existing file is replaced only once the new one is complete.
 
         :param path: Path of the zip, or an open file
         :param exclude: Attributes to leave out, in addition to the default ones
         :param include: Attributes to keep although they are left out by default
         """
         with safe_destination(path) as destination:
-            super().save(destination, exclude, include)
+            super().save(destination, [*(exclude or ()), *self._private_params], include)
 
     @classmethod
     def load(
@@ -772,6 +787,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             "_held",
             "_context",
             "_env_trace",
+            "_inputs",
             "_run",
             "_inspection_rng",
             "_compile_switch",

@@ -221,6 +221,7 @@ def prepare(model: MaxEntAlgorithm) -> None:
         base_noise = model.action_noise.base_noise
         model.action_noise = VectorizedActionNoise(base_noise, model.n_envs) if model.n_envs > 1 else base_noise
     masking.check_may_ignore(model, model.env)
+    drop_in.needs_sb3s_update(model)  # It refuses now, and not after the warm-up.
     if problem := arguments.unused_settings(model):
         warnings.warn(problem, stacklevel=4)
     if model.n_envs >= MANY_ENVS and model.gradient_steps == 1:
@@ -230,14 +231,12 @@ def prepare(model: MaxEntAlgorithm) -> None:
             stacklevel=4,
         )
     if is_replaced(model, "predict") and not model._collects_with_predict:
-        warnings.warn(
+        raise ValueError(
             f"{type(model).__name__} does not collect with its own predict, since training chooses the skills or latents. To "
-            "limit the actions in training, put a gymnasium.ActionWrapper around the env.",
-            stacklevel=4,
+            "limit the actions, put a gymnasium.ActionWrapper around the env, and leave predict as it is."
         )
     if model.policy.is_resampled and drop_in.has_custom_call(model.actor):
-        warnings.warn(
-            "Your forward or hook on the actor has no effect, since the critic takes part in choosing this policy's actions. "
-            "Put it on model.policy instead.",
-            stacklevel=4,
+        raise ValueError(
+            "Your forward or hook on the actor would have no effect, since the critic takes part in choosing this policy's "
+            "actions. Put it on model.policy instead."
         )

@@ -51,8 +51,12 @@ class CQL(SAC):
         self.calibrated = calibrated
         super().__init__(policy, env, *args, backup_entropy=backup_entropy, **kwargs)
 
+    @property
+    def _needs_returns(self) -> bool:
+        return self.calibrated
+
     def _make_learner(self) -> Learner:
-        settings = self.conservative_weight, self.n_action_samples, self.calibrated
+        settings = self._as_input("conservative_weight"), self.n_action_samples, self.calibrated
         return replace(super()._make_learner(), critic_penalty=ConservativePenalty(self.critic, self.actor, *settings))
 
     def _check_arguments(self) -> None:

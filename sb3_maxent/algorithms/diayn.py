@@ -28,6 +28,7 @@ from sb3_maxent.algorithms.collecting import notice_playing
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_count, check_flag, check_number
+from sb3_maxent.layout import check_same_order
 from sb3_maxent.learning.auxiliary import ClassifierStep, SkillReward
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
@@ -92,7 +93,7 @@ class DIAYN(AnyActor):
         super().__init__(policy, env, *args, ent_coef=ent_coef, **kwargs)
 
     def _make_learner(self) -> Learner:
-        reward = SkillReward(self.classifier, self.survival_bonus, self.task_weight)
+        reward = SkillReward(self.classifier, self.survival_bonus, self._as_input("task_weight"))
         auxiliaries = (ClassifierStep(self.classifier),) if self.skill_directions is None else ()
         return replace(super()._make_learner(), reward=reward, auxiliaries=auxiliaries)
 
@@ -264,6 +265,7 @@ class DIAYN(AnyActor):
         names = (vars(self).keys() & algorithm.argument_names()) - NOT_INHERITED
         inherited: dict[str, Any] = {name: deepcopy(getattr(self, name)) for name in names} | {"learning_starts": 0}
         model = algorithm(self.policy_class, self._as_in_training(env), **(inherited | kwargs))
+        check_same_order("The skill", self.observation_space, model.observation_space)
         if model.policy.net_arch != self.policy.net_arch:
             raise ValueError(f"A skill's model starts from its weights, so net_arch must stay {self.policy.net_arch}.")
         # Copying a Boltzmann actor brings its temperature along, which an ent_coef in kwargs overrules.

@@ -7,7 +7,6 @@ Where it has, collecting goes through ``predict`` and training through SB3's own
 from __future__ import annotations
 
 import math
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
@@ -84,15 +83,13 @@ def beyond_sb3(model: MaxEntAlgorithm) -> list[str]:
 
 
 def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:
-    """Whether the model should and can train as SB3's does. If it should but cannot, this warns."""
+    """Whether the model should and can train as SB3's does. If it should but cannot, it is refused."""
     members = custom_members(model)
     if members and (features := beyond_sb3(model)):
-        warnings.warn(
-            f"Training does not call your {' or '.join(members)}: only SB3's update would, and that lacks "
-            f"{', '.join(features)}. Change or hook the layers instead, or see 'A new algorithm' in docs/architecture.md.",
-            stacklevel=3,
+        raise ValueError(
+            f"Training would not call your {' or '.join(members)}: only SB3's update would, and that lacks "
+            f"{', '.join(features)}. Change or hook the layers instead, or see 'A new algorithm' in docs/architecture.md."
         )
-        return False
     return bool(members)
 
 

@@ -1,6 +1,7 @@
 """Hierarchies of latent-space policies (Haarnoja et al., 2018), and of skills (Eysenbach et al., 2019)."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ class HierarchicalSAC(SAC):
     """
 
     _collects_with_predict = _has_all_features = False
+    _private_params = (*SAC._private_params, "lower_level", "_hold_queues")
 
     def __init__(
         self,
@@ -71,6 +73,8 @@ class HierarchicalSAC(SAC):
         self.latent_hold = check_count("latent_hold", self.latent_hold)
         self._check_raw_observations(self.env)
         self._setup_lower_levels()
+        if not self._hold_queues:
+            self._last_obs = None  # A zip lacks the steps of the holds under way, so they cannot go on.
         self._env_codec = make_codec(self.action_space)
         super()._setup_model()
         if not self._chooses_skills:
@@ -82,6 +86,10 @@ class HierarchicalSAC(SAC):
 
     def _setup_lower_levels(self) -> None:
         """A loaded model has its blueprints already, and ``load`` fills in the weights."""
+        if self._blueprints and self.lower_level is not None and "lower_level" in (self._overridden or ()):
+            warnings.warn(
+                "A saved hierarchy keeps the levels that it was trained on, so lower_level is not read.", stacklevel=2
+            )
         lower = None if self._blueprints else open_lower_level(self.lower_level, self.observation_space, self.action_space)
         self._blueprints = self._blueprints if lower is None else blueprints_of(lower)
         self.lower_levels = build_levels(self._blueprints, self.latent_hold).to(self.device)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import VecTransposeImage
 
 from sb3_maxent.algorithms import building, masking, replay
 from sb3_maxent.buffers import can_sample
@@ -20,9 +20,6 @@ from sb3_maxent.observations import map_parts, parts, subspaces
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
-
-# Bounds the memory that fitting statistics takes.
-ROWS_AT_ONCE = 4096
 
 
 @dataclass
@@ -90,8 +87,8 @@ def reopen(model: MaxEntAlgorithm, dataset: Any = None) -> LoggedBuffer:
     if dataset is not None or model._held.buffer is None:
         if dataset is None and model._dataset_location is None:
             raise ValueError(
-                "The model learns from a dataset that was in memory, which is not saved with it. Pass dataset= to load or "
-                "load_checkpoint, or assign model.dataset = None to go on without."
+                "The model learns from a dataset, and does not know where that is: a zip holds no path, and data that was in "
+                "memory has none. Pass dataset= to load or load_checkpoint, or assign model.dataset = None to go on without."
             )
         _read(model, open_dataset(model._dataset_location if dataset is None else dataset), model._dataset_id)
     return model._held.buffer  # type: ignore[return-value]
@@ -115,6 +112,8 @@ def _read(model: MaxEntAlgorithm, data: LoggedData, expected_id: str | None) -> 
     model._held = Held(
         buffer=LoggedBuffer(transitions, masking.replay_space(model), model._stored_action_space(), model.device)
     )
+    has_statistics = model.num_timesteps > 0 or model._return_scale.moments.count > 0
+    model._has_new_dataset |= has_statistics and dataset_id != model._dataset_id
     model._dataset_location, model._dataset_id = data.location, dataset_id
 
 
@@ -132,7 +131,8 @@ def check_settings(model: MaxEntAlgorithm) -> None:
 
 
 def cloning(model: MaxEntAlgorithm) -> Cloning | None:
-    return Cloning(model.actor, model.bc_weight, model.bc_updates) if model.bc_weight or model.bc_updates else None
+    weight = model._as_input("bc_weight") if model.bc_weight else None
+    return Cloning(model.actor, weight, model.bc_updates) if model.bc_weight or model.bc_updates else None
 
 
 def sources(model: MaxEntAlgorithm) -> dict[str, Any]:
@@ -143,35 +143,10 @@ def sources(model: MaxEntAlgorithm) -> dict[str, Any]:
     buffer.gamma = getattr(model.replay_buffer, "gamma", model.gamma)
     buffer.n_steps = getattr(model.replay_buffer, "n_steps", model.n_steps)
     if model.replay_buffer is None or not can_sample(model.replay_buffer) or (call is not None and call.is_offline):
-        return {"critic": LoggedSource(replay.sources(model, buffer)["critic"], buffer, None, 1)}
+        return {"critic": LoggedSource(replay.sources(model, buffer)["critic"], buffer, None, 1, model._needs_returns)}
     logged = replay.sources(model, buffer, model.dataset_share)["critic"]
     others = replay.sources(model, model.replay_buffer, 1 - model.dataset_share)
-    return {step: LoggedSource(logged, buffer, source, model.dataset_share) for step, source in others.items()}
-
-
-def prepare(model: MaxEntAlgorithm) -> None:
-    """Before training: statistics that have seen nothing yet start from the data's."""
-    check_settings(model)
-    if not has_dataset(model):
-        return
-    buffer, normalizer = reopen(model), model._vec_normalize_env
-    if normalizer is not None and normalizer.training and normalizer.ret_rms.count < 1:
-        _fit(
-            normalizer, buffer, is_wrapped=not isinstance(model.observation_space, spaces.Dict) and model.policy.action_masking
-        )
-    if model._has_auto_scale and model._return_scale.largest == 0:
-        # The scale applies to rewards that are already normalized.
-        unit = model._reward_unit() * model._reward_factor()
-        model._return_scale.fit(buffer.past_returns(model.gamma) / unit, buffer.returns(model.gamma) / unit)
-
-
-def _fit(normalizer: VecNormalize, buffer: LoggedBuffer, is_wrapped: bool) -> None:
-    def update(statistics: Any, values: Any) -> None:
-        # Where frames are stacked above the normalizer, the newest is last.
-        newest = values[(slice(None), 0, *(slice(-size, None) for size in statistics.mean.shape))]
-        for start in range(0, len(newest), ROWS_AT_ONCE):
-            statistics.update(newest[start : start + ROWS_AT_ONCE].astype(np.float64))
-
-    normalizer.ret_rms.update(buffer.past_returns(normalizer.gamma))
-    if normalizer.norm_obs:
-        map_parts(update, normalizer.obs_rms, parts(buffer.observations)[0] if is_wrapped else buffer.observations)
+    return {
+        step: LoggedSource(logged, buffer, source, model.dataset_share, model._needs_returns)
+        for step, source in others.items()
+    }

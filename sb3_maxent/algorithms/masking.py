@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 from sb3_maxent.acting.normalization import view_of
 from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.envs.masks import FINAL_MASK, envs_give_masks, has_time_limit, report_final_masks
-from sb3_maxent.layout import key_order
+from sb3_maxent.layout import check_same_order
 from sb3_maxent.masks import (
     MASK_KEY,
     WITHOUT_MASKS,
@@ -55,8 +55,7 @@ def check_env(model: MaxEntAlgorithm) -> None:
     """Refuse an env whose masks cannot be had, or would be misread."""
     if (env := model.env) is None or not model.action_masking:
         return
-    if key_order(env.action_space) != key_order(model.action_space):
-        raise ValueError(f"Masks follow the order of an action's keys. Give the env the model's, {model.action_space}.")
+    check_same_order("The env's action mask", env.action_space, model.action_space)
     if has_mask_key(env.observation_space):
         normalizer = unwrap_vec_normalize(env)
         if normalizer is not None and normalizer.norm_obs and MASK_KEY in (normalizer.norm_obs_keys or ()):

@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
-from sb3_maxent.algorithms import logged, masking, replay
+from sb3_maxent.algorithms import logged, masking, replay, statistics
 from sb3_maxent.checks import check_count
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _start(model: MaxEntAlgorithm, n_updates: int, name: str, resets: bool) -> i
     if model.replay_buffer is None:
         # It stays empty, but a checkpoint describes one.
         model.replay_buffer = replay.empty_buffer(model)
-    logged.prepare(model)
+    statistics.follow_data(model)
     if resets:
         model.num_timesteps = model.offline_timesteps = model._run.planned_timesteps = 0
     model._total_timesteps = max(model.num_timesteps + n_updates, model._run.planned_timesteps)

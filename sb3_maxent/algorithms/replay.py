@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
@@ -17,6 +18,8 @@ from sb3_maxent.buffers.conversion import TUNABLE, copy_transitions, describe, d
 from sb3_maxent.buffers.factory import check_gives_windows
 from sb3_maxent.buffers.sources import Source, replay_sources
 from sb3_maxent.buffers.windows import Windows
+from sb3_maxent.datasets.spaces import fits
+from sb3_maxent.layout import check_same_order
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -34,11 +37,13 @@ class Agreement:
     :param settings: Those settings
     :param wanted: The description of the buffer that they ask for
     :param buffer: The buffer that was accepted
+    :param is_unmeasured: Whether it came from elsewhere, with rewards that the reward scale has not seen
     """
 
     settings: list[Any] | None = None
     wanted: Any = None
     buffer: ReplayBuffer | None = None
+    is_unmeasured: bool = False
 
 
 def empty_buffer(model: MaxEntAlgorithm) -> ReplayBuffer:
@@ -58,7 +63,7 @@ def empty_buffer(model: MaxEntAlgorithm) -> ReplayBuffer:
         gamma=model.gamma,
         windows=model.policy.is_recurrent,
     )
-    buffer.action_meaning = model._action_meaning()
+    buffer.action_meaning, buffer.env_action_space = model._action_meaning(), model.action_space
     return buffer
 
 
@@ -103,18 +108,28 @@ def follow_settings(model: MaxEntAlgorithm, is_loaded: bool = False) -> None:
         return
     if model.n_steps > 1 and "gamma" in model.replay_buffer_kwargs:
         model.replay_buffer_kwargs = model.replay_buffer_kwargs | {"gamma": model.gamma}
-    has_same_settings = last.settings == _settings(model)
-    if not has_same_settings or buffer is not last.buffer:
+    has_same_settings, is_other = last.settings == _settings(model), buffer is not last.buffer
+    if not has_same_settings or is_other:
         if not has_same_settings:
             model._check_arguments()
         wanted = last.wanted if has_same_settings else describe(empty_buffer(model))
-        if unequal := differences(buffer, wanted):
-            is_assigned = buffer is not last.buffer and not is_loaded
+        unequal = differences(buffer, wanted)
+        _check_actions(buffer, model.action_space)
+        if unequal:
+            is_assigned = is_other and not is_loaded
             is_kept = not is_loaded and _is_chosen(model, buffer, wanted, is_assigned)
             model.replay_buffer = buffer = buffer if is_kept else _converted(model, buffer, unequal if is_assigned else [])
-        model._replay_agreement = Agreement(_settings(model), wanted, buffer)
+        model._replay_agreement = Agreement(_settings(model), wanted, buffer, last.is_unmeasured or is_other)
     if isinstance(buffer, NStepReplayBuffer | ChainedReplayBuffer):
         buffer.gamma = model.replay_buffer_kwargs.get("gamma", model.gamma)
+
+
+def _check_actions(buffer: ReplayBuffer, action_space: spaces.Space) -> None:
+    """Stored actions are flat and scaled to [-1, 1], so under other keys or bounds they would mean other actions."""
+    theirs = getattr(buffer, "env_action_space", action_space)
+    if not fits(theirs, action_space):
+        raise ValueError(f"The replay buffer holds actions of {theirs}, but this model takes those of {action_space}.")
+    check_same_order("The replay buffer", theirs, action_space)
 
 
 def _is_chosen(model: MaxEntAlgorithm, buffer: ReplayBuffer, wanted: dict[str, Any], is_assigned: bool) -> bool:

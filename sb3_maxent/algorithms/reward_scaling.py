@@ -27,6 +27,10 @@ class ReturnScale:
     def __init__(self) -> None:
         self.returns = np.zeros(1)
         self.steps = np.zeros(1)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what is known of the returns, but go on with the episodes under way."""
         # Without its prior of variance 1, which would outweigh very small rewards for long.
         self.moments = RunningMeanStd(epsilon=0)
         self.largest = 0.0

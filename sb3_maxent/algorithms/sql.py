@@ -141,7 +141,8 @@ class SQL(MaxEntAlgorithm):
             )
         if self.munchausen and isinstance(self.actor, BoltzmannActor):
             return replace(
-                learner, bonus=MunchausenBonus(self.actor, self.critic_target, self.munchausen, self.munchausen_clip)
+                learner,
+                bonus=MunchausenBonus(self.actor, self.critic_target, self._as_input("munchausen"), self.munchausen_clip),
             )
         return learner
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sb3_maxent.algorithms import arguments, drop_in, logged, replay
+from sb3_maxent.algorithms import arguments, drop_in, logged, replay, statistics
 from sb3_maxent.buffers import can_sample
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.metrics import mean_metrics
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def train(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int = 64) -> None:
     """Make ``gradient_steps`` updates, unless there is nothing to sample yet."""
     replay.follow_settings(model)
+    statistics.follow_data(model)
     if not _has_data(model):
         return
     if drop_in.needs_sb3s_update(model):
@@ -29,7 +30,6 @@ def train(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int = 64) -> 
 
 
 def _has_data(model: MaxEntAlgorithm) -> bool:
-    logged.check_settings(model)
     if not logged.has_dataset(model):
         return model.replay_buffer is not None and can_sample(model.replay_buffer)
     # SB3 holds `learning_starts` against a clock that has counted the offline updates too.

@@ -86,23 +86,29 @@ class LoggedSource:
     :param buffer: That buffer
     :param replay: The source of the other transitions, or None for logged ones alone
     :param share: The share of logged transitions then
+    :param has_returns: Whether to compute the returns, which takes a pass over all the data for each new discount
     """
 
     logged: Source
     buffer: LoggedBuffer
     replay: Source | None
     share: float
+    has_returns: bool
 
     def draw(self, batch_size: int) -> Batch:
         self._n_logged = batch_size if self.replay is None else max(round(self.share * batch_size), 1)
         batch = self.logged.draw(self._n_logged)
-        returns = self.buffer.returns(self.buffer.gamma)[self.buffer.drawn_rows]
-        if (normalizer := self.logged.normalizer) is not None:
-            # Not `normalize_reward`, which clips.
-            returns = np.float32(returns / normalizer.unnormalize_reward(np.ones(())))  # type: ignore[assignment]
+        returns = self._returns() if self.has_returns else np.full(len(self.buffer.drawn_rows), np.nan, np.float32)
         if self.replay is not None and self._n_logged < batch_size:
             batch = joined(batch, self.replay.draw(batch_size - self._n_logged))
         return batch._replace(context=batch.context | {RETURNS: self.buffer.to_torch(returns)})
+
+    def _returns(self) -> np.ndarray:
+        returns = self.buffer.returns(self.buffer.gamma)[self.buffer.drawn_rows]
+        if (normalizer := self.logged.normalizer) is None:
+            return returns
+        # Not `normalize_reward`, which clips.
+        return (returns / normalizer.unnormalize_reward(np.ones(()))).astype(np.float32)
 
     def report(self, errors: th.Tensor) -> None:
         """Only replay has priorities."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sb3_maxent.datasets.columns import Column
+from sb3_maxent.datasets.columns import Column, named_arrays
 from sb3_maxent.masks import WITHOUT_MASKS, has_mask_key
 from sb3_maxent.observations import Observation
 
@@ -24,7 +24,7 @@ class Transitions(NamedTuple):
     """
     N checked rows in replay's form. A row without a flag is followed by the next step of its episode.
 
-    The arrays may be views of the user's own, so do not write into them.
+    Those of a file are shared between all who use it, and read-only.
 
     :param observations: (N, *shape) in the space's dtype, or a dictionary of such arrays
     :param actions: Stored actions, (N, size)
@@ -63,6 +63,15 @@ class LoggedData:
     action_space: spaces.Space | None = None
     location: str | None = None
     replay_spaces: tuple[spaces.Space, spaces.Space] | None = None
+
+    def __post_init__(self) -> None:
+        for key, other in D4RL_KEYS.items():
+            if {key, other} <= self.arrays.keys() and not np.array_equal(self.arrays[key], self.arrays[other]):
+                raise ValueError(f"The dataset's {key!r} and {other!r} mean the same, but differ. Remove one.")
+        # Models check these arrays once, and do not copy them.
+        for _, array in named_arrays("", self.arrays) if self.location else ():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
 
     @property
     def has_masks(self) -> bool:

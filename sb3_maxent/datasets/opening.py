@@ -49,10 +49,12 @@ def locate(name: str | PathLike[str]) -> Path:
     given = Path(name).expanduser()
     if minari_format.is_dataset_folder(given) or (given / minari_format.METADATA_FILE).is_file():
         return given.resolve()
-    for path in (given, Path(f"{given}.npz"), Path(f"{given}.pkl")):
-        if path.is_file() and path.suffix.lower() in (".npz", ".pkl"):
-            # The file itself is not resolved, as a link's target may lack the suffix.
-            return path.parent.resolve() / path.name
+    paths = (given, Path(f"{given}.npz"), Path(f"{given}.pkl"))
+    if files := [path for path in paths if path.is_file() and path.suffix.lower() in (".npz", ".pkl")]:
+        if files[0] != given and len(files) > 1:
+            raise ValueError(f"{given} could be {files[0].name} or {files[1].name}. Give the whole name.")
+        # The file itself is not resolved, as a link's target may lack the suffix.
+        return files[0].parent.resolve() / files[0].name
     if not given.exists() and minari_format.ID_PATTERN.fullmatch(given.as_posix()):
         return minari_format.folder_of(given.as_posix())
     raise ValueError(f"{given} {'is not a dataset' if given.exists() else 'does not exist'}. {KINDS}")

@@ -40,8 +40,8 @@ def read_buffer(buffer: ReplayBuffer, path: Path | None = None) -> LoggedData:
     if len(ring) == 0:
         raise ValueError("The dataset is empty: the replay buffer holds no transitions.")
     at = np.tile(ring, buffer.n_envs), np.repeat(np.arange(buffer.n_envs), len(ring))
-    arrays = _flags(buffer, ring)
-    for key in ("next_observations", "observations", "actions", "rewards"):
+    arrays = read_outcomes(buffer)
+    for key in ("next_observations", "observations", "actions"):
         is_next = key == "next_observations"
         arrays[key] = next_observations(buffer, *at) if is_next else map_parts(itemgetter(at), getattr(buffer, key))
         if path is not None:
@@ -50,13 +50,16 @@ def read_buffer(buffer: ReplayBuffer, path: Path | None = None) -> LoggedData:
     return LoggedData(arrays, *_env_spaces(buffer), location, (buffer.observation_space, buffer.action_space))
 
 
-def _flags(buffer: ReplayBuffer, ring: np.ndarray) -> dict[str, Any]:
+def read_outcomes(buffer: ReplayBuffer) -> dict[str, Any]:
+    """The rewards and the two flags of a buffer's transitions, one env's after another's."""
+    ring = held_rows(buffer)
     dones, truncations = buffer.dones[ring] > 0, buffer.timeouts[ring] > 0  # (rows, n_envs)
     terminations = dones & ~truncations
     if isinstance(buffer, ChainedReplayBuffer):
         truncations[:-1] |= ~buffer.continues[ring[1:]]
     truncations[-1] = True
-    return {"terminations": terminations.T.ravel(), "truncations": (truncations & ~terminations).T.ravel()}
+    outcomes = {"rewards": buffer.rewards[ring], "terminations": terminations, "truncations": truncations & ~terminations}
+    return {key: values.T.ravel() for key, values in outcomes.items()}
 
 
 def _env_spaces(buffer: ReplayBuffer) -> tuple[spaces.Space | None, spaces.Space | None]:
@@ -65,4 +68,5 @@ def _env_spaces(buffer: ReplayBuffer) -> tuple[spaces.Space | None, spaces.Space
     if not hasattr(buffer, "action_meaning"):
         return observations, actions
     may_be_flattened = isinstance(actions, spaces.MultiDiscrete) or actions.dtype == np.float64
-    return None if has_mask_key(observations) else observations, None if may_be_flattened else actions
+    env_actions = getattr(buffer, "env_action_space", None if may_be_flattened else actions)
+    return None if has_mask_key(observations) else observations, env_actions

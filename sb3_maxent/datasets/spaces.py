@@ -61,19 +61,19 @@ def _build(description: dict[str, Any]) -> spaces.Space:
 def check_spaces(found: tuple[spaces.Space | None, ...], wanted: tuple[spaces.Space, ...]) -> None:
     """Refuse a dataset whose observation space or action space, if it has them, is not the model's."""
     for name, theirs, ours in zip(("observation_space", "action_space"), found, wanted, strict=True):
-        if theirs is not None and not _fits(theirs, ours):
+        if theirs is not None and not fits(theirs, ours):
             raise ValueError(
                 f"The dataset's {name!r} is {theirs}, but the model needs {ours}. Use the env and the wrappers that the "
                 "data was recorded with."
             )
 
 
-def _fits(theirs: Any, ours: Any) -> bool:
-    """The order of keys and a ``Box``'s dtype may differ."""
+def fits(theirs: Any, ours: Any) -> bool:
+    """Whether two spaces agree. The order of keys and a ``Box``'s dtype may differ."""
     if isinstance(theirs, spaces.Dict) and isinstance(ours, spaces.Dict):
-        return set(theirs) == set(ours) and all(_fits(theirs[key], ours[key]) for key in ours)
+        return set(theirs) == set(ours) and all(fits(theirs[key], ours[key]) for key in ours)
     if isinstance(theirs, spaces.Tuple) and isinstance(ours, spaces.Tuple):
-        return len(theirs) == len(ours) and all(map(_fits, theirs, ours))
+        return len(theirs) == len(ours) and all(map(fits, theirs, ours))
     if not (isinstance(theirs, spaces.Box) and isinstance(ours, spaces.Box)):
         return theirs == ours
     if is_image_space(theirs):

@@ -9,9 +9,11 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space
 
 from sb3_maxent.checkpoint.plain_data import fingerprint
-from sb3_maxent.datasets.columns import Column, blocks, find_jumps
+from sb3_maxent.datasets.columns import Column, blocks, find_jumps, map_arrays, named_arrays
 from sb3_maxent.datasets.containers import LoggedData, Transitions
 from sb3_maxent.datasets.masking import add_masks, separate_masks
+from sb3_maxent.datasets.ordering import in_order_of
+from sb3_maxent.datasets.reading import check_fits
 from sb3_maxent.datasets.spaces import check_spaces
 from sb3_maxent.spaces import ActionCodec, check_observation_space, make_codec
 
@@ -40,7 +42,11 @@ def as_transitions(
     codec, data = make_codec(action_space), separate_masks(data, observation_space)
     is_stored = data.replay_spaces is not None
     found = data.replay_spaces or (data.observation_space, data.action_space)
-    check_spaces(found, (observation_space, codec.stored_space if is_stored else action_space))
+    if is_stored and data.action_space is not None and codec.layout is not None:
+        check_spaces((found[0], data.action_space), (observation_space, action_space))
+    else:
+        check_spaces(found, (observation_space, codec.stored_space if is_stored else action_space))
+    data = in_order_of(data, observation_space, codec, needs_masks)
 
     terminations = data.column("terminations").flags()
     obs = _observations(data.column("observations"), observation_space)
@@ -50,7 +56,14 @@ def as_transitions(
     rewards = data.column("rewards").floats((), np.float32) if has_rewards else np.zeros(len(actions), np.float32)
     truncations = (data.column("truncations").flags() | find_jumps(obs, next_obs)) & ~terminations
     transitions = Transitions(obs, actions, rewards, next_obs, terminations, truncations)
-    return add_masks(transitions, data, observation_space, codec) if needs_masks else transitions
+    transitions = add_masks(transitions, data, observation_space, codec) if needs_masks else transitions
+    return transitions if data.location else _copied(transitions)
+
+
+def _copied(transitions: Transitions) -> Transitions:
+    """Data in memory stays its owner's, who may write into it after the check."""
+    check_fits("in memory", sum(array.nbytes for _, array in named_arrays("", transitions)))
+    return Transitions(*map_arrays(np.array, transitions))
 
 
 def identify(transitions: Transitions) -> str:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch as th
 from torch.nn.functional import nll_loss
 
-from sb3_maxent.learning.batch import Batch, Loss, Metrics, Scalars
+from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, Scalars
 from sb3_maxent.networks.base_model import set_mode
 from sb3_maxent.networks.ensemble import ValueEnsemble
 from sb3_maxent.networks.skills import SkillClassifier
@@ -92,7 +92,7 @@ class SkillReward(Reward):
 
     classifier: SkillClassifier
     survival_bonus: bool
-    task_weight: float = 0.0
+    task_weight: Number = 0.0
 
     def __call__(self, batch: Batch) -> th.Tensor:
         log_probs = self.classifier(batch.context["next_states"])

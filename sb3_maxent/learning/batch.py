@@ -14,6 +14,7 @@ Number = Any
 
 NOTHING = th.empty(0)
 # The context's key for the discounted returns (L,) of the L logged transitions with which a batch begins, if it has any.
+# They are NaN unless the algorithm asks for them.
 RETURNS = "returns"
 
 

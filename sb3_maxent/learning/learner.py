@@ -139,7 +139,7 @@ class Learner:
         obs = subsample(batch.observations, self.actor_loss.n_states)
         result = self.actor_result(obs, ent_coef)
         losses = [] if result.loss is None else [Loss("actor", self.actor_loss.actor.optimizer, result.loss)]
-        if self.cloning is not None and self.cloning.weight:
+        if self.cloning is not None and self.cloning.weight is not None:
             with self.cloning.actor.as_when_acting():
                 cloning_loss = self.cloning(batch)
             term = self.cloning.weight * logged_share(batch) * cloning_loss

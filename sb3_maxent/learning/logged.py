@@ -7,7 +7,7 @@ import torch as th
 from torch import nn
 
 from sb3_maxent.learning.auxiliary import CriticPenalty, Reward
-from sb3_maxent.learning.batch import RETURNS, Batch, Metrics, Scalars, logged_part, logged_share
+from sb3_maxent.learning.batch import RETURNS, Batch, Metrics, Number, Scalars, logged_part, logged_share
 from sb3_maxent.networks.actors import ActionSample, Actor
 from sb3_maxent.networks.actors.categorical import FORBIDDEN, Choices
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
@@ -22,12 +22,12 @@ class Cloning:
     Behaviour cloning: -log π(a | s) of the logged actions.
 
     :param actor: The actor
-    :param weight: The factor with which that is added to the actor's loss, for each logged transition
+    :param weight: The factor with which that is added to the actor's loss, for each logged transition, or None
     :param n_updates: For this many first updates it is the actor's only loss, and the temperature waits
     """
 
     actor: Actor
-    weight: float
+    weight: Number | None
     n_updates: int
 
     def __call__(self, batch: Batch) -> th.Tensor:
@@ -61,7 +61,7 @@ class ConservativePenalty(CriticPenalty):
 
     critic: Critic
     actor: Actor
-    weight: float
+    weight: Number
     n_samples: int
     is_calibrated: bool
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch as th
 
 from sb3_maxent.learning.auxiliary import Bonus
-from sb3_maxent.learning.batch import Batch
+from sb3_maxent.learning.batch import Batch, Number
 from sb3_maxent.networks.actors import BoltzmannActor
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
 
@@ -26,7 +26,7 @@ class MunchausenBonus(Bonus):
 
     actor: BoltzmannActor
     critic_target: Critic
-    share: float
+    share: Number
     lowest: float
 
     def __call__(self, batch: Batch, ent_coef: th.Tensor) -> th.Tensor:

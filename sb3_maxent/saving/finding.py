@@ -19,6 +19,7 @@ from sb3_maxent.checkpoint.replay import restore_replay
 from sb3_maxent.checkpoint.run import STATE_FILE
 from sb3_maxent.saving.model_class import CLASS_KEY, recorded_class
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, read_attributes, settings_folder, where_it_started
+from sb3_maxent.saving.unshared import read_unshared
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -56,6 +57,7 @@ def _load_zip(path: Path, device: str) -> MaxEntAlgorithm:
     if "target_entropy" not in data or policy_package in ("sb3_contrib", "sbx"):
         raise ValueError(f"{path} is not a maximum-entropy model of one of these classes: {', '.join(CLASS_NAMES)}.")
     model = _load_by_record(path, data, device) or _load_by_attributes(path, data, device)
+    vars(model).update(read_unshared(path))
     # Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart.
     settings = settings_folder(path.parent)
     if "reward_scale" not in data and settings and (settings / "vecnormalize.pkl").is_file():

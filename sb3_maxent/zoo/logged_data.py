@@ -12,6 +12,7 @@ from sb3_maxent.algorithms import logged
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.datasets import LoggedData, open_dataset
 from sb3_maxent.saving.run_folder import read_attributes
+from sb3_maxent.saving.unshared import read_unshared, write_unshared
 from sb3_maxent.zoo.algos import NEED_DATASET, ZOO_ALGOS
 
 ADVICE = "Pass --hyperparams dataset:PATH, with an .npz file, a replay buffer's .pkl file, or a Minari folder or id."
@@ -32,7 +33,7 @@ def follow_trained_agent(manager: ExperimentManager, hyperparams: dict[str, Any]
     for key, off in ({"offline_updates": 0} | (WITHOUT_DATASET if drops_dataset else {})).items():
         if attributes.get(key, off) != off:
             saved[key] = hyperparams.setdefault(key, off)
-    if location := attributes.get("_dataset_location"):
+    if attributes.get("_dataset_id") and (location := _dataset_location(manager.trained_agent)):
         # Not passed to `load`, which would take a changed file for the user's choice.
         saved.setdefault("dataset", location)
 
@@ -42,6 +43,18 @@ def saved_attributes(path: str) -> dict[str, Any]:
         return read_attributes(path)
     except ValueError:
         return {}  # `load` says what is wrong with the file
+
+
+def _dataset_location(path: str) -> str | None:
+    """The run's folder tells it, or an older zip itself."""
+    return (saved_attributes(path) | read_unshared(path)).get("_dataset_location")
+
+
+def save_trained_model(original: Callable[..., None], manager: ExperimentManager, model: Any) -> None:
+    """Keep in the run's folder what its zip leaves out."""
+    original(manager, model)
+    if isinstance(model, MaxEntAlgorithm):
+        write_unshared(model, Path(manager.save_path))
 
 
 def require_dataset(algo: str, saved: dict[str, Any]) -> None:
@@ -60,10 +73,11 @@ def load_pretrained_agent(
     model = original(manager, hyperparams, env)
     if isinstance(model, MaxEntAlgorithm):
         if logged.has_dataset(model):
+            model._dataset_location = model._dataset_location or _dataset_location(manager.trained_agent)
             try:
                 logged.reopen(model)
             except ValueError as error:
-                where = model._dataset_location or "it was in memory"
+                where = model._dataset_location or "its zip does not tell where"
                 raise ValueError(
                     f"The dataset that {manager.trained_agent} learned from ({where}) is missing or has changed. {ADVICE} "
                     "To go on without one, pass dataset:None."

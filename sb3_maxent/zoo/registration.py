@@ -46,6 +46,7 @@ def register() -> None:
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
     wrap(ExperimentManager, "_preprocess_action_noise", plan_search)
     wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
+    wrap(ExperimentManager, "save_trained_model", logged_data.save_trained_model)
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_hyperparams)
     wrap(StoreDict, "__setattr__", add_search_flags)

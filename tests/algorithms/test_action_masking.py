@@ -313,7 +313,7 @@ def normalized_masks():
         (lambda: KLPenaltyPPO("MlpPolicy", Masked()), "cannot obey action masks"),
         (lambda: masked(OnlyRight(make_vec_env("CartPole-v1"))), "time limit's last state"),
         (lambda: masked(OnlyRight(make_vec_env(lambda: ActionMasker(gym.make("CartPole-v1"), list)))), "time limit's last"),
-        (lambda: masked(Masked(steering("ab"))).set_env(Masked(steering("ba"))), "order of an action's keys"),
+        (lambda: masked(Masked(steering("ab"))).set_env(Masked(steering("ba"))), "would be mixed up"),
         (normalized_masks, "would normalize"),
         (lambda: masked().learn(1, EvalCallback(gym.make("CartPole-v1"))), "evaluation env lacks"),
     ],

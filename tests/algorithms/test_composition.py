@@ -86,7 +86,8 @@ def test_result_averages_saves_composes_again_and_fine_tunes(env_spaces, kwargs)
     model.save("composed")
     loaded = kind.load("composed", make_env(env_spaces))
     np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], model.predict(obs, deterministic=True)[0])
-    np.testing.assert_allclose(compose(["composed", loaded], gradient_steps=1).q_values(obs, actions), expected, 1e-4, 1e-5)
+    again = compose(["composed", model], gradient_steps=1, observations=obs)
+    np.testing.assert_allclose(again.q_values(obs, actions), expected, 1e-4, 1e-5)
 
     frozen = fingerprint([term.state_dict() for term in loaded.critic.terms])
     loaded.learn(20)
@@ -142,7 +143,7 @@ def test_checkpoints_give_the_result_of_live_models_and_zips_their_q():
     corrected = dict(gradient_steps=3, divergence_correction=True, seed=0)
     assert weights(compose(["a_run", Path("b_run")], **corrected)) == weights(compose(parents, **corrected))
     probe = probes(env_spaces)
-    from_zips, from_models = (compose(models, gradient_steps=1) for models in (["a", "b.zip"], parents))
+    from_zips, from_models = (compose(models, gradient_steps=0) for models in (["a", "b.zip"], parents))
     np.testing.assert_array_equal(from_zips.q_values(*probe), from_models.q_values(*probe))
 
     shutil.rmtree("a_run/replay")
@@ -156,9 +157,18 @@ def test_a_zip_is_opened_with_its_class(algorithm):
     assert type(open_parents(["model"], "cpu")[0]) is algorithm
 
 
+def test_a_zip_plays_its_own_policy_in_the_env_for_states():
+    parent = tiny_model(VecNormalize(make_vec_env(short_pendulum))).learn(20)
+    parent.actor.mu.bias.data.fill_(99)  # It always pushes with full torque, and so gains speed in one direction.
+    parent.save("pushing")
+    states = compose(["pushing"], gradient_steps=1, env=make_vec_env(short_pendulum, 3), seed=0)._state_sample
+    np.testing.assert_allclose(np.hypot(states[:, 0], states[:, 1]), 1, rtol=1e-5)
+    assert len(np.unique(states, axis=0)) > 1000 and states[:, 2].mean() > 1
+
+
 def test_a_zip_without_states_asks_for_them(parents):
     sb3.SAC("MlpPolicy", "Pendulum-v1", policy_kwargs=dict(net_arch=[8]), buffer_size=1).save("old")
-    with pytest.raises(ValueError, match=r"Model 2 has neither .* `observations=`"):
+    with pytest.raises(ValueError, match=r"Model 2 has no states .* `env=` .* `observations=`"):
         compose([parents[0], "old"])
     model = compose([parents[0], "old"], gradient_steps=1, observations=[[1, 0, 0.5]])
     np.testing.assert_array_equal(np.unique(model._state_sample, axis=0), [[1, 0, 0.5]])

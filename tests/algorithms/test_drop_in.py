@@ -101,14 +101,14 @@ def test_a_distribution_of_the_users_cannot_be_smoothed():
         model.learn(1)
 
 
-def test_a_hook_that_a_resampled_policy_cannot_call_is_named():
+def test_a_hook_that_a_resampled_policy_cannot_call_is_refused():
     limit_by_hook(model := tiny_model(algorithm=SQL))
-    with pytest.warns(UserWarning, match="hook on the actor has no effect"):
+    with pytest.raises(ValueError, match="hook on the actor would have no effect"):
         model.learn(1)
 
 
-def test_a_predict_that_cannot_collect_is_named():
-    with pytest.warns(UserWarning, match="does not collect with its own predict"):
+def test_a_predict_that_cannot_collect_is_refused():
+    with pytest.raises(ValueError, match="does not collect with its own predict"):
         tiny_model(algorithm=gentle(DIAYN)).learn(1)
 
 
@@ -137,10 +137,10 @@ def test_changed_members_train_exactly_as_in_sb3(change):
 
 
 @pytest.mark.parametrize(("kwargs", "feature"), [(dict(algorithm=SQL), "SQL"), (dict(policy_delay=2), "policy_delay")])
-def test_a_changed_member_that_training_cannot_call_is_named(kwargs, feature):
+def test_a_changed_member_that_training_cannot_call_is_refused(kwargs, feature):
     halve_values(model := tiny_model(**kwargs))
-    with pytest.warns(UserWarning, match=f"does not call your critic.forward.*lacks {feature}"):
-        model.learn(18)
+    with pytest.raises(ValueError, match=f"would not call your critic.forward.*lacks {feature}"):
+        model.learn(1)
 
 
 def test_hooks_on_inner_modules_get_what_they_get_in_sb3():

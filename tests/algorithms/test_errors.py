@@ -154,7 +154,10 @@ def test_inspection_names_what_it_cannot_do():
         model.q_values(obs, np.zeros((5, 1)))
 
 
-@pytest.mark.parametrize("reward_scale", [1, "auto_10"])
-def test_atoms_warn_of_returns_that_may_not_fit(reward_scale):
+def test_atoms_need_a_reward_scale_with_which_returns_fit():
+    settings = dict(buffer_size=1, policy_kwargs={"n_atoms": 5})
+    with pytest.raises(ValueError, match="reward_scale='auto'"):
+        SAC("MlpPolicy", "Pendulum-v1", **settings)
     with pytest.warns(UserWarning, match="reward_scale='auto'"):
-        SAC("MlpPolicy", "Pendulum-v1", buffer_size=1, reward_scale=reward_scale, policy_kwargs={"n_atoms": 5})
+        SAC("MlpPolicy", "Pendulum-v1", reward_scale="auto_10", **settings)
+    assert SAC("MlpPolicy", "Pendulum-v1", reward_scale=1, **settings).reward_scale == 1

@@ -34,7 +34,7 @@ def test_a_loaded_model_without_an_env_goes_on_normalizing(tmp_path):
 def test_steady_rewards_are_scaled_as_they_would_be_online():
     """The returns to come are all 100, with no spread. VecNormalize follows the sums of past rewards."""
     env, dataset = normalized(), logs(n_steps=39) | dict(rewards=np.ones(39))
-    model = tiny_model(env, dataset=dataset, reward_scale="auto").learn_offline(1)
+    model = tiny_model(env, CQL, dataset=dataset, reward_scale="auto", calibrated=True).learn_offline(1)
     spread = np.cumsum(0.99 ** np.arange(13)).std()
     assert env.ret_rms.var**0.5 == pytest.approx(spread, rel=1e-3)
     assert draw(model).context[RETURNS].numpy() == pytest.approx(100 / spread, rel=1e-3)

@@ -39,7 +39,7 @@ LEARNERS = {
     "sac-flow": (SAC, "LatentSpacePolicy", box(2), {}, {}),
     "sac-xqc": (SAC, None, box(2), {"reward_scale": "auto", "policy_delay": 3}, XQC),
     "sac-discrete": (SAC, None, spaces.Discrete(3), {}, {}),
-    "value": (ValueSAC, None, box(2), {"action_prior": "normal"}, {"n_atoms": 11}),
+    "value": (ValueSAC, None, box(2), {"action_prior": "normal", "reward_scale": 0.1}, {"n_atoms": 11}),
     "value-mixture": (ValueSAC, "GMMPolicy", box(2), {"reparameterize": False}, {}),
     "value-flow": (ValueSAC, "LatentSpacePolicy", box(2), {"ent_coef": "auto"}, {}),
     "value-discrete": (ValueSAC, None, spaces.Discrete(3), {}, {}),
@@ -150,4 +150,4 @@ def test_dm_control_through_shimmy(algorithm, monkeypatch):
 )
 def test_pairs_that_cannot_work_are_refused(algorithm, policy, action_space, policy_kwargs, message):
     with pytest.raises(ValueError, match=message):
-        small(algorithm, policy, SpacesEnv(box(3), action_space), policy_kwargs)
+        small(algorithm, policy, SpacesEnv(box(3), action_space), policy_kwargs, reward_scale="auto")

@@ -59,7 +59,7 @@ def test_a_batch_begins_with_its_share_of_logged_transitions_and_their_returns(s
     dataset = dict(observations=obs, next_observations=obs + 1, actions=0 * obs, rewards=np.ones(20), truncations=np.zeros(20))
     dataset["terminations"] = np.arange(20) == 19
     env = SpacesEnv(spaces.Box(-1, 0, (1,)), box(1))
-    model = tiny_model(env, dataset=dataset, dataset_share=0.25, gamma=1, **settings).learn(20)
+    model = tiny_model(env, CQL, dataset=dataset, dataset_share=0.25, gamma=1, calibrated=True, **settings).learn(20)
     for source in model._make_sources().values():
         batch = source.draw(40)
         seen, following = (
@@ -146,20 +146,22 @@ def test_all_steps_can_be_offline():
     assert (model._n_updates, model.replay_buffer.size()) == (20, 0)
 
 
-def test_a_saved_model_finds_its_data_again_and_notices_a_change(tmp_path):
+def test_a_checkpoint_finds_its_data_again_and_notices_a_change(tmp_path):
     arrays = {key: value for key, value in logs().items() if not key.endswith("space")}
     np.savez(path := tmp_path / "data.npz", **arrays)
     model = tiny_model(algorithm=CQL, dataset=path).learn_offline(2)
     model.save(tmp_path / "model")
     model.save_checkpoint(tmp_path / "run")
-    assert CQL.load(tmp_path / "model").learn_offline(1)._n_updates == 3
+    assert CQL.load_checkpoint(tmp_path / "run").learn_offline(1)._n_updates == 3
+    with pytest.raises(ValueError, match="a zip holds no path"):
+        CQL.load(tmp_path / "model").learn_offline(1)
     assert CQL.load_checkpoint(tmp_path / "run", short_pendulum()).dataset == str(path)
 
     np.savez(path, **arrays | dict(rewards=np.add(arrays["rewards"], 1)))
     for attempt in (
         lambda: CQL.load_checkpoint(tmp_path / "run", short_pendulum()),
         lambda: CQL.load_checkpoint(tmp_path / "run", dataset=path),
-        lambda: CQL.load(tmp_path / "model").learn_offline(1),
+        lambda: CQL.load_checkpoint(tmp_path / "run").learn_offline(1),
     ):
         with pytest.raises(ValueError, match="is not the one that the model was saved with"):
             attempt()

@@ -1,4 +1,8 @@
-"""Every saved model holds a small sample of raw states."""
+"""A model keeps a small sample of raw states, which its checkpoints hold and its zips do not."""
+
+import json
+from base64 import b64decode
+from zipfile import ZipFile
 
 import gymnasium as gym
 import numpy as np
@@ -8,10 +12,11 @@ from scipy import stats
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_maxent import SAC
+from sb3_maxent import SAC, HierarchicalSAC
 from sb3_maxent.acting import state_sample
 from sb3_maxent.algorithms import collecting
-from tests.checkpoint.runs import short_pendulum, tiny_model, weights
+from sb3_maxent.datasets import save_dataset
+from tests.checkpoint.runs import REPOSITORY, logs, lower_level, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 
@@ -52,20 +57,46 @@ def test_training_is_the_same_without_the_sample(small_sample, monkeypatch):
     assert weights(tiny_model().learn(24)) == with_sample
 
 
-def test_sample_survives_zips_and_checkpoints(small_sample, tmp_path):
+def test_sample_survives_checkpoints(small_sample, tmp_path):
     model = tiny_model(learning_starts=99).learn(12)
     model.save_checkpoint(tmp_path / "run")
-    SAC.load_checkpoint(tmp_path / "run").save(tmp_path / "first")
-    SAC.load(tmp_path / "first").save(tmp_path / "second")
-    np.testing.assert_array_equal(SAC.load(tmp_path / "second")._state_sample, model._state_sample)
-
     resumed = SAC.load_checkpoint(tmp_path / "run", short_pendulum()).learn(30, reset_num_timesteps=False)
     np.testing.assert_array_equal(resumed._state_sample, tiny_model(learning_starts=99).learn(42)._state_sample)
     assert not np.array_equal(resumed._state_sample, model._state_sample)
 
 
-def test_a_zip_without_a_sample_starts_a_new_one(tmp_path):
-    tiny_model().learn(1).save(tmp_path / "model", exclude=["_state_sample"])
+def test_a_loaded_zip_starts_a_whole_new_sample(small_sample, tmp_path):
+    tiny_model(learning_starts=999).learn(100).save(tmp_path / "model")
     model = SAC.load(tmp_path / "model", gym.make("Pendulum-v1"))
     assert model._state_sample is None
-    assert model.learn(3)._state_sample.shape == (3, 3)
+    with pytest.warns(UserWarning, match="replay buffer is empty"):
+        assert model.learn(4)._state_sample.shape == (4, 3)
+
+
+def test_older_zips_keep_their_states():
+    assert len(SAC.load(REPOSITORY / "tests/fixtures/format-1/sac_parallel/model.zip")._state_sample) > 0
+
+
+def contents(path):
+    """Every byte of a zip, with its pickles decoded."""
+    with ZipFile(path) as archive:
+        pickles = [entry for entry in json.loads(archive.read("data")).values() if isinstance(entry, dict)]
+        return b"".join(
+            [*map(archive.read, archive.namelist()), *(b64decode(each.get(":serialized:", "")) for each in pickles)]
+        )
+
+
+@pytest.mark.parametrize("is_hierarchy", [False, True])
+def test_a_zip_holds_no_path_and_only_the_last_steps_states_as_sb3s_does(is_hierarchy, tmp_path):
+    lower_level().save(tmp_path / "secret.zip")
+    save_dataset(logs(), tmp_path / "secret.npz")
+    levels = dict(algorithm=HierarchicalSAC, lower_level=tmp_path / "secret.zip", latent_hold=9)
+    seen = []
+    env = gym.wrappers.TransformObservation(short_pendulum(), lambda obs: seen.append(obs.tobytes()) or obs, None)
+    model = tiny_model(env, **(levels if is_hierarchy else dict(dataset=tmp_path / "secret.npz"))).learn(20)
+    model.save(tmp_path / "model")
+    saved = contents(tmp_path / "model.zip")
+    assert b"secret" not in saved and [obs for obs in seen if obs in saved] == seen[-2:]
+    loaded = type(model).load(tmp_path / "model", env, force_reset=False, **({} if is_hierarchy else dict(dataset=logs())))
+    with pytest.warns(UserWarning, match="replay buffer is empty"):
+        assert loaded.learn(20, reset_num_timesteps=False).replay_buffer.size() > 0

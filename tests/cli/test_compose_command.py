@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -23,6 +24,23 @@ def test_flags_reach_the_function():
     flags = "--weights 1 3 --gradient-steps 2 --observations states.npy --seed 5"
     main(f"compose a b.zip {flags} -o new/both_0.5".split())
     assert weights(SAC.load("new/both_0.5.zip")) == weights(compose(["a", "b"], (1, 3), 2, observations=states, seed=5))
+
+
+def test_zips_play_in_the_env_that_is_named():
+    main(["compose", "a", "b", "--gradient-steps", "2", "--env", "Pendulum-v1", "--env-kwargs", "g:2.0"])
+    expected = compose(["a", "b"], None, 2, env=gym.make("Pendulum-v1", g=2.0), seed=0)
+    assert weights(SAC.load("composed")) == weights(expected)
+
+
+def test_a_run_without_replay_keeps_states_beside_its_zip():
+    main(f"train --algo sac_maxent --env Pendulum-v1 -n 16 --eval-freq -1 {SMALL}".split())
+    run = Path("logs/sac_maxent/Pendulum-v1_1")
+    assert SAC.load(run / "Pendulum-v1.zip")._state_sample is None
+    for model in (run, run / "Pendulum-v1.zip"):
+        assert len(np.unique(compose([model], gradient_steps=1)._state_sample, axis=0)) == 8
+    (run / "unshared.safetensors").write_bytes(b"cut")
+    with pytest.raises(ValueError, match=r"unshared.safetensors is damaged"):
+        compose([run], gradient_steps=1)
 
 
 def test_an_output_that_ends_in_a_slash_is_a_folder():
@@ -49,6 +67,8 @@ def test_zoo_runs_compose_with_their_replay_and_the_zoo_takes_the_result():
         ("a nowhere", "does not exist"),
         ("a b -o b", "would be lost"),
         ("a b --device gpu", "not a device"),
+        ("a b", "no states to fit on.*--env"),
+        ("a b --env Pendulum-v1 --observations notes.txt", "no model plays"),
         ("a b --weights 1", "one number for each"),
         ("a b --divergence-correction", "no replay buffer"),
         ("a b --observations notes.txt", "holds no array"),

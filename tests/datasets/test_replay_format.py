@@ -80,7 +80,7 @@ def test_further_training_does_not_change_an_opened_buffer():
 
 def test_spaces_that_a_model_may_have_changed_are_not_taken_for_the_envs():
     data = open_dataset(SAC("MlpPolicy", MaskedEnv(VECTOR, HYBRID), action_masking=True, **SMALL).learn(3).replay_buffer)
-    assert data.observation_space is data.action_space is None
+    assert data.observation_space is None and data.action_space == HYBRID
 
 
 def test_unfit_buffers_are_refused(tmp_path):

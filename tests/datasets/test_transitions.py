@@ -38,7 +38,7 @@ def masked(**changes):
     return steps(**{"actions": [1, 2, 2, 1, 1], **masks, **changes})
 
 
-def test_rows_take_replays_form_and_share_the_users_memory():
+def test_rows_take_replays_form_and_share_no_memory_with_the_users():
     data = steps()
     for array in data.values():
         array.flags.writeable = False
@@ -47,7 +47,7 @@ def test_rows_take_replays_form_and_share_the_users_memory():
     assert result.terminations.tolist() == [0, 1, 0, 0, 0]
     assert result.truncations.tolist() == [0, 0, 0, 0, 1]
     assert [part.dtype for part in result] == [np.float32] * 4 + [bool] * 2
-    assert all(np.shares_memory(getattr(result, key), data[key]) for key in ("observations", "next_observations", "rewards"))
+    assert not any(np.shares_memory(ours, theirs) for ours in result for theirs in data.values())
 
 
 @quick

@@ -7,16 +7,26 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.acting.state_sample import capacity
 from sb3_maxent.algorithms.arguments import check_normalization
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composed_policy import ComposedPolicy, Term
 from sb3_maxent.algorithms.composition.fitting import fit_actor, fit_with_correction
-from sb3_maxent.algorithms.composition.parents import Parent, States, draw_states, has_replay, known_states, open_parents
+from sb3_maxent.algorithms.composition.parents import (
+    Parent,
+    States,
+    draw_states,
+    has_replay,
+    known_states,
+    open_parents,
+    played_states,
+)
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.checks import check_count, check_flag, check_number
+from sb3_maxent.layout import check_same_order
 from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.networks.normalization import Moments, observation_moments
@@ -46,7 +56,7 @@ def compose(
     **kwargs: Any,
 ) -> SQL | SAC:
     """
-    Return a model that does the tasks of all ``models`` at once, without a step in the environment.
+    Return a model that does the tasks of all ``models`` at once, without training in the environment.
 
     Its policy is proportional to exp Σ weight · Q / ent_coef: the product of the parents' policies, each raised to its
     weight. It reads raw observations, whatever normalization the parents had. They are left unchanged.
@@ -55,7 +65,7 @@ def compose(
     :param weights: One for each model. By default they are equal and add up to 1; a larger sum lowers the temperature.
     :param gradient_steps: Updates of the new actor. The learning rate falls to zero over them.
     :param observations: Raw states (N, ...) to fit the actor on. By default they come from each model's replay buffer, or
-        from the small sample of states that is saved with it.
+        from the small sample that its Zoo run keeps. A model that has neither plays in ``env``.
     :param divergence_correction: Whether to also learn how much the parents' future conflicts take from the sum, which makes
         it the Q-function of the weighted reward. It needs their replay buffers.
     :param algorithm: ``SQL`` or ``SAC``; by default the first model's kind, with its kind of actor
@@ -70,7 +80,7 @@ def compose(
 
     # Exact soft Q-learning's actor is the critic's softmax, so it has nothing to fit.
     is_fitted = gradient_steps > 0 and (divergence_correction or not isinstance(model.actor, BoltzmannActor))
-    sources = _parents_states(parents, is_fitted) if observations is None else [_given_states(model, observations)]
+    sources = _parents_states(parents, is_fitted, model.env) if observations is None else [_given_states(model, observations)]
     rng = np.random.default_rng(model.seed)
     if is_fitted and divergence_correction:
         fit_with_correction(model, parents, gradient_steps, rng)
@@ -116,6 +126,7 @@ def _build(
         model.n_envs, model._channels_last = 1, first._channels_last
     elif (model.observation_space, model.action_space) != (first.observation_space, first.action_space):
         raise ValueError(f"env must have the models' spaces, {first.observation_space} and {first.action_space}.")
+    check_same_order("Model 1", first.observation_space, model.observation_space)
     model._setup_model()
     model._masking_choice = kwargs.get("action_masking", first._masking_choice)
     check_normalization(model, model.env)
@@ -188,14 +199,16 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
             )
 
 
-def _parents_states(parents: list[MaxEntAlgorithm], are_needed: bool) -> list[States]:
+def _parents_states(parents: list[MaxEntAlgorithm], are_needed: bool, env: VecEnv | None) -> list[States]:
     sources = [known_states(parent) for parent in parents]
-    for number, source in enumerate(sources, start=1):
-        if source is None and are_needed:
-            raise ValueError(
-                f"Model {number} has neither a replay buffer nor a saved sample of states. Pass its checkpoint folder, or "
-                "an array of raw states as `observations=` (`--observations` on the command line)."
-            )
+    for index, parent in enumerate(parents):
+        if sources[index] is None and are_needed:
+            if env is None:
+                raise ValueError(
+                    f"Model {index + 1} has no states to fit on, as a zip holds none. Pass its Zoo run or its checkpoints, "
+                    "an `env=` for it to play in (`--env`), or an array of raw states as `observations=` (`--observations`)."
+                )
+            sources[index] = played_states(parent, env)
     return [source for source in sources if source is not None]
 
 

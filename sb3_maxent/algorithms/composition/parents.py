@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_maxent.acting.state_sample import MAX_STATES
 from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.buffers.chained import terminations
 from sb3_maxent.buffers.conversion import next_observations
+from sb3_maxent.layout import check_same_order
 from sb3_maxent.observations import Observation, map_parts, n_rows, subspaces
 from sb3_maxent.saving.finding import open_model
 
@@ -43,6 +46,7 @@ def _check(name: str, parent: Any, first: MaxEntAlgorithm) -> None:
                 f"{name} has the {kind} {getattr(parent, kind)}, but model 1 has {getattr(first, kind)}. "
                 "Only tasks that differ in nothing but their rewards can be composed."
             )
+        check_same_order(name, getattr(parent, kind), getattr(first, kind))
     if float(parent._temperature()) == 0:
         raise ValueError(f"{name} has ent_coef=0, so its policy is not exp(Q / ent_coef). Train it with a temperature.")
     if getattr(parent, "action_prior", "uniform") != "uniform":
@@ -70,7 +74,7 @@ class States(NamedTuple):
 
 
 def known_states(model: MaxEntAlgorithm) -> States | None:
-    """A view of the states in the model's replay buffer or dataset, or else the sample that was saved with it."""
+    """A view of the states in the model's replay buffer or dataset, or else the sample that it or its run has kept."""
     buffer: Any = model.replay_buffer if has_replay(model) else model._held.buffer
     if buffer is not None:
         space = subspaces(model.observation_space)
@@ -78,7 +82,21 @@ def known_states(model: MaxEntAlgorithm) -> States | None:
         return States(flat, n_rows(flat))
     if model._state_sample is None:
         return None
-    return States(model._state_sample, max(min(model.num_timesteps, model.buffer_size), n_rows(model._state_sample)))
+    return States(model._state_sample, _experience(model, n_rows(model._state_sample)))
+
+
+def played_states(model: MaxEntAlgorithm, env: VecEnv) -> States:
+    """The states that the model's policy meets in an env with raw observations. Its envs take turns at giving one."""
+    states, obs = [], cast(Observation, env.reset())
+    for step in range(MAX_STATES):
+        states.append(_take(obs, [step % env.num_envs]))
+        obs = cast(Observation, env.step(model.predict(model._normalized(obs))[0])[0])
+    return States(_joined(states), _experience(model, MAX_STATES))
+
+
+def _experience(model: MaxEntAlgorithm, n_states: int) -> int:
+    """The steps that a sample of the model's states stands for."""
+    return max(min(model.num_timesteps, model.buffer_size), n_states)
 
 
 def draw_states(sources: Sequence[States], n: int, rng: np.random.Generator) -> Observation:
