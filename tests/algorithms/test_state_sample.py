@@ -97,6 +97,8 @@ def test_a_zip_holds_no_path_and_only_the_last_steps_states_as_sb3s_does(is_hier
     model.save(tmp_path / "model")
     saved = contents(tmp_path / "model.zip")
     assert b"secret" not in saved and [obs for obs in seen if obs in saved] == seen[-2:]
-    loaded = type(model).load(tmp_path / "model", env, force_reset=False, **({} if is_hierarchy else dict(dataset=logs())))
+    loaded = type(model).load(
+        tmp_path / "model", model.env, force_reset=False, **({} if is_hierarchy else dict(dataset=logs()))
+    )
     with pytest.warns(UserWarning, match="replay buffer is empty"):
         assert loaded.learn(20, reset_num_timesteps=False).replay_buffer.size() > 0
