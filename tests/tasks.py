@@ -69,6 +69,8 @@ class ScalarLQR(gym.Env):
 class SpacesEnv(gym.Env):
     """Random observations in any space. It fails the test that gives it an action outside its space."""
 
+    restore_from_checkpoint = True
+
     def __init__(self, observation_space, action_space, horizon=7):
         self.observation_space, self.action_space, self.horizon = observation_space, action_space, horizon
 

@@ -16,6 +16,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_maxent.checkpoint.plain_data import from_bytes, is_plain, to_bytes
 
 Arrays = dict[str, np.ndarray]
 
@@ -118,7 +119,7 @@ def added_attributes(buffer: ReplayBuffer) -> list[str]:
 
 
 def _read_extras(buffer: ReplayBuffer) -> dict[str, Any]:
-    """Return the numbers and numeric arrays that a subclass added. Nothing says when they change, so all are bookkeeping."""
+    """Return the plain data that a subclass added. Nothing says when it changes, so all is bookkeeping."""
     extras: dict[str, Any] = {}
     for name, value in _attributes(buffer, *added_attributes(buffer)).items():
         if isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf":
@@ -126,10 +127,12 @@ def _read_extras(buffer: ReplayBuffer) -> dict[str, Any]:
                 extras[f"extra_rows/{name}"] = value[: buffer.size()]
             else:
                 extras[f"extra/{name}"] = value
+        elif isinstance(value, _MUTABLE_TYPES) and is_plain(value):
+            extras[f"extra_plain/{name}"] = np.frombuffer(to_bytes(value), np.uint8)
         elif isinstance(value, _MUTABLE_TYPES):
             warnings.warn(
                 f"Checkpoints leave out {type(buffer).__name__}.{name}, so a resumed run may differ. "
-                "Keep a buffer's state in numbers and numeric NumPy arrays.",
+                "Keep a buffer's state in numbers, arrays and tensors, or lists and dicts of them.",
                 stacklevel=1,
             )
     return extras
@@ -141,10 +144,13 @@ def _write_extras(buffer: ReplayBuffer, state: Arrays) -> None:
         attribute, _, key = path.partition("/")
         if kind == "extra_rows" and path in (arrays := _attributes(buffer, attribute)):
             arrays[path][: len(saved)] = saved
-        elif kind in ("extra", "extra_rows"):
+        elif kind in ("extra", "extra_rows", "extra_plain"):
             owner, slot = (vars(buffer).setdefault(attribute, {}), key) if key else (vars(buffer), attribute)
-            is_number = saved.ndim == 0 and not isinstance(owner.get(slot), np.ndarray)
-            owner[slot] = saved.item() if is_number else saved.copy()
+            if kind == "extra_plain":
+                owner[slot] = from_bytes(saved.tobytes(), getattr(owner.get(slot), "device", buffer.device))
+            else:
+                is_number = saved.ndim == 0 and not isinstance(owner.get(slot), np.ndarray)
+                owner[slot] = saved.item() if is_number else saved.copy()
 
 
 def _attributes(buffer: ReplayBuffer, *names: str) -> dict[str, Any]:

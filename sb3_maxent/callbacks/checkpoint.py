@@ -1,5 +1,6 @@
-"""Exact checkpoints at regular intervals, and when the run is told to stop."""
+"""Exact checkpoints at regular intervals, and when the run is told to stop or its env fails."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,10 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.drop_in import all_callbacks
+from sb3_maxent.checkpoint.failures import statistics_mender
 from sb3_maxent.checkpoint.signals import SignalTrap, shielded_workers
 from sb3_maxent.checks import check_count, check_number
+from sb3_maxent.saving.run_lock import sole_writer
 
 
 class ExactCheckpointCallback(BaseCallback):
@@ -16,20 +19,25 @@ class ExactCheckpointCallback(BaseCallback):
     Call ``save_checkpoint`` every ``save_freq`` steps, at the end of training, and before SIGTERM or Ctrl-C ends the run.
 
     Each checkpoint waits for the end of the rollout and its updates. A second signal stops at once, without one.
+    If an env raises an error, the transitions so far are saved before the error goes on.
 
     :param save_freq: Steps between checkpoints, counted over all envs like ``num_timesteps``
-    :param save_path: The folder of this run's checkpoints
+    :param save_path: The folder of this run's checkpoints. One that holds another run's is refused before training.
     :param keep: How many checkpoints the folder keeps
     :param verbose: 1 prints a line for each checkpoint
+    :param overwrite: Whether to delete checkpoints in the folder that the model does not continue, and their replay
     """
 
     model: MaxEntAlgorithm
 
-    def __init__(self, save_freq: int, save_path: str | Path, keep: int = 2, verbose: int = 0) -> None:
+    def __init__(
+        self, save_freq: int, save_path: str | Path, keep: int = 2, verbose: int = 0, overwrite: bool = False
+    ) -> None:
         super().__init__(verbose)
         self.save_freq = check_number("save_freq", save_freq, low=1)
         self.save_path = Path(save_path)
         self.keep = check_count("keep", keep)
+        self.overwrite = overwrite
         self._trap = SignalTrap()
         self._saved_at = 0
 
@@ -41,8 +49,13 @@ class ExactCheckpointCallback(BaseCallback):
     def _on_training_start(self) -> None:
         call = self.model._run.call
         assert call is not None
+        if not self.overwrite:
+            self.model._run.lineage.check(self.save_path)
+        call.on_exit.enter_context(sole_writer(self.save_path))
         self._saved_at = self.model.num_timesteps
+        self._mend_statistics = statistics_mender(self.model.get_vec_normalize_env())
         call.at_every_safe_point.append(self._on_safe_point)
+        call.after_failure.append(self._on_failure)
 
         self._trap.install()
         # On the way out, a signal that no safe point has dealt with is not swallowed.
@@ -55,6 +68,7 @@ class ExactCheckpointCallback(BaseCallback):
         return True
 
     def _on_safe_point(self) -> None:
+        self._mend_statistics = statistics_mender(self.model.get_vec_normalize_env())
         if self._is_due():
             self._save()
         # Also catches a signal that came while saving.
@@ -65,13 +79,22 @@ class ExactCheckpointCallback(BaseCallback):
             self._trap.install()
             self._rearm_workers()
 
+    def _on_failure(self) -> None:
+        self._mend_statistics()
+        try:
+            if self.model.num_timesteps != self._saved_at:
+                self._save()
+        except Exception as error:
+            # Not a warning, which a filter could raise in place of the error that ended training.
+            print(f"The steps after step {self._saved_at} could not be saved: {error}", file=sys.stderr)
+
     def _is_due(self) -> bool:
-        step = self.model.num_timesteps
-        is_last_step = step >= self.locals["total_timesteps"]
+        step, call = self.model.num_timesteps, self.model._run.call
+        is_last_step = step >= self.locals["total_timesteps"] or (call is not None and call.stopped_by_callback)
         return step // self.save_freq > self._saved_at // self.save_freq or (is_last_step and step != self._saved_at)
 
     def _save(self, extras: Any = None) -> None:
-        self.model.save_checkpoint(self.save_path, self.keep, extras)
+        self.model.save_checkpoint(self.save_path, self.keep, extras, self.overwrite)
         self._saved_at = self.model.num_timesteps
         if self.verbose >= 1:
             print(f"Saved a checkpoint of step {self._saved_at} in {self.save_path}", flush=True)

@@ -1,5 +1,7 @@
 """The state of a ``VecEnv`` in the middle of its episodes, through all its wrappers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -15,21 +17,68 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_maxent.checkpoint.layers import NOT_STATE, EnvStateError, aliases, capture_layer, has_own_state_methods, restore_layer
+from sb3_maxent.checkpoint.layers import (
+    NOT_STATE,
+    EnvStateError,
+    aliases,
+    capture_layer,
+    check_settings,
+    check_simulated,
+    has_own_state_methods,
+    restore_layer,
+)
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
+from sb3_maxent.checkpoint.settings import note_training
 from sb3_maxent.envs.workers import call_on_env
 
 
-def capture_env(venv: VecEnv) -> dict[str, Any]:
-    """Return the normalization statistics, and either the state of the episodes or the reason why there is none."""
+def capture_env(venv: VecEnv, has_failed: bool = False) -> dict[str, Any]:
+    """
+    Return the normalization statistics, and either the state of the episodes or the reason why there is none.
+
+    :param has_failed: Whether an error has ended training. The env may be broken then, and is asked nothing.
+    """
     normalizer = unwrap_vec_normalize(venv)
     state: dict[str, Any] = {"normalization": None if normalizer is None else _statistics_and_settings(normalizer)}
+    if has_failed:
+        return state | {"obstacle": "an error had ended training"}
     try:
         state["episodes"] = _capture_episodes(venv)
     except EnvStateError as error:
         state["obstacle"] = str(error)
     return state
+
+
+@contextmanager
+def training_on(venv: VecEnv | None) -> Iterator[bool]:
+    """Count what changes in the env meanwhile as its state, and not as settings. Gives False if it may drive hardware."""
+    is_simulated = venv is None or _note_training(venv, True)
+    yield is_simulated
+    # Not after an error, when the env may be broken.
+    if venv is not None and is_simulated:
+        _note_training(venv, False)
+
+
+def _note_training(venv: VecEnv, is_training: bool) -> bool:
+    # A dead worker is for the next step to report.
+    with suppress(EnvStateError, EOFError, OSError):
+        layers, indices = _simulated_parts(venv)
+        _note_layers(layers, is_training)
+        for index in indices:
+            call_on_env(venv.unwrapped, index, _note_one, is_training)
+        return True
+    return False
+
+
+def _note_one(env: gym.Env, is_training: bool) -> None:
+    _note_layers(env_layers(env), is_training)
+
+
+def _note_layers(layers: list[Any], is_training: bool) -> None:
+    for layer in layers:
+        if not has_own_state_methods(layer):
+            note_training(layer, is_training)
 
 
 def restore_env(venv: VecEnv, state: dict[str, Any]) -> str | None:
@@ -81,6 +130,7 @@ def _statistics_and_settings(normalizer: VecNormalize) -> dict[str, Any]:
 
 def _vec_layers(venv: VecEnv) -> list[VecEnv]:
     """Return the wrappers but ``VecNormalize``, which is stored apart, and a base that manages its own state."""
+    check_simulated(venv)
     if isinstance(venv, VecEnvWrapper):
         return ([] if isinstance(venv, VecNormalize) else [venv]) + _vec_layers(venv.venv)
     if has_own_state_methods(venv):
@@ -90,9 +140,22 @@ def _vec_layers(venv: VecEnv) -> list[VecEnv]:
     raise EnvStateError(f"{type(venv).__name__} lacks `get_checkpoint_state()` and `set_checkpoint_state(state)`")
 
 
-def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
+def _simulated_parts(venv: VecEnv) -> tuple[list[VecEnv], range]:
+    """Return the vectorized layers and the indices of the envs below them, unless any layer may drive hardware."""
     layers, base = _vec_layers(venv), venv.unwrapped
-    indices = [] if base in layers else range(base.num_envs)
+    indices = range(0 if base in layers else base.num_envs)
+    for index in indices:
+        call_on_env(base, index, _check_simulated)
+    return layers, indices
+
+
+def _check_simulated(env: gym.Env) -> None:
+    for layer in reversed(env_layers(env)):
+        check_simulated(layer)
+
+
+def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
+    (layers, indices), base = _simulated_parts(venv), venv.unwrapped
     return {
         "vec_layers": [(type(layer).__name__, capture_layer(layer)) for layer in layers],
         "envs": [call_on_env(base, index, _capture_one, isinstance(base, SubprocVecEnv)) for index in indices],
@@ -102,17 +165,30 @@ def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
 
 
 def _restore_episodes(venv: VecEnv, state: dict[str, Any]) -> None:
-    layers, base = _vec_layers(venv), venv.unwrapped
+    (layers, _), base = _simulated_parts(venv), venv.unwrapped
     _check_same([name for name, _ in state["vec_layers"]], [type(layer).__name__ for layer in layers])
+    layer_states = list(zip(layers, (saved for _, saved in state["vec_layers"]), strict=True))
+    for layer, saved in layer_states:
+        check_settings(layer, saved)
     for index, saved in enumerate(state["envs"]):
-        _check_same(saved["description"], call_on_env(base, index, _describe))
-    # Much of an environment exists only after its first reset.
-    base.reset()
-    for index, saved in enumerate(state["envs"]):
-        call_on_env(base, index, _restore_one, saved, isinstance(base, SubprocVecEnv))
-    for layer, (_, layer_state) in zip(layers, state["vec_layers"], strict=True):
-        restore_layer(layer, layer_state)
-    base._seeds, base._options = state["next_reset"]
+        call_on_env(base, index, _check_one, saved)
+
+    options = base._options
+    with training_on(venv):
+        # Much of an environment exists only after its first reset.
+        base.reset()
+        base._options = options if any(options) else state["next_reset"][1]
+        for index, saved in enumerate(state["envs"]):
+            call_on_env(base, index, _restore_one, saved, isinstance(base, SubprocVecEnv))
+        for layer, saved in layer_states:
+            restore_layer(layer, saved)
+    base._seeds = state["next_reset"][0]
+
+
+def _check_one(env: gym.Env, state: dict[str, Any]) -> None:
+    _check_same(state["description"], _describe(env))
+    for layer, layer_state in zip(env_layers(env), state["layers"], strict=True):
+        check_settings(layer, layer_state)
 
 
 def _check_same(saved: list[str], given: list[str]) -> None:
@@ -121,7 +197,7 @@ def _check_same(saved: list[str], given: list[str]) -> None:
 
 
 def _describe(env: gym.Env) -> list[str]:
-    """Say how ``env`` was made. The state holds settings too, and must not undo those that a user has changed."""
+    """Say how ``env`` was made. An episode does not go on under other arguments, even if no attribute shows them."""
     # Importing the Zoo swaps Gymnasium's TimeLimit for a subclass with the same state.
     description = [type(layer).__name__.replace("PatchedTimeLimit", "TimeLimit") for layer in env_layers(env)]
     if spec := env.unwrapped.spec:

@@ -20,6 +20,8 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 
 from sb3_maxent.checkpoint.physics import capture_physics, has_physics, restore_physics, unrestorable_field
 from sb3_maxent.checkpoint.plain_data import fingerprint, is_plain
+from sb3_maxent.checkpoint.settings import initial_values, setting_at_risk
+from sb3_maxent.checkpoint.simulators import DECLARATION, is_simulated
 from sb3_maxent.layout import members
 
 Name = TypeVar("Name")
@@ -27,7 +29,7 @@ Name = TypeVar("Name")
 # Attributes to which Gymnasium and SB3 give a meaning: how the layer was made, and where its output goes.
 NOT_STATE = {
     *("spec", "_cached_spec", "metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "fullpath"),
-    *("venv", "class_attributes", "render_mode", "mujoco_renderer", "results_writer"),
+    *("venv", "class_attributes", "render_mode", "mujoco_renderer", "results_writer", DECLARATION),
 }
 
 
@@ -38,6 +40,21 @@ class EnvStateError(Exception):
 def has_own_state_methods(layer: Any) -> bool:
     """Tell whether the layer's own class has the two methods; a wrapper may forward those of what it wraps."""
     return hasattr(type(layer), "get_checkpoint_state") and hasattr(type(layer), "set_checkpoint_state")
+
+
+def check_simulated(layer: Any) -> None:
+    """Refuse a layer whose state may lie in the real world."""
+    if not is_simulated(layer):
+        raise EnvStateError(
+            f"{type(layer).__name__} is not known to be simulated (if it is, give that class `{DECLARATION} = True`, or the "
+            "methods `get_checkpoint_state()` and `set_checkpoint_state(state)`)"
+        )
+
+
+def check_settings(layer: Any, state: dict[str, Any]) -> None:
+    """Refuse to restore a state that would undo something that the layer was given."""
+    if "own" not in state and (name := setting_at_risk(layer, state)):
+        raise EnvStateError(f"{type(layer).__name__}.{name} is not what the run's env was given, and settings are kept")
 
 
 def capture_layer(layer: Any) -> dict[str, Any]:
@@ -71,7 +88,7 @@ def capture_layer(layer: Any) -> dict[str, Any]:
                 f"{type(layer).__name__}.{name} holds a {type(value).__name__}, which a checkpoint cannot capture "
                 "(give the class the methods `get_checkpoint_state()` and `set_checkpoint_state(state)`)"
             )
-    return {**state, "aliases": aliases(state["values"])}
+    return {**state, "aliases": aliases(state["values"]), "initial": initial_values(layer)}
 
 
 def restore_layer(layer: Any, state: dict[str, Any]) -> None:

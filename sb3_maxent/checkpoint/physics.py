@@ -37,16 +37,27 @@ def capture_physics(env: Any) -> dict[str, Any]:
 
     state = np.empty(mujoco.mj_stateSize(env.model, mujoco.mjtState.mjSTATE_INTEGRATION))
     mujoco.mj_getState(env.model, env.data, state, mujoco.mjtState.mjSTATE_INTEGRATION)
-    fields = dict(_settable_fields(env.model))
-    assets = [name for name, value in fields.items() if name.startswith(ASSET_PREFIXES) and value.nbytes > MAX_ASSET_BYTES]
+    fields, assets = model_fields(env)
     return {
         "version": mujoco.__version__,
         "state": state,
         "derived": {name: getattr(env.data, name) for name in DERIVED_QUANTITIES if hasattr(env.data, name)},
-        "model": {name: value for name, value in fields.items() if name not in assets},
-        "assets": {name: fingerprint(fields[name]) for name in assets},
+        "model": fields,
+        "assets": {name: fingerprint(value) for name, value in assets.items()},
         "gravity": env.model.opt.gravity,  # where the first checkpoints have it, and their readers expect it
     }
+
+
+def model_fields(env: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return by name the model's fields that a checkpoint holds, and its large assets."""
+    fields = dict(_settable_fields(env.model))
+    assets = [name for name, value in fields.items() if name.startswith(ASSET_PREFIXES) and value.nbytes > MAX_ASSET_BYTES]
+    return fields, {name: fields.pop(name) for name in assets}
+
+
+def saved_fields(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the model's fields in what ``capture_physics`` gave."""
+    return {"opt.gravity": saved["gravity"], **saved["model"]}
 
 
 def unrestorable_field(env: Any, saved: dict[str, Any]) -> str | None:
@@ -69,7 +80,7 @@ def restore_physics(env: Any, saved: dict[str, Any]) -> None:
     """Undo ``capture_physics``, once ``unrestorable_field`` has found nothing."""
     import mujoco
 
-    fields = {"opt.gravity": saved["gravity"], **saved["model"]}
+    fields = saved_fields(saved)
     for name, current in _settable_fields(env.model):
         if name in fields and isinstance(current, np.ndarray):
             current[...] = fields[name]

@@ -91,6 +91,8 @@ def _take_apart(value: Any) -> tuple[str, list[Any]]:
     """Return the kind of ``value`` and the simpler values from which ``_put_together`` rebuilds it."""
     # Exact types, because a subclass would come back without its behaviour.
     kind = _KIND_OF_CLASS.get(type(value), "")
+    if kind == "set":  # The order of a set of strings differs between processes, and its fingerprint must not.
+        return kind, sorted(value, key=repr)
     if kind in _COLLECTIONS:
         return kind, [[key, item] for key, item in value.items()] if isinstance(value, dict) else list(value)
     if kind in _STATISTICS:

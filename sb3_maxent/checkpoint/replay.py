@@ -49,11 +49,12 @@ class Segment:
         return from_bytes((folder / self.file_name).read_bytes())
 
 
-def write_segments(folder: Path, buffer: ReplayBuffer, previous: list[Segment], step: int) -> list[Segment]:
+def write_segments(folder: Path, target: Path, buffer: ReplayBuffer, previous: list[Segment], step: int) -> list[Segment]:
     """
     Write the rows that no previous segment holds, and return the segments that make up the filled ring.
 
-    :param folder: Where the segments are
+    :param folder: Where the previous segments are
+    :param target: Where the new ones go
     :param buffer: The buffer to store
     :param previous: The segments of an intact checkpoint, in the ring's order
     :param step: The current step, for error messages
@@ -71,7 +72,7 @@ def write_segments(folder: Path, buffer: ReplayBuffer, previous: list[Segment], 
         if any(kept.start <= gap_start < kept.stop for kept in segments):
             continue
         for start in range(gap_start, gap_stop, max_rows):
-            segments.append(_write_segment(folder, buffer, start, min(start + max_rows, gap_stop), step))
+            segments.append(_write_segment(target, buffer, start, min(start + max_rows, gap_stop), step))
     return sorted(segments, key=lambda segment: segment.start)
 
 
@@ -87,9 +88,8 @@ def restore_replay(folder: Path, buffer: ReplayBuffer, segments: list[Segment], 
     """Fill an empty buffer from a checkpoint. If it stores transitions in another way, they are converted."""
     if not segments:
         # Without rows, only what a subclass added can differ from an empty buffer.
-        write_bookkeeping(
-            buffer, read_bookkeeping(buffer) | {name: value for name, value in bookkeeping.items() if "extra/" in name}
-        )
+        added = {name: value for name, value in bookkeeping.items() if name.startswith(("extra/", "extra_plain/"))}
+        write_bookkeeping(buffer, read_bookkeeping(buffer) | added)
         return
     first_rows = segments[0].read(folder)
     layout = _layout(first_rows.keys() | bookkeeping.keys())

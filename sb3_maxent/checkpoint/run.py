@@ -1,6 +1,5 @@
 """Stop an off-policy run and continue it exactly: when a checkpoint can be taken, what goes into it, and its return."""
 
-import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,14 +15,16 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_device
 
 from sb3_maxent.buffers.state import read_bookkeeping
-from sb3_maxent.checkpoint.env_state import capture_env, detached_normalizer, restore_env
-from sb3_maxent.checkpoint.folder import Checkpoint, add_checkpoint, newest_intact_checkpoint
+from sb3_maxent.checkpoint.env_state import capture_env, detached_normalizer, restore_env, training_on
+from sb3_maxent.checkpoint.failures import is_from_callback, is_from_env, is_from_train
+from sb3_maxent.checkpoint.folder import Checkpoint, Lineage, add_checkpoint, newest_intact_checkpoint
 from sb3_maxent.checkpoint.model_state import capture_model, rebuild_model
 from sb3_maxent.checkpoint.plain_data import from_bytes, non_finite_names, to_bytes
 from sb3_maxent.checkpoint.random_state import capture_random_state, restore_random_state
 from sb3_maxent.checkpoint.replay import NOT_WRITTEN, end_episodes, restore_replay
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.files import NO_SPACE
 
 Model = TypeVar("Model", bound=OffPolicyAlgorithm)
 
@@ -44,24 +45,36 @@ class LearnCall:
     shows_progress: bool = False
     at_safe_point: bool = True
     stopped_by_callback: bool = False
-    # Whether the model is choosing the envs' actions, and how many transitions the last rollout collected.
+    # Whether the model is choosing the envs' actions, and how many transitions the rollout collected, once it is over.
     is_acting: bool = False
     n_collected: int = 0
     # Whether it is updating on logged data alone, and the step at which the call ends.
     is_offline: bool = False
     last_step: int = 0
+    # Whether the env is simulated, so that the steps since a checkpoint can be taken again.
+    is_simulated: bool = False
     at_next_safe_point: list[Callable[[], None]] = field(default_factory=list)
     at_every_safe_point: list[Callable[[], None]] = field(default_factory=list)
+    after_failure: list[Callable[[], None]] = field(default_factory=list)
     on_exit: ExitStack = field(default_factory=ExitStack)
 
     def reach_safe_point(self) -> None:
-        self.at_safe_point = True
+        self.at_safe_point, self.n_collected = True, 0
         while self.at_next_safe_point:
             self.at_next_safe_point.pop(0)()
         # A callback that stops training cuts the step short, and a checkpoint of that would replace exact ones.
-        if not self.stopped_by_callback:
+        if not (self.stopped_by_callback and self.is_simulated):
             for function in self.at_every_safe_point:
                 function()
+
+    def leaves_steps_to_save(self, error: BaseException) -> bool:
+        """Tell whether the networks are whole after this error, and the last checkpoint would not lead here again."""
+        in_callback = is_from_callback(error)
+        may_be_updating = not (self.at_safe_point or in_callback) and (self.n_collected > 0 or self.is_offline)
+        if not isinstance(error, Exception) or may_be_updating or is_from_train(error):
+            return False
+        is_disk_full = isinstance(error, OSError) and error.errno in NO_SPACE
+        return not self.is_simulated or (not is_disk_full and (is_from_env(error) or not in_callback))
 
 
 @dataclass
@@ -73,13 +86,15 @@ class Run:
     ``save`` keeps, and it draws only from the global generators and from ``action_space``.
 
     :param call: The call of ``learn`` that is under way, if any
-    :param id: What the run's checkpoints have in common
+    :param lineage: The checkpoints that the model continues
+    :param has_failed: Whether the last call ended with an error that may have broken an env
     :param planned_timesteps: The original length of a run that was loaded, which schedules go on following
     :param random_state: The generators' state in the checkpoint that was loaded, until the next ``learn`` takes it up
     """
 
     call: LearnCall | None = None
-    id: str | None = None
+    lineage: Lineage = field(default_factory=Lineage)
+    has_failed: bool = False
     planned_timesteps: int = 0
     random_state: dict[str, Any] | None = None
 
@@ -92,19 +107,26 @@ class Run:
     def learning(self, model: OffPolicyAlgorithm, shows_progress: bool) -> Iterator[None]:
         """Enclose one call of ``learn``."""
         call = self.call = LearnCall(shows_progress)
+        self.has_failed = False
         with call.on_exit:
             call.on_exit.callback(setattr, self, "call", None)
+            call.is_simulated = call.on_exit.enter_context(training_on(model.env))
             # After an error in mid-step, or a callback that stops training, the env may be a step ahead of `_last_obs`.
             # Dropping that makes whatever follows start a new episode.
             try:
                 yield
-            except BaseException:
-                if not call.at_safe_point:
+                if call.stopped_by_callback:
                     model._last_obs = None
+                call.reach_safe_point()
+            except BaseException as error:
+                self.has_failed = call.leaves_steps_to_save(error) and (is_from_env(error) or not call.at_safe_point)
+                if self.has_failed or not call.at_safe_point:
+                    model._last_obs = None
+                if self.has_failed:
+                    call.at_safe_point = True
+                    for function in call.after_failure:
+                        function()
                 raise
-            if call.stopped_by_callback:
-                model._last_obs = None
-            call.reach_safe_point()
 
     def resume_generators(self, model: OffPolicyAlgorithm) -> None:
         """Set the generators once more as the checkpoint had them, since whatever ran after loading may have drawn numbers."""
@@ -128,15 +150,15 @@ class Run:
         state = {
             "model": model_state,
             "replay": read_bookkeeping(model.replay_buffer),
-            "env": NO_ENV if model.env is None else capture_env(model.env),
+            "env": NO_ENV if model.env is None else capture_env(model.env, self.has_failed),
             "random": self.random_state or capture_random_state(model.action_space, model.device),
             "extras": extras,
         }
         _check_state_is_finite(model, state)
-        self.id = self.id or uuid.uuid4().hex
         files = {STATE_FILE: to_bytes(state), PICKLED_FILE: pickled.encode()}
-        about: dict[str, Any] = dict(run=self.id, algorithm=type(model).__name__, num_timesteps=model.num_timesteps)
-        add_checkpoint(Path(folder), files, model.replay_buffer, keep=keep, **about)
+        is_cut_short = self.has_failed or (model._last_obs is None and _has_stepped(model))
+        about = dict(algorithm=type(model).__name__, num_timesteps=model.num_timesteps, is_cut_short=is_cut_short)
+        add_checkpoint(Path(folder), files, model.replay_buffer, self.lineage, keep, overwrite, **about)
 
     def restore(self, model: OffPolicyAlgorithm, checkpoint: Checkpoint, state: dict[str, Any], replay: bool) -> None:
         """Put the env, the replay buffer and the generators where the checkpoint had them."""
@@ -145,7 +167,7 @@ class Run:
         if model.env.num_envs != n_envs:
             raise ValueError(f"The checkpoint was trained on {n_envs} envs at once, not {model.env.num_envs}. Pass {n_envs}.")
         obstacle = restore_env(model.env, state["env"])
-        has_stepped = model.num_timesteps > getattr(model, "offline_timesteps", 0)
+        has_stepped = _has_stepped(model)
         if obstacle is None and model._last_obs is None and has_stepped:
             warnings.warn("Training had stopped in the middle of a step, so the run resumes with a new episode.", stacklevel=4)
         elif obstacle is not None and has_stepped:
@@ -186,7 +208,9 @@ def load_model(
     # Without an env, a run can go on only if it has never had steps of one.
     if env is not None or model.num_timesteps == model.offline_timesteps > 0:
         run = model._run
-        run.id, run.planned_timesteps, run.random_state = checkpoint.run, model._total_timesteps, state["random"]
+        run.planned_timesteps, run.random_state = model._total_timesteps, state["random"]
+        n_saved, n_held = checkpoint.segments[-1].stop if checkpoint.segments else 0, model.replay_buffer.size() if env else 0
+        run.lineage = Lineage.after(checkpoint, has_replay=n_held >= n_saved)
     vars(model).update(dict.fromkeys(state["model"]["normalizer_names"], model._vec_normalize_env))
     return model
 
@@ -218,6 +242,10 @@ def hidden_from_setup(model: OffPolicyAlgorithm, starts_new_episodes: bool) -> I
         yield
     finally:
         vars(model).update(originals)
+
+
+def _has_stepped(model: OffPolicyAlgorithm) -> bool:
+    return model.num_timesteps > getattr(model, "offline_timesteps", 0)
 
 
 def _check_state_is_finite(model: OffPolicyAlgorithm, state: dict[str, Any]) -> None:

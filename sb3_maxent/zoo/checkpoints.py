@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from stable_baselines3.common.logger import configure
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback, all_callbacks
-from sb3_maxent.checkpoint.env_state import capture_env, restore_env
+from sb3_maxent.checkpoint.env_state import capture_env, restore_env, training_on
 from sb3_maxent.checkpoint.folder import checkpoint_paths
 from sb3_maxent.checkpoint.layers import has_own_state_methods
 from sb3_maxent.envs.workers import call_on_env
@@ -22,7 +23,14 @@ from sb3_maxent.files import naming_full_disk, replace_atomically
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
-from sb3_maxent.zoo.monitor_files import capture_monitors, continue_monitor, monitor_file, synced_size
+from sb3_maxent.zoo.monitor_files import (
+    capture_monitors,
+    continue_monitor,
+    keep_copy,
+    monitor_file,
+    read_monitors,
+    synced_size,
+)
 from sb3_maxent.zoo.numbering import claim_run_folder
 
 # The attribute of EvalCallback behind each array of evaluations.npz.
@@ -66,6 +74,9 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         self.model._run.call.on_exit.enter_context(sole_writer(self.run_folder))
         super()._on_training_start()
         self._evaluators = [other for other in all_callbacks(self.locals["callback"]) if isinstance(other, EvalCallback)]
+        for evaluator in self._evaluators:
+            if evaluator.eval_env is not self.model.env:
+                self.model._run.call.on_exit.enter_context(training_on(evaluator.eval_env))
         # A new run gets a checkpoint at once, so that it can be resumed however early it is killed.
         self._saved_scores = self._best_scores() if checkpoint_paths(self.save_path) else None
 
@@ -77,12 +88,13 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         return super()._is_due() or self._best_scores() != self._saved_scores
 
     def _save(self, extras: Any = None) -> None:
-        callbacks = all_callbacks(self.locals["callback"])
+        callbacks, has_failed = all_callbacks(self.locals["callback"]), self.model._run.has_failed
+        monitors = (read_monitors if has_failed else capture_monitors)(self.training_env, self.run_folder)
         super()._save(
             {
-                "callbacks": [(type(callback).__name__, _capture_callback(callback)) for callback in callbacks],
+                "callbacks": [(type(member).__name__, _capture_callback(member, has_failed)) for member in callbacks],
                 "monitor_sizes": [synced_size(monitor_file(self.run_folder, rank)) for rank in range(self.model.n_envs)],
-                "monitors": capture_monitors(self.training_env, self.run_folder),
+                "monitors": monitors,
                 "tensorboard_folder": self.logger.get_dir() if self.model.tensorboard_log else None,
             }
         )
@@ -112,14 +124,16 @@ def roll_back(model: MaxEntAlgorithm, callback: BaseCallback, run_folder: Path) 
         model.set_logger(configure(extras["tensorboard_folder"], ["tensorboard", *(["stdout"] if model.verbose else [])]))
 
 
-def _capture_callback(callback: Any) -> dict[str, Any]:
+def _capture_callback(callback: Any, has_failed: bool) -> dict[str, Any]:
     state: dict[str, Any] = {"attributes": {"n_calls": callback.n_calls}}
     if has_own_state_methods(callback):
-        state["own"] = callback.get_checkpoint_state()
+        # It may ask the broken env, and the transitions matter more.
+        with suppress(Exception) if has_failed else nullcontext():
+            state["own"] = callback.get_checkpoint_state()
     if isinstance(callback, EvalCallback):
         names = ["best_mean_reward", "last_mean_reward", *_EVALUATIONS.values()]
         state["attributes"] |= {name: getattr(callback, name) for name in names}
-        state["eval_env"] = capture_env(callback.eval_env)
+        state["eval_env"] = capture_env(callback.eval_env, has_failed)
     return state
 
 
@@ -148,8 +162,18 @@ def _name_file_on_full_disk(callback: Any) -> None:
 
 def _rewrite_evaluations(callback: EvalCallback, path: Path) -> None:
     history = {key: getattr(callback, name) for key, name in _EVALUATIONS.items() if getattr(callback, name)}
+    if _holds(path, history):
+        return
+    keep_copy(path)
     if history:
         with replace_atomically(path) as file:
             np.savez(file, **history)
     else:
         path.unlink(missing_ok=True)
+
+
+def _holds(path: Path, history: dict[str, Any]) -> bool:
+    # NumPy and zipfile have many errors for a file that was cut short.
+    with suppress(Exception), path.open("rb") as file, np.load(file) as saved:
+        return set(saved) == set(history) and all(np.array_equal(saved[key], history[key]) for key in history)
+    return False

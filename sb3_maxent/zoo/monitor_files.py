@@ -1,5 +1,7 @@
 """The monitor files of a Zoo run: how far they were at a checkpoint, and how a resumed run continues them."""
 
+import csv
+import itertools
 import os
 import time
 import warnings
@@ -13,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_maxent.checkpoint.env_state import env_layers
 from sb3_maxent.envs.workers import call_on_env
-from sb3_maxent.files import checksum, naming_full_disk
+from sb3_maxent.files import checksum, naming_full_disk, write_atomically
 
 HISTORY = ("episode_returns", "episode_lengths", "episode_times")
 
@@ -29,6 +31,15 @@ def synced_size(path: Path) -> int:
         return file.tell()
 
 
+def keep_copy(path: Path) -> Path | None:
+    """Copy a file that resuming is about to change to ``NAME.N.bak``, and return that. A person may have written it."""
+    if not path.is_file():
+        return None
+    copies = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    write_atomically(copy := next(copy for copy in copies if not copy.exists()), path.read_bytes())
+    return copy
+
+
 def capture_monitors(venv: VecEnv, run_folder: Path) -> list[dict[str, Any]] | None:
     """Return what each log needs to go on even if its env has to start anew, unless the Zoo's monitors were replaced."""
     if not (isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv) and all(venv.env_is_wrapped(Monitor))):
@@ -40,6 +51,22 @@ def _capture_monitor(env: gym.Env, path: Path) -> dict[str, Any]:
     monitor = _monitor(env)
     history = {name: np.array(getattr(monitor, name)) for name in HISTORY}
     return {"seconds": time.time() - monitor.t_start, "checksum": checksum(path.read_bytes()), **history}
+
+
+def read_monitors(venv: VecEnv, run_folder: Path) -> list[dict[str, Any]] | None:
+    """As ``capture_monitors``, but from the files alone, for an env that cannot be asked."""
+    try:
+        return [_read_monitor(monitor_file(run_folder, rank)) for rank in range(venv.num_envs)]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _read_monitor(path: Path) -> dict[str, Any]:
+    content = path.read_bytes()
+    rows = list(csv.DictReader(content.decode().splitlines()[1:]))
+    columns = zip(HISTORY, "rlt", (float, int, float), strict=True)
+    history = {name: np.array([kind(row[key]) for row in rows]) for name, key, kind in columns}
+    return {"seconds": float(history["episode_times"].max(initial=0)), "checksum": checksum(content), **history}
 
 
 def continue_monitor(env: gym.Env, path: Path, size: int, state: dict[str, Any] | None) -> None:
@@ -54,10 +81,12 @@ def continue_monitor(env: gym.Env, path: Path, size: int, state: dict[str, Any] 
     is_whole = 0 < size == len(kept) and (state is None or checksum(kept) == state["checksum"])
     if state is not None:
         vars(monitor).update({name: state[name].tolist() for name in HISTORY}, t_start=time.time() - state["seconds"])
+    copy = None if is_whole and path.stat().st_size == size else keep_copy(path)
     if is_whole:
         os.truncate(path, size)
     else:
-        warnings.warn(f"{path} has lost rows, or was edited. It is written anew from the checkpoint.", stacklevel=1)
+        kept_as = f" What it held is in {copy.name}." if copy else ""
+        warnings.warn(f"{path} has lost rows, or was edited. It is written anew from the checkpoint.{kept_as}", stacklevel=1)
     header: dict[str, Any] = {"t_start": monitor.t_start, "env_id": str(env.spec.id if env.spec else None)}
     monitor.results_writer = _NamingWriter(path, header, monitor.reset_keywords + monitor.info_keywords, not is_whole)
     if not is_whole:

@@ -14,16 +14,19 @@ import torch as th
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checkpoint.folder import checkpoint_paths
+from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.files import naming_full_disk
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, read_settings, working_directory
 from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.checkpoints import is_resumable, roll_back
 from sb3_maxent.zoo.logged_data import open_runs_dataset
+from sb3_maxent.zoo.monitor_files import keep_copy
 
 
 def resume_run(run_folder: Path, device: str | None = None, replay: bool = True) -> None:
@@ -46,9 +49,12 @@ def resume_run(run_folder: Path, device: str | None = None, replay: bool = True)
         # Without logs for now: the Zoo would empty the monitor files.
         env = manager.create_envs(manager.n_envs, no_log=True)
         try:
-            _finish(_load(manager, env, device or args.device, replay, dataset), manager, run_folder)
-        finally:
-            env.close()
+            _finish(_load(manager, env, device or args.device, replay, dataset), manager, run_folder, replay)
+        except BaseException:
+            with suppress(Exception):  # An env that has failed may fail to close, which must not hide the cause.
+                env.close()
+            raise
+        env.close()
 
 
 def _read_settings(run_folder: Path) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -108,10 +114,12 @@ def _load(manager: ExperimentManager, env: VecEnv, device: str, replay: bool, da
     return algorithm.load_checkpoint(Path(manager.save_path, CHECKPOINT_FOLDER), env, device, replay=replay, **data)
 
 
-def _finish(model: MaxEntAlgorithm, manager: ExperimentManager, run_folder: Path) -> None:
+def _finish(model: MaxEntAlgorithm, manager: ExperimentManager, run_folder: Path, has_replay: bool) -> None:
     # The checkpoint alone says whether the run is over: after a Ctrl-C the Zoo saves its final zip too.
     if model.remaining_timesteps == 0:
         print(f"The run has already finished its {model.num_timesteps} steps.")
+        if not _has_weights_of(model, final_zip := run_folder / f"{manager.env_name}.zip"):
+            keep_copy(final_zip)
     else:
         print(f"Resuming at step {model.num_timesteps}, with {model.remaining_timesteps} steps to go.", flush=True)
         manager.create_callbacks()
@@ -121,4 +129,14 @@ def _finish(model: MaxEntAlgorithm, manager: ExperimentManager, run_folder: Path
         interval = manager.log_interval
         kwargs: dict[str, Any] = {} if interval == -1 else {"log_interval": interval if interval > -1 else None}
         model.learn(model.remaining_timesteps, callback, reset_num_timesteps=False, **kwargs)
+    if manager.save_replay_buffer and not has_replay:
+        keep_copy(run_folder / "replay_buffer.pkl")
     manager.save_trained_model(model)
+
+
+def _has_weights_of(model: MaxEntAlgorithm, path: Path) -> bool:
+    # A zip that is missing or damaged raises many kinds of error.
+    with suppress(Exception):
+        saved: Any = load_from_zip_file(path, load_data=False, device="cpu")[1]["policy"]
+        return fingerprint(dict(saved)) == fingerprint(dict(model.policy.state_dict()))
+    return False

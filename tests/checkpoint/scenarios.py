@@ -107,6 +107,8 @@ def images():
 class SeededImages(FakeImageEnv):
     """Draws its images from the generator of its observation space."""
 
+    restore_from_checkpoint = True
+
     def __init__(self, *size, discrete):
         super().__init__(6, *size, discrete=discrete)
         self.observation_space.seed(0)

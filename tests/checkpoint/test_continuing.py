@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.utils import LinearSchedule
 
@@ -99,6 +100,26 @@ def test_extras_and_custom_objects(tmp_path):
     model = load(tmp_path, custom_objects={"learning_rate": 0.5})
     assert model.checkpoint_extras == {"level": (3, "hard")}
     assert model.lr_schedule(1.0) == 0.5
+
+
+class Notebook(ReplayBuffer):
+    """A buffer with state of its own that is no NumPy array."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.rng, self.draws, self.total = np.random.default_rng(), [], th.zeros(())
+
+    def add(self, *args):
+        super().add(*args)
+        self.draws.append(self.rng.random())
+        self.total += 1
+
+
+def test_a_buffers_own_lists_tensors_and_generators_travel(tmp_path):
+    model = tiny_model(replay_buffer_class=Notebook).learn(3)
+    model.save_checkpoint(tmp_path)
+    unbroken, resumed = (each.learn(2, reset_num_timesteps=False).replay_buffer for each in (model, load(tmp_path)))
+    assert (resumed.draws, resumed.total) == (unbroken.draws, 5)
 
 
 def test_observations_and_counters_are_not_pickled(tmp_path):

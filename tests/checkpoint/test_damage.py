@@ -5,16 +5,19 @@ import os
 import shutil
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from sb3_maxent import SAC, SQL
+from sb3_maxent.callbacks import ExactCheckpointCallback
 from sb3_maxent.checkpoint.folder import FORMAT_VERSION, checkpoint_paths
 from sb3_maxent.checkpoint.replay import write_segments
 from sb3_maxent.errors import NonFiniteError
 from sb3_maxent.files import replace_atomically, write_atomically
-from tests.checkpoint.runs import short_pendulum, tiny_model, weights
+from tests.checkpoint.runs import AtStep, short_pendulum, tiny_model, weights
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -65,7 +68,7 @@ def test_damage_is_named_and_the_previous_checkpoint_continues_exactly(folder, o
         model = load(folder)
     model.learn(10, reset_num_timesteps=False).save_checkpoint(folder)
     assert weights(load(folder)) == original[1]
-    assert [path.name for path in checkpoint_paths(folder)] == ["checkpoint-000003", "checkpoint-000001"]
+    assert [path.name for path in checkpoint_paths(folder)] == ["checkpoint-000003", "checkpoint-000002", "checkpoint-000001"]
 
 
 def test_a_damaged_shared_segment_costs_only_the_replay(folder, original):
@@ -95,17 +98,99 @@ def test_a_newer_format_is_neither_read_nor_overwritten(folder):
     assert contents(folder) == before
 
 
-def test_another_runs_checkpoints_are_replaced_and_other_files_stay(folder):
+def continue_and_save(model, folder):
+    for _ in range(3):
+        model.learn(2, reset_num_timesteps=False).save_checkpoint(folder, keep=1)
+    return model
+
+
+def break_manifests(folder):
+    for path in checkpoint_paths(folder):
+        (path / "manifest.json").write_text("{")
+
+
+@pytest.mark.parametrize("prepare", [lambda folder: None, break_manifests], ids=["intact", "unreadable"])
+def test_another_runs_folder_is_refused_before_training(folder, prepare):
+    prepare(folder)
+    model, before = tiny_model(), contents(folder)
+    for attempt in (model.save_checkpoint, lambda folder: model.learn(5, ExactCheckpointCallback(100, folder))):
+        with pytest.raises(FileExistsError, match=r"load_checkpoint.*another folder.*overwrite=True"):
+            attempt(folder)
+    assert (model.num_timesteps, contents(folder)) == (0, before)
+
+
+@pytest.mark.parametrize("by_callback", [False, True])
+def test_overwrite_replaces_another_run_and_leaves_other_files(folder, by_callback):
     notes = [folder / "notes.txt", folder / "replay" / "mine.safetensors", folder / "checkpoint-best"]
     for path in notes:
         path.write_text("mine")
-    model = tiny_model(seed=1).learn(25)
-    model.save_checkpoint(folder)
+    (checkpoint_paths(folder)[0] / "manifest.json").unlink()
+    model = tiny_model(seed=1).learn(25, ExactCheckpointCallback(100, folder, overwrite=True) if by_callback else None)
+    if not by_callback:
+        model.save_checkpoint(folder, overwrite=True)
     loaded = load(folder)
     assert weights(loaded) == weights(model)
     assert np.array_equal(loaded.replay_buffer.observations, model.replay_buffer.observations)
     assert len(checkpoint_paths(folder)) == 1
+    assert set((folder / "replay").iterdir()) == {segment(folder, 0), notes[1]}
     assert all(path.read_text() == "mine" for path in notes)
+
+
+def test_of_two_models_from_one_checkpoint_only_the_first_to_save_keeps_the_folder(folder, tmp_path):
+    first, second = load(folder), load(folder)
+    continue_and_save(first, folder)
+    with pytest.raises(FileExistsError):
+        continue_and_save(second, folder)
+    assert weights(load(folder)) == weights(first)
+    assert weights(continue_and_save(second, tmp_path / "branch")) == weights(load(tmp_path / "branch"))
+
+
+def test_a_model_that_learns_again_from_step_0_carries_its_replay_on(folder):
+    load(folder).learn(4, ExactCheckpointCallback(2, folder, keep=1))
+    assert (len(checkpoint_paths(folder)), load(folder).replay_buffer.size()) == (1, 34)
+
+
+@pytest.mark.parametrize(
+    ("lost", "options"),
+    [(None, dict(replay=False)), (None, dict(custom_objects={"buffer_size": 8})), ("manifest.json", {}), ("pickled.json", {})],
+)
+def test_a_model_that_loaded_less_than_the_folder_holds_removes_none_of_it(folder, lost, options):
+    if lost:
+        (checkpoint_paths(folder)[0] / lost).unlink()
+    before = contents(folder)
+    with pytest.warns(UserWarning, match="is damaged|is empty|left out"):
+        continue_and_save(load(folder, **options), folder)
+    model = continue_and_save(load(folder), folder)
+    assert before.items() <= contents(folder).items()
+    assert len(checkpoint_paths(folder)) == 3 and weights(load(folder)) == weights(model)
+
+
+@pytest.mark.parametrize("by_copy", [False, True])
+def test_a_checkpoint_that_a_person_has_copied_or_added_to_stays_whole(folder, original, by_copy):
+    path = checkpoint_paths(folder)[0]
+    if by_copy:
+        shutil.copytree(path, folder / "best")
+    else:
+        (path / "notes.txt").write_text("mine")
+    model = load(folder)
+    model.replay_buffer.rewards[:] = 0  # so that no later checkpoint shares a segment with it
+    continue_and_save(model, folder)
+    shutil.rmtree(checkpoint_paths(folder)[0])
+    if by_copy:
+        (folder / "best").rename(path)
+    assert weights(load(folder)) == original[1]
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_a_folder_that_a_run_is_about_to_save_in_is_refused(tmp_path, monkeypatch, has_locks):
+    def train_another(model):
+        with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="Another process is training"):
+            pool.submit(tiny_model().learn, 1, ExactCheckpointCallback(100, tmp_path)).result()  # a thread is like a process
+
+    if not has_locks:
+        monkeypatch.setattr("sb3_maxent.saving.run_lock.lock", Mock(side_effect=NotImplementedError))
+    tiny_model().learn(3, [ExactCheckpointCallback(100, tmp_path), AtStep(1, train_another)])
+    load(tmp_path).learn(1, ExactCheckpointCallback(100, tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -137,11 +222,11 @@ def test_mistakes_are_named(folder, tmp_path):
 
 
 @pytest.mark.parametrize("can_lock_folders", [True, False])
-def test_a_second_writer_waits_and_removes_nothing_that_the_first_needs(folder, monkeypatch, can_lock_folders):
+def test_a_second_writer_waits_for_the_first(folder, monkeypatch, can_lock_folders):
     if not can_lock_folders:
         monkeypatch.setitem(sys.modules, "fcntl", None)
     first, second = (load(folder).learn(steps, reset_num_timesteps=False) for steps in (10, 5))
-    intruder = threading.Thread(target=second.save_checkpoint, args=(folder,))
+    intruder = threading.Thread(target=second.save_checkpoint, args=(folder,), kwargs=dict(overwrite=True))
 
     def write_and_let_the_second_try(*args):
         segments = write_segments(*args)
@@ -154,8 +239,7 @@ def test_a_second_writer_waits_and_removes_nothing_that_the_first_needs(folder, 
     first.save_checkpoint(folder)
     intruder.join()
     assert weights(load(folder)) == weights(second)
-    shutil.rmtree(checkpoint_paths(folder)[0])
-    assert weights(load(folder)) == weights(first)
+    assert [path.name for path in checkpoint_paths(folder)] == ["checkpoint-000004"]
 
 
 @pytest.mark.parametrize("can_lock", [os.name == "posix", False])

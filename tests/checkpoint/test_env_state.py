@@ -18,7 +18,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_maxent import SAC
-from sb3_maxent.checkpoint.env_state import capture_env, restore_env
+from sb3_maxent.checkpoint.env_state import capture_env, restore_env, training_on
 from sb3_maxent.checkpoint.plain_data import from_bytes, to_bytes
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 
@@ -28,6 +28,7 @@ MUJOCO_TASKS = [env_id for env_id, spec in gym.registry.items() if ".mujoco." in
 class Clock(gym.Env):
     """Observes the episode's step and a random start. Its count lives in an object that cannot be captured."""
 
+    restore_from_checkpoint = True
     observation_space = spaces.Box(0, 1000, (2,))
     action_space = spaces.Box(-1, 1, (1,))
 
@@ -54,6 +55,8 @@ class CooperativeClock(Clock):
 class Drift(Clock):
     """Has plain state only, with two names for one array and two for one generator."""
 
+    restore_from_checkpoint = True
+
     def reset(self, *, seed=None, options=None):
         gym.Env.reset(self, seed=seed)
         self.clock, self.rng = 0, self.np_random
@@ -67,6 +70,8 @@ class Drift(Clock):
 
 
 class OpaqueWrapper(gym.Wrapper):
+    restore_from_checkpoint = True
+
     def __init__(self, env):
         super().__init__(env)
         self.handle = object()
@@ -103,8 +108,9 @@ def test_a_worker_that_has_imported_neither_this_package_nor_the_zoo_gives_its_s
 
 def test_plain_attributes_travel_whatever_their_names_and_stay_one_object():
     original = make_vec_env(Drift, seed=0)
-    original.reset()
-    original.step(np.ones((1, 1)))
+    with training_on(original):
+        original.reset()
+        original.step(np.ones((1, 1)))
     assert_same_steps(original, make_vec_env(Drift), 3)
 
 
@@ -133,7 +139,8 @@ def test_a_randomized_mujoco_model_travels(name, value):
     original, twin = make_vec_env("Hopper-v5", seed=0), make_vec_env("Hopper-v5")
     original.reset()
     owner, _, last = f"unwrapped.model.{name}".rpartition(".")
-    setattr(attrgetter(owner)(original.envs[0]), last, value)
+    with training_on(original):
+        setattr(attrgetter(owner)(original.envs[0]), last, value)
     assert_same_steps(original, twin, 25)
     assert np.allclose(getattr(attrgetter(owner)(twin.envs[0]), last), value)
 
@@ -142,7 +149,8 @@ def test_a_randomized_mujoco_model_travels(name, value):
 def test_a_part_of_the_simulation_that_cannot_come_back_is_named(name, release):
     original = make_vec_env("Hopper-v5", seed=0)
     original.reset()
-    getattr(original.envs[0].unwrapped.model, name)[:] = 7
+    with training_on(original):
+        getattr(original.envs[0].unwrapped.model, name)[:] = 7
     state = from_bytes(to_bytes(capture_env(original)))
     if release:
         state["episodes"]["envs"][0]["layers"][-1]["physics"]["version"] = release
@@ -151,6 +159,8 @@ def test_a_part_of_the_simulation_that_cannot_come_back_is_named(name, release):
 
 class Randomizer(gym.Wrapper):
     """Changes the masses through a view and the start through the task's own array. It also compensates gravity."""
+
+    restore_from_checkpoint = True
 
     def __init__(self, env):
         super().__init__(env)
@@ -171,8 +181,9 @@ class Randomizer(gym.Wrapper):
 def test_a_wrapper_goes_on_randomizing_through_what_it_shares_with_the_task():
     kwargs = dict(wrapper_class=Randomizer, env_kwargs=dict(max_episode_steps=5))
     original, twin = (make_vec_env("Hopper-v5", seed=seed, **kwargs) for seed in (0, 1))
-    original.reset()
-    original.step(np.ones((1, 3)))
+    with training_on(original):
+        original.reset()
+        original.step(np.ones((1, 3)))
     assert_same_steps(original, twin, 12)
 
 

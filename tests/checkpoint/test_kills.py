@@ -92,8 +92,9 @@ def test_a_signal_to_the_process_group_writes_a_checkpoint_and_then_ends_the_run
 
 
 @pytest.mark.slow
-def test_the_process_exits_after_a_worker_crashed(tmp_path):
+def test_the_process_saves_its_steps_and_exits_after_a_worker_crashed(tmp_path):
     assert exit_code(start_victim("crash_a_worker", tmp_path)) == 1
+    assert SAC.load_checkpoint(tmp_path).num_timesteps == 4
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from sb3_maxent import SAC, SQL
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.state import read_bookkeeping, read_rows, write_bookkeeping
 from sb3_maxent.checkpoint import replay
-from sb3_maxent.checkpoint.folder import add_checkpoint, checkpoint_paths, newest_intact_checkpoint
+from sb3_maxent.checkpoint.folder import Lineage, add_checkpoint, checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.checkpoint.plain_data import fingerprint, from_bytes
 
 SPACE = spaces.Box(-np.inf, np.inf, (1,))
@@ -28,7 +28,7 @@ class Ring:
     def __init__(self, folder, n_rows, compact=False):
         self.folder, self.n_rows, self.compact = Path(folder), n_rows, compact
         self.buffer = self.new_buffer()
-        self.count = 0
+        self.count, self.lineage = 0, Lineage()
 
     def new_buffer(self):
         buffer_class = ChainedReplayBuffer if self.compact else ReplayBuffer
@@ -44,7 +44,7 @@ class Ring:
     def save(self):
         """Add a checkpoint and return the number of rows that it wrote."""
         with patch.object(replay, "_write_segment", wraps=replay._write_segment) as write:
-            add_checkpoint(self.folder, {}, self.buffer, run="run", algorithm="", num_timesteps=self.count, keep=2)
+            add_checkpoint(self.folder, {}, self.buffer, self.lineage, 2, False, algorithm="", num_timesteps=self.count)
         return sum(call.args[3] - call.args[2] for call in write.call_args_list)
 
     def assert_stored(self):

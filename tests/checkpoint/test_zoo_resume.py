@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from rl_zoo3.train import train
@@ -16,10 +17,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
 
 from sb3_maxent import CQL, SAC
-from sb3_maxent.checkpoint.folder import checkpoint_paths
+from sb3_maxent.checkpoint.folder import checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.cli import main
 from sb3_maxent.datasets import save_dataset
-from tests.checkpoint.runs import CHILD_ENVIRONMENT, logs, run_python, weights
+from tests.checkpoint.runs import CHILD_ENVIRONMENT, logs, run_python, tiny_model, weights
 
 CONFIG = """
 Pendulum-v1:
@@ -67,6 +68,24 @@ class Interrupt(BaseCallback):
 
     def set_checkpoint_state(self, state):
         self.n_steps = state
+
+
+class Cable(gym.Wrapper):
+    """Fails in this step of a training env, or if that is negative, of the evaluation env. It then gives no state either."""
+
+    fails_at, n_steps = 0, 0
+
+    def step(self, action):
+        self.n_steps += 1 if self.env.results_writer else -1
+        self.get_checkpoint_state()
+        return super().step(action)
+
+    def get_checkpoint_state(self):
+        if self.n_steps == self.fails_at != 0:
+            raise ConnectionError("unplugged")
+
+    def set_checkpoint_state(self, state):
+        pass
 
 
 def train_in(folder, *arguments, interrupt="0 never"):
@@ -145,12 +164,36 @@ def test_runs_that_start_together_get_a_folder_each(tmp_path, monkeypatch):
     assert [SAC.load(path).num_timesteps for path in sorted(run.parent.glob("*/Pendulum-v1.zip"))] == [2, 4, 6]
 
 
-def test_a_monitor_file_that_was_saved_again_is_written_anew(tmp_path, unbroken):
+def test_a_monitor_file_or_evaluations_that_were_edited_are_written_anew_and_kept_as_copies(tmp_path, unbroken):
     run = train_in(tmp_path, interrupt="60 crash")
     (run / "0.monitor.csv").write_bytes((run / "0.monitor.csv").read_bytes().replace(b",", b";"))
-    with pytest.warns(UserWarning, match="was edited"):
+    (run / "1.monitor.csv").write_bytes((run / "1.monitor.csv").read_bytes() + b"# the arm slipped here")
+    np.savez(run / "evaluations.npz", mine=[1])
+    edited = {name: (run / name).read_bytes() for name in ("0.monitor.csv", "1.monitor.csv", "evaluations.npz")}
+    with pytest.warns(UserWarning, match=r"was edited.*0\.monitor\.csv\.1\.bak"):
         main(["resume", str(run)])
     assert results(run) == unbroken
+    assert {path.name.removesuffix(".1.bak"): path.read_bytes() for path in run.glob("*.bak")} == edited
+
+
+@pytest.mark.parametrize(("fails_at", "n_saved"), [(30, 58), (-10, 30)], ids=["training", "evaluation"])
+def test_a_run_whose_env_fails_keeps_its_steps_and_logs(tmp_path, monkeypatch, fails_at, n_saved):
+    wrapper = "env_wrapper:'tests.checkpoint.test_zoo_resume.Cable'"
+    monkeypatch.setattr(Cable, "fails_at", fails_at)
+    with pytest.raises(ConnectionError, match="unplugged"):
+        train_in(tmp_path, "--hyperparams", wrapper)
+    run = tmp_path / RUN
+    assert (
+        sum(segment.stop - segment.start for segment in newest_intact_checkpoint(run / "checkpoints").segments) * 2 == n_saved
+    )
+    rows = (run / "0.monitor.csv").read_text()
+
+    monkeypatch.setattr(Cable, "fails_at", 0)
+    with pytest.warns(UserWarning, match="new episode.*an error"):
+        main(["resume", str(run)])
+    assert SAC.load(run / "Pendulum-v1.zip").num_timesteps == 120
+    assert (run / "0.monitor.csv").read_text().startswith(rows)
+    assert (np.diff(np.loadtxt(run / "0.monitor.csv", delimiter=",", skiprows=2)[:, 2]) > 0).all()
 
 
 def test_the_monitors_go_on_although_the_env_starts_anew(tmp_path):
@@ -200,6 +243,16 @@ def test_a_finished_run_is_not_trained_again_but_gets_its_final_zip(tmp_path, un
     main(["resume", str(run)])
     assert "already finished" in capsys.readouterr().out
     assert results(run) == unbroken
+
+
+def test_a_finished_run_keeps_copies_of_the_files_that_resume_would_change(tmp_path):
+    run = train_in(tmp_path, "-n", "24", "--save-replay-buffer")
+    main(["resume", str(run)])
+    assert not list(run.glob("*.bak"))
+    tiny_model().save(run / "Pendulum-v1.zip")
+    before = {name: (run / name).read_bytes() for name in ("Pendulum-v1.zip", "replay_buffer.pkl")}
+    main(["resume", str(run), "--no-replay"])
+    assert {name: (run / f"{name}.1.bak").read_bytes() for name in before} == before
 
 
 def test_folders_that_cannot_be_resumed_are_named(tmp_path):

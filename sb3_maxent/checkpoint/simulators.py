@@ -1,0 +1,81 @@
+"""Which layers of an env are known to be simulated, and which attributes of the libraries' own layers are never settings."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+DECLARATION = "restore_from_checkpoint"
+# No class of these packages drives hardware. A subclass that is defined elsewhere may.
+LIBRARIES = {"gymnasium", "gymnasium_robotics", "stable_baselines3", "sb3_contrib", "rl_zoo3", "sb3_maxent"}
+
+# By class, what its `reset` and `step` keep. A name that is missing here is judged like an attribute of a user's class.
+_EPISODE_STATE = {
+    "Env": "_np_random _np_random_seed screen clock isopen",
+    "VecEnv": "reset_infos _seeds _options",
+    **dict.fromkeys(("MountainCarEnv", "Continuous_MountainCarEnv", "AcrobotEnv"), "state"),
+    **dict.fromkeys(("FrozenLakeEnv", "CliffWalkingEnv", "TaxiEnv"), "s lastaction fickle_step taxi_orientation"),
+    "PendulumEnv": "state last_u",
+    "CartPoleEnv": "state steps_beyond_terminated",
+    "BlackjackEnv": "dealer dealer_top_card_suit dealer_top_card_value_str player",
+    "ReacherEnv": "goal",
+    "PusherEnv": "cylinder_pos goal_pos",
+    "TimeLimit": "_elapsed_steps",
+    "OrderEnforcing": "_has_reset",
+    "Autoreset": "autoreset",
+    "RecordEpisodeStatistics": "episode_count episode_lengths episode_returns episode_start_time length_queue return_queue "
+    "time_queue",
+    "StickyAction": "is_sticky_actions last_action num_repeats repeats_taken",
+    "NormalizeReward": "discounted_reward return_rms",
+    "NormalizeObservation": "obs_rms",
+    "DelayObservation": "observation_queue",
+    "TimeAwareObservation": "timesteps",
+    "FrameStackObservation": "obs_queue stacked_obs",
+    "MaxAndSkipObservation": "_obs_buffer",
+    "Monitor": "current_reset_info episode_lengths episode_returns episode_times needs_reset rewards t_start total_steps",
+    "VecMonitor": "episode_count episode_lengths episode_returns t_start",
+    "VecCheckNan": "_actions _observations _user_warned",
+    "BitFlippingEnv": "current_step state",
+    "IdentityEnv": "current_step invalid_actions num_resets state",
+    "FakeImageEnv": "current_step",
+    "TimeFeatureWrapper": "_current_step",
+    "TruncatedOnSuccessWrapper": "current_successes",
+    "ActionSmoothingWrapper": "smoothed_action",
+    "DelayedRewardWrapper": "accumulated_reward current_step",
+    **dict.fromkeys(("HistoryWrapper", "HistoryWrapperObsDict"), "action_history obs_history"),
+    "History": "past",
+    "MultiGoalEnv": "position",
+    "PointMassEnv": "position velocity",
+    "GoalMazeEnv": "goal position",
+    "GripperEnv": "holding object position queue target velocity",
+}
+# What is drawn anew for each episode under this value of an argument, and is a setting otherwise.
+_STATE_UNDER = {
+    "FrameStackObservation": ("padding_type", "reset", "padding_value"),
+    "CrossMazeTask": ("goal_name", "random", "goal"),
+}
+
+
+def is_simulated(layer: Any) -> bool:
+    """Tell whether a task or a wrapper may be set back in time. No subclass inherits that: it may drive hardware."""
+    kind = type(layer)
+    if DECLARATION in vars(layer) or DECLARATION in vars(kind):
+        return bool(getattr(layer, DECLARATION))
+    return _is_from_library(kind) or {"get_checkpoint_state", "set_checkpoint_state"} <= vars(kind).keys()
+
+
+def possible_settings(layer: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return these attributes of the layer without what is state for certain: generators, and the libraries' episodes."""
+    parents = {parent.__name__: parent for parent in type(layer).__mro__ if _is_from_library(parent)}
+    drawn = [_STATE_UNDER[parent] for parent in parents.keys() & _STATE_UNDER.keys()]
+    state = {name for parent in parents for name in _EPISODE_STATE.get(parent, "").split()}
+    state |= {name for argument, value, name in drawn if vars(layer).get(argument) == value}
+    state |= {name for name, value in attributes.items() if isinstance(value, np.random.Generator | np.random.RandomState)}
+    settings = {name: value for name, value in attributes.items() if name not in state}
+    if "init_qpos" in settings and "PusherEnv" in parents and parents["PusherEnv"].__module__.startswith("gymnasium"):
+        settings["init_qpos"] = settings["init_qpos"][:-4]  # Its reset writes the object and the goal there.
+    return settings | {name: value.maxlen for name, value in attributes.items() if name in state and isinstance(value, deque)}
+
+
+def _is_from_library(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in LIBRARIES
