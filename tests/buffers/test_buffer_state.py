@@ -168,6 +168,6 @@ def test_rows_of_another_kind_of_buffer_are_refused(other, options, cause):
 
 def test_state_that_cannot_be_saved_is_named():
     buffer = Stream(VECTOR, 8, episodes(3, 2)).buffer(buffer_class=VisitCounter)
-    buffer.recent = deque([1, 2])
+    buffer.recent = deque([object()])
     with pytest.warns(UserWarning, match=r"VisitCounter\.recent"):
         read_bookkeeping(buffer)
