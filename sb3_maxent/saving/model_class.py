@@ -8,6 +8,8 @@ from sb3_maxent.networks.base_model import OWN_PACKAGES
 
 # The model's attribute, and so the key in a zip's data and among a checkpoint's attributes. It is "module:name".
 CLASS_KEY = "_model_class"
+# Only a model whose class overrides ``predict`` has this one.
+OWN_PREDICT_KEY = "_has_own_predict"
 
 
 def record_class(model: Any) -> None:
@@ -22,6 +24,9 @@ def record_class(model: Any) -> None:
             stacklevel=2,
         )
     setattr(model, CLASS_KEY, lineage[0])
+    vars(model).pop(OWN_PREDICT_KEY, None)
+    if any("predict" in vars(cls) and not _is_ours(cls.__module__) for cls in type(model).__mro__):
+        setattr(model, OWN_PREDICT_KEY, True)
 
 
 def recorded_class(attributes: dict[str, Any]) -> Any:
@@ -29,8 +34,15 @@ def recorded_class(attributes: dict[str, Any]) -> Any:
     try:
         found = resolve_name(attributes.get(CLASS_KEY, ""))
     except (ImportError, AttributeError, ValueError):
-        return None
-    return found if hasattr(found, "load_checkpoint") else None
+        found = None
+    if hasattr(found, "load_checkpoint"):
+        return found
+    if attributes.get(OWN_PREDICT_KEY):
+        raise ValueError(
+            f"This model acts with the predict of {attributes[CLASS_KEY]}, which cannot be imported, so it would act "
+            "differently here. Define that class in a module, and save the model again."
+        )
+    return None
 
 
 def _is_ours(name: str) -> bool:

@@ -56,3 +56,14 @@ def test_a_subclass_that_is_not_used_is_named(users):
     users.Demanding("MlpPolicy", "Pendulum-v1", limit=1, **SMALL).save("model")
     with pytest.warns(UserWarning, match="limit"), pytest.warns(UserWarning, match="users_classes:Demanding"):
         assert type(open_model("model")) is SAC
+
+
+def test_a_model_is_not_opened_without_its_own_way_to_act(users):
+    class Limited(SAC):
+        def predict(self, *args, **kwargs):
+            actions, state = super().predict(*args, **kwargs)
+            return actions.clip(-0.1, 0.1), state
+
+    Limited("MlpPolicy", "Pendulum-v1", **SMALL).save("model")
+    with pytest.raises(ValueError, match=r"predict of .*Limited"):
+        open_model("model")
