@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_maxent.files import NO_SPACE, check_not_taken
+from sb3_maxent.pairs import check_env_kwargs
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +30,15 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     """Add ``--env``, ``--env-kwargs`` and ``--gym-packages``."""
     parser.add_argument("--env", help="the environment's id (default: the run's; a zip outside a run needs it)")
     parser.add_argument(
-        "--env-kwargs", type=key_and_value, nargs="+", default=[], metavar="KEY:VALUE", help="override the run's, as in g:5.0"
+        "--env-kwargs", action=EnvKwargs, nargs="+", default=[], metavar="KEY:VALUE", help="override the run's, as in g:5.0"
     )
     parser.add_argument(
-        "--gym-packages", nargs="+", default=[], metavar="MODULE", help="import these to register environments"
+        "--gym-packages",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="MODULE",
+        help="import these to register environments",
     )
 
 
@@ -41,11 +47,25 @@ def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
+class EnvKwargs(argparse.Action):
+    """Collects the pairs of every ``--env-kwargs``."""
+
+    words: tuple[str, ...] = ()
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        self.words += tuple(values)
+        try:
+            check_env_kwargs("--env-kwargs", self.words)
+            namespace.env_kwargs = list(map(key_and_value, self.words))
+        except ValueError as error:
+            parser.error(str(error))
+
+
 def key_and_value(pair: str) -> tuple[str, Any]:
     """A value that is not a Python literal is text."""
     key, colon, value = pair.partition(":")
     if not colon:
-        raise argparse.ArgumentTypeError(f"{pair!r} has no colon. Write KEY:VALUE, as in g:5.0")
+        raise ValueError(f"{pair!r} has no colon. Write KEY:VALUE, as in g:5.0")
     try:
         return key, ast.literal_eval(value)
     except (ValueError, SyntaxError):

@@ -40,7 +40,7 @@ def record(path: Path, args: argparse.Namespace) -> None:
     source = locate_model(path)
     model = open_model(source)
     output = output_file(args, source, "video" if path.is_dir() else path.stem, list(ENCODERS))
-    env_kwargs = dict(args.env_kwargs, render_mode="rgb_array")
+    env_kwargs = {"render_mode": "rgb_array"} | dict(args.env_kwargs)
     with closing(make_run_env(source.parent, args.env, env_kwargs, args.gym_packages)) as env:
         episode = record_video(model, env, output, not args.stochastic, args.seed, args.n_timesteps, args.skill)
     note = "" if episode.is_complete else " The episode had not ended: raise -n to see more of it."

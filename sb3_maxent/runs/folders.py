@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -83,9 +84,11 @@ def _new_folder(algo_folder: Path, env_name: str, record: Record) -> Path:
         return folder
 
 
-def set_aside(folder: Path) -> None:
-    """Move what an unfinished attempt left to ``earlier/N``. A sweep deletes nothing."""
-    leftovers = [path for path in folder.iterdir() if path.name not in (RECORD, LOG, LOCK, ENTRY, EARLIER)]
+def set_aside(folder: Path, also: Collection[str] = ()) -> None:
+    """Move what an unfinished attempt left, and the files named in ``also``, to ``earlier/N``. A sweep deletes nothing."""
+    leftovers = [
+        path for path in folder.iterdir() if path.name in also or path.name not in (RECORD, LOG, LOCK, ENTRY, EARLIER)
+    ]
     if leftovers:
         numbers = [int(path.name) for path in folder.glob(f"{EARLIER}/*") if path.name.isdecimal()]
         target = folder / EARLIER / str(max(numbers, default=0) + 1)

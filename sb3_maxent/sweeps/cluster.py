@@ -4,7 +4,7 @@ import io
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from distributed import Client, Status, get_worker
 from filelock import Timeout
 
 from sb3_maxent.files import write_atomically
-from sb3_maxent.runs.folders import EARLIER, RECORD, is_finished, set_aside
+from sb3_maxent.runs.folders import EARLIER, ENTRY, LOG, RECORD, is_finished, set_aside
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.saving.run_lock import LOCK, lock
 from sb3_maxent.sweeps.job import Job, Runner
@@ -64,8 +64,9 @@ def _run_on_cluster(client: Client, token: Path, job: Job, should_stop: Callable
         with held:
             if is_finished(job.folder):
                 return None
-            archive, failure = on_worker(_train_a_copy, pack(job.folder))
-            unpack(archive, job.folder)
+            sent = pack(job.folder)
+            archive, failure = on_worker(_train_a_copy, sent)
+            unpack(archive, job.folder, edited_since(sent, job.folder))
             return failure
     raise InterruptedError("The sweep was stopped.")
 
@@ -115,9 +116,16 @@ def pack(folder: Path) -> bytes:
         return content.getvalue()
 
 
-def unpack(content: bytes, folder: Path) -> None:
+def edited_since(packed: bytes, folder: Path) -> list[str]:
+    """Return those of the files that outlast an attempt which someone has changed since the folder was packed."""
+    with ZipFile(io.BytesIO(packed)) as archive:
+        before = {name: archive.read(name) for name in (LOG, ENTRY) if name in archive.namelist()}
+    return [name for name in (LOG, ENTRY) if (folder / name).is_file() and (folder / name).read_bytes() != before.get(name)]
+
+
+def unpack(content: bytes, folder: Path, edited: Collection[str] = ()) -> None:
     """Put a packed run in the place of a folder's attempt. The record comes last, so that half a run is never finished."""
     with ZipFile(io.BytesIO(content)) as archive:
-        set_aside(folder)
+        set_aside(folder, edited)
         archive.extractall(folder, [name for name in archive.namelist() if name != RECORD])
         write_atomically(folder / RECORD, archive.read(RECORD))

@@ -108,6 +108,8 @@ def _make_plans(algos: list[str], envs: list[str], variants: list[Variant]) -> t
             except Exception as error:  # the user's own code runs in there
                 refusals[name] = one_line(error).removeprefix("ValueError: ")
                 continue
+            for note in plan.notes:
+                _say(f"{name}: {note}")
             planned = plans.setdefault((algo, env), [])
             if same := [other for other, its_plan in planned if its_plan.settings == plan.settings]:
                 _say(f"{name} has the same settings as {same[0].label}, so it gets no runs of its own.")

@@ -27,9 +27,11 @@ from sb3_maxent.saving.run_lock import lock
 from sb3_maxent.sweeps.dataset_checksum import dataset_checksum
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
+from sb3_maxent.zoo.cleaning import path_keys
 from sb3_maxent.zoo.entries import yaml_entry
 from sb3_maxent.zoo.resume import resume_run
 from sb3_maxent.zoo.trials import prepare_zoo_trial
+from sb3_maxent.zoo.unused import NOTE, check_study_is_used
 
 CHECKPOINTS_PER_RUN = 10
 DATASET_CHECKSUM = "dataset checksum"
@@ -44,6 +46,7 @@ class Plan:
     arguments: list[str]
     hyperparams: bytes
     entry: str | None
+    notes: list[str]
 
     def job(self, folder: Path, seed: int) -> Job:
         arguments = [*self.arguments, "--seed", str(seed)]
@@ -55,7 +58,7 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
     if algo not in ALGOS:
         raise ValueError(f"The Zoo has no algorithm {algo!r}. {did_you_mean(algo, ALGOS)}")
     arguments = ["--num-threads", "1", *flags, "--algo", algo, "--env", env]
-    with redirect_stdout(io.StringIO()):
+    with redirect_stdout(io.StringIO()) as printed:
         manager = _manager_for(arguments)
         _check_flags(manager)
         if manager.trial_id is not None and algo not in ZOO_ALGOS:
@@ -73,7 +76,8 @@ def make_plan(algo: str, env: str, flags: list[str]) -> Plan:
         arguments = ["--save-freq", str(max(settings["n_timesteps"] // CHECKPOINTS_PER_RUN, 1)), *arguments]
     frozen = cloudpickle.dumps((hyperparams, saved, manager.eval_env_kwargs, manager.custom_hyperparams))
     entry = yaml_entry(env, {**saved, "n_timesteps": settings["n_timesteps"]})
-    return Plan(str(manager.env_name), settings, arguments, frozen, entry)
+    notes = [line.removeprefix(NOTE) for line in printed.getvalue().splitlines() if line.startswith(NOTE)]
+    return Plan(str(manager.env_name), settings, arguments, frozen, entry, notes)
 
 
 def train(job: Job) -> None:
@@ -104,7 +108,7 @@ def _resume_or_start(job: Job) -> None:
 
         def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
             super()._save_config(saved_hyperparams)
-            _note_fitted(job, saved_hyperparams)
+            _note_fitted(job, self.env_name.gym_id, self.n_timesteps, saved_hyperparams)
 
     _call_zoo([*job.arguments, "--log-folder", str(job.folder.parents[1])], AssignedManager)
 
@@ -119,14 +123,13 @@ def _check_dataset(job: Job) -> None:
         )
 
 
-def _note_fitted(job: Job, saved: dict[str, Any]) -> None:
-    """A ``default`` entry is fitted only once the env exists, and the run's own entry should repeat the run."""
-    planned = pickle.loads(job.hyperparams)[1]
+def _note_fitted(job: Job, env: str, length: int, saved: dict[str, Any]) -> None:
+    """A ``default`` entry is fitted only once the env exists, and the run's own entry should repeat the run, unless edited."""
+    planned = {**pickle.loads(job.hyperparams)[1], "n_timesteps": length}
     fitted = {key: saved[key] for key in ("policy", "policy_kwargs", "normalize") if saved.get(key) != planned.get(key)}
-    if fitted and (path := job.folder / ENTRY).is_file():
-        [(env, entry)] = yaml.safe_load(path.read_bytes()).items()
-        if text := yaml_entry(env, entry | fitted):
-            write_atomically(path, text.encode())
+    path, text = job.folder / ENTRY, yaml_entry(env, planned | fitted)
+    if fitted and text and path.is_file() and path.read_text("utf-8", "replace") == yaml_entry(env, planned):
+        write_atomically(path, text.encode())
 
 
 def _call_zoo(arguments: list[str], manager_class: type[ExperimentManager]) -> None:
@@ -163,13 +166,15 @@ def _manager_for(arguments: list[str]) -> ExperimentManager:
 def _check_flags(manager: ExperimentManager) -> None:
     if manager.optimize_hyperparameters:
         raise ValueError("A sweep does not tune. Start several `sb3-maxent train -optimize` with one --storage instead.")
+    check_study_is_used(manager)
     if manager.algo not in ZOO_ALGOS and (dotted := [key for key in manager.custom_hyperparams or {} if "." in key]):
         raise ValueError(f"For {manager.algo}, the Zoo cannot set {dotted[0]} alone. Give the whole dictionary as a value.")
 
 
 def _input_files(manager: ExperimentManager, settings: Settings) -> list[Path]:
     """Return the files whose names do not tell what they set: saved models, and hyperparameters written in Python."""
-    names = [value for key, value in settings.items() if key != "dataset" and isinstance(value, str) and value]
+    keys = {"--trained-agent", *(path_keys(ZOO_ALGOS[manager.algo]) if manager.algo in ZOO_ALGOS else ())} - {"dataset"}
+    names = [value for key, value in settings.items() if key in keys and isinstance(value, str) and value]
     models = [file for name in names for file in _model_files(name)]
     config = Path(getattr(sys.modules.get(manager.config), "__file__", None) or manager.config)
     return [*models, config] if config.suffix == ".py" and config.is_file() else models

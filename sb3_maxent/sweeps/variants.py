@@ -4,6 +4,7 @@ import argparse
 from dataclasses import dataclass
 from itertools import product
 
+from sb3_maxent.pairs import check_given_once
 from sb3_maxent.zoo.trials import open_study, ranked_trials
 from sb3_maxent.zoo.typography import letters
 
@@ -31,8 +32,19 @@ def make_variants(flags: list[str], grid: list[list[str]], n_trials: int | None)
     :param grid: For each hyperparameter its key and then its values, as ``--hyperparams`` takes them
     :param n_trials: How many of the study's best trials to take, if any
     """
+    flags = _merged(flags)
     trials = [Variant("", flags)] if n_trials is None else _best_trials(flags, n_trials)
     return [point for trial in trials for point in _grid_points(trial, grid)] if grid else trials
+
+
+def _merged(flags: list[str]) -> list[str]:
+    """Put all values of a flag after one use of it, since for its own names the Zoo keeps only the last."""
+    args, merged = _take(flags, ["--hyperparams", "-params"], ["--env-kwargs"], ["--eval-env-kwargs"], ["--gym-packages"])
+    for name, words in vars(args).items():
+        flag = f"--{name.replace('_', '-')}"
+        check_given_once(flag, [word for word in words if ":" in word])
+        merged += [flag, *words] if words else []
+    return merged
 
 
 def _best_trials(flags: list[str], n_trials: int) -> list[Variant]:
@@ -47,7 +59,6 @@ def _best_trials(flags: list[str], n_trials: int) -> list[Variant]:
 
 
 def _grid_points(base: Variant, grid: list[list[str]]) -> list[Variant]:
-    # All values go into one --hyperparams, since for its own names the Zoo keeps only the last.
     args, other_flags = _take(base.flags, ["--hyperparams", "-params"])
     keys = [key for key, *_ in grid]
     taken = [letters(pair.partition(":")[0]) for pair in (*args.hyperparams, *keys)]

@@ -10,6 +10,7 @@ from sb3_maxent.zoo.config_files import read_entry
 from sb3_maxent.zoo.defaults import TUNED_NAMES, reads_our_file
 from sb3_maxent.zoo.logged_data import saved_attributes
 from sb3_maxent.zoo.typography import letters
+from sb3_maxent.zoo.unused import note
 
 # The keys of a default entry that are no tuning.
 BASIC_KEYS = ("policy", "n_timesteps", "learning_starts")
@@ -24,6 +25,7 @@ TUNED_WITH_ATOMS = ("policy_kwargs", "reward_scale", "ent_coef", "tau")
 def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     """
     Leave out or replace those of an entry's tuned values that would forbid or distort the user's settings or model.
+    The changes are printed.
 
     :param manager: The manager of a new run
     :param name: The name of the entry that it reads
@@ -32,7 +34,17 @@ def without_clashes(manager: ExperimentManager, name: str, entry: dict[str, Any]
     """
     if manager.algo not in TUNED_NAMES or not reads_our_file(manager):
         return entry
-    given = {letters(key): str(value) for key, value in chosen.items() if value is not None}
+    fitted = _giving_way(
+        manager, name, entry, {letters(key): str(value) for key, value in chosen.items() if value is not None}
+    )
+    changed = [key for key in entry | fitted if entry.get(key) != fitted.get(key) and letters(key) not in map(letters, chosen)]
+    if changed:
+        changes = ", ".join(f"{key} becomes {fitted[key]}" if key in fitted else f"{key} is left out" for key in changed)
+        note(f"The entry gives way to your {'model' if manager.continue_training else 'settings'}: {changes}.")
+    return fitted
+
+
+def _giving_way(manager: ExperimentManager, name: str, entry: dict[str, Any], given: dict[str, str]) -> dict[str, Any]:
     if loses_atoms := has_atoms(entry) and not allows_atoms(manager, given):
         _, default = read_entry(manager.config, ["default"])
         entry = entry | {key: default[key] for key in TUNED_WITH_ATOMS}

@@ -20,7 +20,7 @@ from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.zoo.algos import Algorithm
 from sb3_maxent.zoo.typography import letters, plain, plain_python
-from sb3_maxent.zoo.values import clean_value, leaf_types, settle_dotted_thousands
+from sb3_maxent.zoo.values import clean_value, leaf_types, refuse_dotted_thousands
 
 # The keys that the Zoo consumes, and their types.
 ZOO_KEYS: dict[str, Any] = {
@@ -66,7 +66,8 @@ def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[st
     clean_schedules(hyperparams)
     clean_dataset(hyperparams)
     clean_groups(hyperparams, algorithm)
-    return settle_dotted_thousands(hyperparams, "hyperparams")
+    refuse_dotted_thousands(hyperparams, "hyperparams")
+    return hyperparams
 
 
 def check_zoo_keys(hyperparams: dict[str, Any]) -> None:
@@ -74,6 +75,8 @@ def check_zoo_keys(hyperparams: dict[str, Any]) -> None:
     required = {"policy": "MlpPolicy", "n_timesteps": "1e5"}
     if hyperparams.keys() & {"noise_type", "noise_std"}:
         required |= {"noise_type": "normal", "noise_std": "0.1"}
+        if hyperparams.get("action_noise") is not None:
+            raise ValueError("noise_type and noise_std would replace action_noise. Remove it or them.")
     for key, example in required.items():
         if key not in hyperparams:
             raise ValueError(f"The hyperparameters lack {key!r}. Add a line such as `{key}: {example}`.")

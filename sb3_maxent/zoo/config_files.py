@@ -1,7 +1,6 @@
 """Read a Zoo hyperparameter file, whichever editor saved it, and find an environment's entry."""
 
 import runpy
-import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
 from importlib import import_module
@@ -13,7 +12,7 @@ import yaml
 from charset_normalizer import from_bytes
 
 from sb3_maxent.errors import did_you_mean
-from sb3_maxent.zoo.algos import ZOO_ALGOS
+from sb3_maxent.zoo.algos import ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.cleaning import known_keys, letters
 from sb3_maxent.zoo.yaml_loader import HyperparamsLoader
 
@@ -50,17 +49,16 @@ def read_yaml(path: Path) -> Config:
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:  # a tag such as !!bool can raise any
         raise ValueError(f"{path} is not a YAML file that can be read: {error}") from None
     if decoded.encoding in CODE_PAGES:
-        warn_of_guessed_text(path, decoded.encoding, loader)
+        refuse_guessed_text(path, loader)
     return config
 
 
-def warn_of_guessed_text(path: Path, encoding: str, loader: HyperparamsLoader) -> None:
-    """Nothing in a file says which code page it has, so the user is shown a value that depends on it."""
+def refuse_guessed_text(path: Path, loader: HyperparamsLoader) -> None:
+    """Nothing in a file says which code page it has, so no value may depend on it."""
     for node in loader.extents:
         if isinstance(node, yaml.ScalarNode) and not node.value.isascii():
             where = f"{path}, line {node.start_mark.line + 1}"
-            warnings.warn(f"{where}: read {node.value!r}, guessing {encoding}. Save the file as UTF-8.", stacklevel=1)
-            return
+            raise ValueError(f"{where}: {node.value!r} may be misread, since the encoding is unknown. Save the file as UTF-8.")
 
 
 def read_config(config: str) -> Config:
@@ -95,23 +93,24 @@ def read_entry(config: str, names: list[str]) -> tuple[str, dict[str, Any]]:
     entries = {str(name): entry for name, entry in entries.items() if isinstance(entry, dict)}
     if not entries:
         raise ValueError(f"{config} has no entries. Write a line `{names[0]}:` and indent its hyperparameters below it.")
-    check_top_level(config, {str(key) for key in contents}.difference(anchor_holders), entries)
+    of_other_envs = [key for key, entry in contents.items() if entry is None and key in gym.registry and key != names[0]]
+    check_top_level(config, {str(key) for key in contents}.difference(anchor_holders, of_other_envs), entries)
     check_not_indented(config, names[0], entries)
     for name in names:
         if (key := find_key(config, name, entries)) is not None:
-            if name != names[0]:
-                warn_of_near_miss(config, names[0], name, entries)
+            if name != names[0] and Path(config).parent != hyperparams_file("sql").parent:  # ours have no slips
+                refuse_near_miss(config, names[0], name, entries)
             return name, entries[key]
     raise ValueError(f"{config} has no entry for {names[0]} and no `default` one. {did_you_mean(names[0], entries)}")
 
 
 def check_top_level(config: str, keys: set[str], entries: Collection[str]) -> None:
-    """Refuse a hyperparameter that has lost its indentation, and warn of other lines that nothing reads."""
+    """Refuse a hyperparameter that has lost its indentation, and any other line that nothing reads."""
     hyperparameters = {letters(key) for algorithm in set(ZOO_ALGOS.values()) for key in known_keys(algorithm)}
     if unindented := sorted(key for key in keys if letters(key) in hyperparameters):
         raise ValueError(f"{config}: {unindented[0]!r} belongs to no entry. Indent it below the name of an environment.")
     if unread := sorted(keys.difference(entries)):
-        warnings.warn(f"{config}: ignoring {', '.join(unread)}, with no hyperparameters indented below.", stacklevel=1)
+        raise ValueError(f"{config}: {unread[0]!r} has no hyperparameters below it. Indent them or it, or make it a comment.")
 
 
 def check_not_indented(config: str, env_id: str, entries: dict[str, dict[str, Any]]) -> None:
@@ -128,11 +127,10 @@ def find_key(config: str, name: str, entries: Collection[str]) -> str | None:
     return keys[0] if keys else None
 
 
-def warn_of_near_miss(config: str, env_id: str, fallback: str, entries: Collection[str]) -> None:
+def refuse_near_miss(config: str, env_id: str, fallback: str, entries: Collection[str]) -> None:
     unknown = {letters(key): key for key in entries if key not in gym.registry}
     for nearest in get_close_matches(letters(env_id), unknown, n=1, cutoff=0.85):
-        warnings.warn(
-            f"{config} has no entry for {env_id}, so {fallback!r} is used. "
-            f"If {unknown[nearest]!r}, which is no known environment, was meant for it, rename that entry.",
-            stacklevel=1,
+        raise ValueError(
+            f"{config} has no entry for {env_id}, but one for {unknown[nearest]!r}, which is no known environment. "
+            f"Rename that entry if it was meant, or else give {env_id} a copy of {fallback!r}."
         )

@@ -1,34 +1,55 @@
-"""The Zoo's command line: ``--hyperparams`` as people type it, ``--search-space`` and ``--trial-id best``."""
+"""The Zoo's command line: ``--hyperparams`` as people type it, our own flags, and checks of the Zoo's."""
 
 import argparse
 import re
-import warnings
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from rl_zoo3.utils import StoreDict
+from stable_baselines3.common.monitor import Monitor
 
-from sb3_maxent.zoo.algos import ZOO_ALGOS
+from sb3_maxent.pairs import MISREAD_NUMBER, check_env_kwargs, check_given_once
+from sb3_maxent.zoo.algos import ZOO_ALGOS, Algorithm
 from sb3_maxent.zoo.cleaning import known_keys, letters, path_keys
-from sb3_maxent.zoo.trials import BEST
-from sb3_maxent.zoo.values import DOTTED_THOUSAND
+from sb3_maxent.zoo.trials import BEST, check_no_password
+from sb3_maxent.zoo.values import BOOLEANS
 
-# Python would read 100,000 as the pair (100, 0), 10^6 as 12, and 50.000 as 50.
-NOT_PYTHON_NUMBER = re.compile(rf"[-+]?[\d.]+(,[\d.]+)+|[\d.*x ]+\^[-+\d]+|{DOTTED_THOUSAND.pattern}")
+# Where one number is wanted, 0,5 is no pair either.
+NOT_PYTHON_NUMBER = re.compile(rf"[-+]?[\d.]+(,[\d.]+)+|{MISREAD_NUMBER.pattern}")
+# Of each of these groups, enjoy would obey one flag and ignore the others.
+RIVAL_FLAGS = (("--load-best", "--load-checkpoint", "--load-last-checkpoint"), ("--deterministic", "--stochastic"))
 
 
-def add_search_flags(original: Callable[..., None], action: StoreDict, name: str, value: Any) -> None:
+def adapt_parser(original: Callable[..., None], action: StoreDict, name: str, value: Any) -> None:
     """
-    Add our flags to the parser of the Zoo's ``train``, which is a local variable there.
+    Change the parsers of the Zoo's ``train`` and ``enjoy``, which are local variables there.
 
     This wraps ``StoreDict.__setattr__``: argparse sets an action's ``container`` as it adds the action to a parser.
     """
     original(action, name, value)
-    if name == "container" and action.dest == "hyperparams" and (trial_id := value._option_string_actions.get("--trial-id")):
+    if name != "container":
+        return
+    flags = value._option_string_actions
+    if action.dest == "hyperparams" and (trial_id := flags.get("--trial-id")):
         trial_id.type, trial_id.help = trial_number, f"Train with the values of this trial of the study: a number, or {BEST}"
         about = "With -optimize and an algorithm of sb3_maxent, a YAML file of the parameters to search"
         value.add_argument("--search-space", metavar="FILE", default=argparse.SUPPRESS, help=about)
+        if chosen_algo() in ZOO_ALGOS:
+            flags["--storage"].type, flags["--truncate-last-trajectory"].type = storage, truth_value
+    elif "--reward-log" in flags and chosen_algo() in ZOO_ALGOS:
+        flags["--reward-log"].type = folder_without_logs
+        for rivals in RIVAL_FLAGS:
+            value.add_mutually_exclusive_group()._group_actions.extend(flags[flag] for flag in rivals)
+
+
+def chosen_algo(default: str | None = None) -> str | None:
+    """``--algo`` may come later on the command line than the flag that needs it."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--algo", nargs="?", default=default)
+    return parser.parse_known_args()[0].algo
 
 
 def trial_number(text: str) -> int | str:
@@ -38,34 +59,60 @@ def trial_number(text: str) -> int | str:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a trial's number nor {BEST}") from None
 
 
-def store_hyperparams(
+def storage(text: str) -> str:
+    """This is checked while parsing, since ``--track`` uploads the flags right after."""
+    try:
+        return check_no_password(text)
+    except ValueError as error:  # for which argparse would print the value
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def truth_value(text: str) -> bool:
+    """The Zoo takes any text for true, even ``False``."""
+    if (value := (BOOLEANS | {"1": True, "0": False, "": False}).get(text.lower())) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return value
+
+
+def folder_without_logs(text: str) -> str:
+    if text and (taken := next(Path(text).glob(f"*.{Monitor.EXT}"), None)):
+        raise argparse.ArgumentTypeError(f"{taken} exists, and would be replaced. Name another folder")
+    return text
+
+
+def store_pairs(
     original: Callable[..., None], action: StoreDict, parser: Any, namespace: Any, values: list[str], option: str | None = None
 ) -> None:
-    """Take as text each ``--hyperparams`` value that is not Python, so that ``ent_coef:auto`` needs no inner quotes."""
-    # --algo may come later on the command line, so the namespace need not hold it yet.
-    algo_parser = argparse.ArgumentParser(add_help=False)
-    algo_parser.add_argument("--algo", nargs="?", default=getattr(namespace, "algo", None))
-    if action.dest != "hyperparams" or (algo := algo_parser.parse_known_args()[0].algo) not in ZOO_ALGOS:
+    """Add to the pairs of an earlier use of the flag, which the Zoo would forget, and refuse those with two readings."""
+    if (algo := chosen_algo(getattr(namespace, "algo", None))) not in ZOO_ALGOS:
         return original(action, parser, namespace, values, option)
+    words = vars(action)["words"] = [*(vars(action)["words"] if getattr(namespace, action.dest, None) else ()), *values]
+    if action.dest == "hyperparams":
+        namespace.hyperparams = read_hyperparams(partial(original, action, parser), ZOO_ALGOS[algo], words)
+    else:
+        check_env_kwargs(action.option_strings[0], words)
+        original(action, parser, namespace, words, option)
+
+
+def read_hyperparams(store: Callable[..., None], algorithm: Algorithm, words: list[str]) -> dict[str, Any]:
+    """Take as text each ``--hyperparams`` value that is not Python, so that ``ent_coef:auto`` needs no inner quotes."""
 
     def python_or_text(text: str) -> Any:
         try:
-            original(action, parser, parsed := argparse.Namespace(), [f"value:{text}"])
+            store(parsed := argparse.Namespace(), [f"value:{text}"])
         except (NameError, SyntaxError, AttributeError):
             return text
         value = parsed.hyperparams["value"]
         return text if value is all else value  # as in offline_updates:all
 
-    numeric = {letters(key) for key, parameter in known_keys(ZOO_ALGOS[algo]).items() if takes_one_number(parameter)}
-    # The Zoo would forget an earlier --hyperparams.
-    stored = dict(getattr(namespace, "hyperparams", None) or {})
-    for pair in quote_paths(values, path_keys(ZOO_ALGOS[algo])):
+    numeric = {letters(key) for key, parameter in known_keys(algorithm).items() if takes_one_number(parameter)}
+    pairs, stored = quote_paths(words, path_keys(algorithm)), {}
+    check_given_once("--hyperparams", pairs, letters)
+    for pair in pairs:
         key, _, text = pair.partition(":")
-        if key in stored:
-            warnings.warn(f"--hyperparams gives {key} twice. The last value, {text}, is used.", stacklevel=1)
         is_text = letters(key) in numeric and NOT_PYTHON_NUMBER.fullmatch(text.strip())
         stored[key] = text if is_text else python_or_text(text)
-    namespace.hyperparams = stored
+    return stored
 
 
 def takes_one_number(parameter: Parameter) -> bool:

@@ -96,6 +96,7 @@ def _for_built_envs(env: EnvSource, entry: dict[str, Any], overrides: dict[str, 
     n_envs, settings = env.num_envs if isinstance(env, VecEnv) else 1, entry | overrides
     needs_making = {"n_envs": overrides.get("n_envs", n_envs) != n_envs, "env_kwargs": settings.get("env_kwargs")}
     needs_making["env_wrapper"] = isinstance(env, VecEnv) and settings.get("env_wrapper")
+    needs_making["monitor_kwargs"] = isinstance(env, VecEnv) and overrides.get("monitor_kwargs")
     if key := next(filter(needs_making.get, needs_making), None):
         raise ValueError(f"{key} cannot apply to this env, which exists already. Pass its id or a function, or {key}=None.")
     steps, updates = settings.get("train_freq", 1), settings.get("gradient_steps", 1)

@@ -1,6 +1,6 @@
 """The Zoo makes a run's folder before it builds the env and the model. If either is refused, the folder goes again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,16 +10,20 @@ MONITOR_HEADER_LINES = 2
 
 
 @contextmanager
-def removing_unused(run_folder: Path) -> Iterator[None]:
-    """If the block fails, remove the folder and its parents, as far as they are new and hold nothing of value."""
-    new_folders = [folder for folder in (run_folder, *run_folder.parents) if not folder.exists()]
+def removing_unused(run_folder: Path, claimed: Callable[[], Path | None]) -> Iterator[None]:
+    """
+    If the block fails, remove the run's folder and its parents, as far as they are new and hold nothing of value.
+
+    :param run_folder: The folder that the Zoo has chosen. It gives the same one to runs that start together.
+    :param claimed: Returns the folder that has become this run's alone, if it got that far
+    """
+    existing = [folder for folder in (run_folder, *run_folder.parents) if folder.exists()]
     try:
         yield
     except BaseException:
-        # Two runs that start together get the same folder from the Zoo, so the other one may be using it.
         with suppress(OSError):
-            if new_folders and all(_is_blank(path) for path in run_folder.iterdir()):
-                for path in (*run_folder.iterdir(), *new_folders):
+            if (own := claimed()) and own not in existing and all(map(_is_blank, own.iterdir())):
+                for path in (*own.iterdir(), own, *(parent for parent in own.parents if parent not in existing)):
                     path.rmdir() if path.is_dir() else path.unlink()
         raise
 

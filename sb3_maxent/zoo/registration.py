@@ -1,7 +1,9 @@
 """Add our names to the Zoo's tables, and make its ``ExperimentManager`` read and tune them. Other names are left alone."""
 
+import os
 from collections import OrderedDict
 from collections.abc import Callable
+from copy import copy
 from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
@@ -15,14 +17,15 @@ from rl_zoo3.utils import ALGOS, StoreDict
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.spaces import make_codec
-from sb3_maxent.zoo import logged_data
+from sb3_maxent.zoo import logged_data, unused
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.clashes import without_clashes
 from sb3_maxent.zoo.config_files import read_entry
 from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
-from sb3_maxent.zoo.flags import add_search_flags, store_hyperparams
+from sb3_maxent.zoo.flags import adapt_parser, store_pairs
 from sb3_maxent.zoo.masking import mask_test_envs
+from sb3_maxent.zoo.numbering import claim_run_folder
 from sb3_maxent.zoo.overrides import GROUPS, named_by, override
 from sb3_maxent.zoo.refusals import removing_unused
 from sb3_maxent.zoo.search_spaces import to_hyperparams
@@ -41,16 +44,19 @@ def register() -> None:
     wrap(ExperimentManager, "read_hyperparameters", read_hyperparameters)
     wrap(ExperimentManager, "setup_experiment", setup_experiment)
     wrap(ExperimentManager, "_preprocess_hyperparams", preprocess_hyperparams)
+    wrap(ExperimentManager, "_maybe_normalize", without_stray_statistics)
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
     wrap(ExperimentManager, "_preprocess_action_noise", plan_search)
     wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
     wrap(ExperimentManager, "save_trained_model", logged_data.save_trained_model)
+    wrap(ExperimentManager, "_load_pretrained_agent", unused.check_trained_policy)
     wrap(ExperimentManager, "objective", objective)
-    wrap(StoreDict, "__call__", store_hyperparams)
-    wrap(StoreDict, "__setattr__", add_search_flags)
+    wrap(StoreDict, "__call__", store_pairs)
+    wrap(StoreDict, "__setattr__", adapt_parser)
     wrap(ExperimentManager, "create_callbacks", create_callbacks)
+    wrap(ExperimentManager, "create_callbacks", own_run_folder)
     mask_test_envs()
 
 
@@ -73,11 +79,29 @@ def setup_experiment(original: Callable[..., Any], manager: ExperimentManager) -
     if manager.algo not in ZOO_ALGOS:
         return original(manager)
     note_default_entry(manager)
-    with removing_unused(Path(manager.save_path)):
+    with removing_unused(Path(manager.save_path), lambda: vars(manager).get("_own_folder")):
         result = original(manager)
         logged_data.share_between_trials(manager)
     logged_data.warn_if_unmeasured(manager)
     return result
+
+
+def own_run_folder(original: Callable[..., None], manager: ExperimentManager) -> None:
+    """A search empties its folder's monitor file as a run does, so neither may share its folder."""
+    if manager.algo in ZOO_ALGOS:
+        claim_run_folder(manager)
+        vars(manager)["_own_folder"] = Path(manager.save_path)
+    original(manager)
+
+
+def without_stray_statistics(
+    original: Callable[..., VecEnv], manager: ExperimentManager, env: VecEnv, eval_env: bool
+) -> VecEnv:
+    """The Zoo unpickles ``ENV/vecnormalize.pkl`` beside the model of ``-i``, and without one in the working directory."""
+    if manager.algo in ZOO_ALGOS and not manager.trained_agent:
+        manager = copy(manager)  # trials may run in threads
+        manager.trained_agent = os.path.join(os.devnull, "model.zip")
+    return original(manager, env, eval_env)
 
 
 def preprocess_hyperparams(original: Callable[..., Any], manager: ExperimentManager, hyperparams: dict[str, Any]) -> Any:
@@ -100,11 +124,14 @@ def count_actions(
 def read_hyperparameters(original: Callable[..., Any], manager: ExperimentManager) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return clean hyperparameters, and a copy to save. ``--hyperparams`` beats a trial, which beats the file."""
     if manager.algo not in ZOO_ALGOS:
-        if manager.trial_id == BEST:
+        if manager.trial_id in (BEST, 0):
             prepare_zoo_trial(manager)
         return original(manager)
+    unused.check_flags(manager)
     name, entry = read_entry(manager.config, entry_names(manager))
     hyperparams = with_overrides(manager, name, entry)
+    unused.check_study_is_used(manager)
+    unused.check_not_overruled(manager, hyperparams)
     if "env_kwargs" in hyperparams:
         hyperparams["env_kwargs"] = manager.env_kwargs or hyperparams["env_kwargs"]
         manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams["env_kwargs"]

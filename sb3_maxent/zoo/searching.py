@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -88,6 +89,9 @@ def plan_search(
 
 
 def objective(original: Callable[..., float], manager: ExperimentManager, trial: Trial) -> float:
+    folder = manager.optimization_log_path if manager.algo in ZOO_ALGOS else None
+    if folder is not None and (taken := next(Path(folder).glob(f"trial_{trial.number}/*"), None)):
+        raise ValueError(f"{taken} is from another study, and would be replaced. Pass another --optimization-log-path.")
     token = _search.set(vars(manager).get("_search"))
     try:
         return original(manager, trial)

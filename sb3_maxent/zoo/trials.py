@@ -1,6 +1,7 @@
 """Read the trials of a finished or running study: what ``--trial-id`` trains, and which trials are the best."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,16 @@ BEST = "best"
 PINNED, PINNED_OBJECTS = "pinned", "pinned_objects"
 
 
+def check_no_password(storage: str) -> str:
+    """Return a ``--storage`` that may be written down. The Zoo copies it to run folders, the study and the search's report."""
+    if re.search(r"://[^:/]*:.+@|://.*[?&;](password|passwd|pwd)=", storage, re.IGNORECASE):
+        raise ValueError(
+            "The storage's URL has a password, which the Zoo would save with its results. Leave it out, and put it in "
+            "PGPASSWORD or ~/.pgpass, or for MySQL in a file that the URL names with ?read_default_file=FILE."
+        )
+    return storage
+
+
 def open_study(storage: str | None, name: str | None, flag: str) -> optuna.Study:
     """
     Return an existing study.
@@ -27,7 +38,7 @@ def open_study(storage: str | None, name: str | None, flag: str) -> optuna.Study
     """
     if not (storage and name):
         raise ValueError(f"{flag} needs the --storage and --study-name that the search was run with.")
-    is_journal = storage.endswith(".log")
+    is_journal = check_no_password(storage).endswith(".log")
     if not (is_journal or "://" in storage):
         raise ValueError(f"--storage {storage} is neither a journal file, whose name ends in .log, nor a database's URL.")
     file = Path(storage.removeprefix("sqlite:///").partition("?")[0])

@@ -1,7 +1,6 @@
 """Give one typed value the type of the parameter that receives it, or refuse it if it can be read in two ways."""
 
 import re
-import warnings
 from inspect import Parameter
 from pathlib import Path
 from typing import Any, get_args
@@ -52,8 +51,7 @@ def clean_value(value: Any, parameter: Parameter) -> Any:
 
 
 def as_count(value: float, name: str) -> int:
-    if isinstance(value, DottedThousand):
-        raise ValueError(f"{name} is {value.readings()}. Write one of these.")
+    refuse_dotted_thousands(value, name)
     if not value.is_integer():
         raise ValueError(f"{name} is a count, so it cannot be {value}. Write a whole number.")
     return int(value)
@@ -89,13 +87,10 @@ def parse_number(text: str, may_have_groups: bool) -> float | None:
         return None
 
 
-def settle_dotted_thousands(value: Any, name: str) -> Any:
-    """Where no annotation says whether ``50.000`` is a count, as in ``env_kwargs``, read it as YAML does and say so."""
-    if type(value) is dict:
-        return {key: settle_dotted_thousands(item, str(key)) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(settle_dotted_thousands(item, name) for item in value)
+def refuse_dotted_thousands(value: Any, name: str) -> None:
+    """Where no annotation says whether ``50.000`` is a count, as in ``env_kwargs``, it could be either."""
     if isinstance(value, DottedThousand):
-        warnings.warn(f"{name} is {value.readings()}. It is read as {float(value)}.", stacklevel=1)
-        return float(value)
-    return value
+        raise ValueError(f"{name} is {value.readings()}. Write one of these.")
+    if type(value) in (dict, list, tuple):
+        for key, item in value.items() if type(value) is dict else ((name, item) for item in value):
+            refuse_dotted_thousands(item, str(key))

@@ -185,6 +185,8 @@ def test_a_pair_that_cannot_start_fails_alone(sweep, capsys):
         (f"{SQL} --scheduler=", "--scheduler is empty"),
         (f"{SQL} --scheduler 127.0.0.1:1", "needs Dask.*pip install distributed"),
         ("--algos sac --envs Pendulum-v1 --trial-id 0", "needs the --storage and --study-name"),
+        ("--algos sac --envs Pendulum-v1 --storage study.log --study-name study", "Add --trial-id best"),
+        ("--algos sac --envs Pendulum-v1 --hyperparams tau:0.1 -params tau:0.2", "tau twice"),
     ],
 )
 def test_a_mistake_gets_one_line(sweep, arguments, message, monkeypatch):
@@ -225,3 +227,27 @@ def test_a_run_that_cannot_end_itself_is_killed_after_the_grace_period(monkeypat
     monkeypatch.setattr(subprocess, "Popen", lambda _, **options: start([sys.executable, "-c", HANG], **options))
     monkeypatch.setattr(process, "GRACE_SECONDS", 0.1)
     assert "signal 9" in process.run_job(Job(tmp_path, [], b"", tmp_path), lambda: True)
+
+
+def test_no_flag_is_lost_and_no_change_of_the_entry_is_hidden(sweep, capsys):
+    sweep("--algos sac sql --envs MountainCar-v0 --seeds 0 -conf small.yml -params tau:0.5 -params gamma:0.5")
+    assert read_record(Path("logs/sac/MountainCar-v0_1")).settings.items() >= dict(tau=0.5, gamma=0.5).items()
+    sweep("--algos sql --envs MountainCar-v0 --seeds 0 -params gradient_steps:2")
+    assert "sql MountainCar-v0: The entry gives way to your settings: train_freq" in capsys.readouterr().out
+
+
+def test_a_zip_that_no_setting_names_is_no_input(sweep):
+    sweep(SQL)
+    Path("MlpPolicy.zip").touch()
+    assert sweep(SQL) == []
+
+
+def test_a_clusters_copy_does_not_replace_what_was_edited_meanwhile():
+    cluster = pytest.importorskip("sb3_maxent.sweeps.cluster")
+    (folder,) = assign_folders(Path("logs/sql"), "Task-v0", [Record("Task-v0", 0, {})])
+    for name in ("hyperparams.yml", "sweep.log"):
+        (folder / name).write_text("sent")
+    sent = cluster.pack(folder)
+    (folder / "hyperparams.yml").write_text("edited")
+    cluster.unpack(sent, folder, cluster.edited_since(sent, folder))
+    assert {path.name: path.read_text() for path in folder.glob("earlier/1/*")} == {"hyperparams.yml": "edited"}

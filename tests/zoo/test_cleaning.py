@@ -298,9 +298,10 @@ def test_a_flag_that_python_would_misread_is_refused(read_flags, typed):
         read_flags("sql", typed)
 
 
-def test_a_flag_given_twice_is_warned_of(read_flags):
-    with pytest.warns(UserWarning, match="tau twice"):
-        assert read_flags("sql", "tau:0.1 tau:0.2")["tau"] == 0.2
+def test_a_key_with_two_values_is_refused(read_flags):
+    assert read_flags("sql", "tau:0.1 tau:0.1")["tau"] == 0.1
+    with pytest.raises(ValueError, match=r"tau twice, as 0\.1 and as 0\.2"):
+        read_flags("sql", "tau:0.1 --hyperparams tau:0.2")
 
 
 def test_the_zoos_own_names_are_not_cleaned(tmp_path, monkeypatch):

@@ -63,10 +63,10 @@ def test_utf_8_is_never_taken_for_a_code_page(read, text):
     assert read(f"  env_kwargs: {{name: '{text}'}}")["env_kwargs"] == {"name": text}
 
 
-def test_text_that_depends_on_a_code_page_is_shown(read):
+def test_text_that_depends_on_a_code_page_is_refused(read):
     assert read("  tau: “0.5”  # Réglé", encoding="cp1252")["tau"] == 0.5
-    with pytest.warns(UserWarning, match="line 4: read 'Tom’s.*cp1252"):
-        assert read(f"  lower_level: '{PATH}'", HierarchicalSAC, "cp1252")["lower_level"] == PATH
+    with pytest.raises(ValueError, match=r"line 4: 'Tom’s.*Save the file as UTF-8"):
+        read(f"  lower_level: '{PATH}'", HierarchicalSAC, "cp1252")
 
 
 @pytest.mark.parametrize(("comment", "encoding"), [("leçon", "mac-roman"), ("Скорость", "cp1251"), ("学习率", "gbk")])
@@ -124,17 +124,20 @@ def test_what_would_be_misread_is_refused(read, lines, message):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("tua: 0.5", "ignoring tua"),
-        ("Pendulum-v1:", "ignoring Pendulum-v1"),
-        ("Pendulum-v0:\n  tau: 0.5", "'default' is used. If 'Pendulum-v0'"),
-        ("Pendulm-v1:\n  tau: 0.5", "'default' is used. If 'Pendulm-v1'"),
+        ("tua: 0.5", "'tua' has no hyperparameters"),
+        ("Pendulum-v1:", "'Pendulum-v1' has no hyperparameters"),
+        ("Pendulum-v0:\n  tau: 0.5", "but one for 'Pendulum-v0'"),
+        ("Pendulm-v1:\n  tau: 0.5", "but one for 'Pendulm-v1'"),
         ("  env_kwargs: {max_episode_steps: 1.000}", "max_episode_steps is 1.000, which may mean 1 or 1000"),
     ],
 )
-def test_what_may_be_a_slip_is_warned_of(read, lines, message):
-    with pytest.warns(UserWarning, match=message):
-        hyperparams = read(lines)
-    assert "tau" not in yaml.safe_load(yaml.safe_dump(hyperparams))
+def test_what_may_be_a_slip_is_refused(read, lines, message):
+    with pytest.raises(ValueError, match=message):
+        read(lines)
+
+
+def test_an_empty_entry_of_another_environment_does_no_harm(read):
+    assert read("  tau: 0.5\nCartPole-v1:")["tau"] == 0.5
 
 
 def test_anchors_may_be_defined_at_the_top(read):

@@ -1,6 +1,7 @@
 """The ``default`` entries serve any environment, and a run that is refused leaves nothing behind."""
 
 import argparse
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -89,6 +90,10 @@ def test_a_sweeps_entry_names_the_fitted_policy(zoo, unlisted):
     training.train(plan.job(folder, seed=0))
     entry = yaml.safe_load((folder / "hyperparams.yml").read_text())["Unlisted-v0"]
     assert (entry["policy"], entry["policy_kwargs"]["n_critics"]) == ("CnnPolicy", 1)
+    (folder / "hyperparams.yml").write_text(edited := f"# Mine\n{plan.entry}")
+    shutil.rmtree(folder / "checkpoints")
+    training.train(plan.job(folder, seed=0))
+    assert (folder / "hyperparams.yml").read_text() == edited
 
 
 def test_what_the_user_chose_stays(unlisted):
@@ -246,7 +251,7 @@ def test_a_refused_run_leaves_no_folder(zoo, tmp_path, flags):
 @pytest.mark.parametrize(("name", "text"), [("0.monitor.csv", "#{}\nr,l,t\n1,2,3\n"), ("Task-v0/config.yml", "")])
 def test_a_folder_that_another_run_uses_stays(tmp_path, name, text):
     path = tmp_path / "run" / name
-    with pytest.raises(KeyError), removing_unused(tmp_path / "run"):
+    with pytest.raises(KeyError), removing_unused(tmp_path / "run", lambda: tmp_path / "run"):
         path.parent.mkdir(parents=True)
         path.write_text(text)
         raise KeyError

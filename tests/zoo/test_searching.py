@@ -203,12 +203,12 @@ def test_the_best_trial_is_the_highest_complete_one(zoo, models):
     assert read_settings(Path("logs/sac_maxent/Pendulum-v1_1"), "args.yml")["trial_id"] == 1
 
 
-@pytest.mark.parametrize(("values", "tau"), [((2.0, 1.0), 0.1), ((1.0, 2.0), 0.2)])
-def test_best_works_for_the_zoos_own_names_even_if_it_is_trial_zero(zoo, models, values, tau):
+@pytest.mark.parametrize(("trial", "values", "tau"), [("best", (2, 1), 0.1), ("best", (1, 2), 0.2), ("0", (1, 2), 0.1)])
+def test_trial_zero_and_best_work_for_the_zoos_own_names(zoo, models, trial, values, tau):
     shared = dict(one_minus_gamma=0.5, net_arch="small")
     distributions = {"tau": FloatDistribution(0, 1)} | {key: CategoricalDistribution([shared[key]]) for key in shared}
     add_trials(distributions, [(shared | dict(tau=0.1), values[0]), (shared | dict(tau=0.2), values[1])])
-    zoo(train, f"{TRAIN} --algo sac --trial-id best --hyperparams gamma:0.25")
+    zoo(train, f"{TRAIN} --algo sac --trial-id {trial} --hyperparams gamma:0.25")
     assert (models[0].tau, models[0].gamma) == (tau, 0.25)
 
 
