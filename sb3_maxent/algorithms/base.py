@@ -770,7 +770,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         model = load_model(cls, folder, env, device, custom_objects, replay)
         if dataset is not None or (env is not None and model._dataset_location is not None and replay):
             logged.reopen(model, dataset)
-        model._env_trace = None if env is None else Trace(model.env)  # type: ignore[arg-type]
+        model._env_trace = None if model.env is None else Trace(model.env)
         return model
 
     @property

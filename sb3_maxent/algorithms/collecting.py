@@ -170,6 +170,7 @@ def store_transition(
 
 def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
     """After ``learn`` has reset the envs, or found them in the middle of their episodes."""
+    check_from_env("observation", model._last_obs, model.num_timesteps)
     masking.start(model, starts_new_episodes)
     if starts_new_episodes and model.policy.is_recurrent:
         model._memory = initial_state(model.policy, model.n_envs, with_critic=model.policy.asks_critic)

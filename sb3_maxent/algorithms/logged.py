@@ -140,8 +140,8 @@ def sources(model: MaxEntAlgorithm) -> dict[str, Any]:
     if not has_dataset(model):
         return replay.sources(model, model.replay_buffer)
     buffer, call = reopen(model), model._run.call
-    buffer.gamma = getattr(model.replay_buffer, "gamma", model.gamma)
-    buffer.n_steps = getattr(model.replay_buffer, "n_steps", model.n_steps)
+    for name in ("gamma", "n_steps"):
+        setattr(buffer, name, getattr(model.replay_buffer, name, model.replay_buffer_kwargs.get(name, getattr(model, name))))
     if model.replay_buffer is None or not can_sample(model.replay_buffer) or (call is not None and call.is_offline):
         return {"critic": LoggedSource(replay.sources(model, buffer)["critic"], buffer, None, 1, model._needs_returns)}
     logged = replay.sources(model, buffer, model.dataset_share)["critic"]

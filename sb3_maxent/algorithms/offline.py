@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
-from sb3_maxent.algorithms import logged, masking, replay, statistics
+from sb3_maxent.algorithms import logged, masking, statistics
 from sb3_maxent.checks import check_count
 
 if TYPE_CHECKING:
@@ -61,9 +61,6 @@ def learn_offline(
 def _start(model: MaxEntAlgorithm, n_updates: int, name: str, resets: bool) -> int:
     """Set the clock, the logger and the statistics, and return the step at which to stop."""
     model._run.resume_generators(model)
-    if model.replay_buffer is None:
-        # It stays empty, but a checkpoint describes one.
-        model.replay_buffer = replay.empty_buffer(model)
     statistics.follow_data(model)
     if resets:
         model.num_timesteps = model.offline_timesteps = model._run.planned_timesteps = 0

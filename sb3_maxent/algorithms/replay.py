@@ -79,7 +79,8 @@ def sources(model: MaxEntAlgorithm, buffer: Any, share: float = 1.0) -> dict[str
     normalizer = masking.replay_normalizer(model)
     if not model.policy.is_recurrent:
         return replay_sources(buffer, normalizer, model._as_batch, model._current_progress_remaining)
-    check_gives_windows(type(model.replay_buffer))  # type: ignore[arg-type]
+    if model.replay_buffer is not None:
+        check_gives_windows(type(model.replay_buffer))
     count = max(round(share * arguments.n_windows(model)), 1)
     windows = Windows(buffer, model.policy.codec, count, int(model.window_length), int(model.burn_in))
     return {"critic": Source(windows.sample, normalizer, model._as_batch)}
@@ -160,7 +161,8 @@ def _converted(model: MaxEntAlgorithm, buffer: ReplayBuffer, surprises: list[str
 def prepare_checkpoint(model: MaxEntAlgorithm) -> None:
     """A checkpoint's transitions return into the buffer that the model's settings ask for, so it must be that one."""
     follow_settings(model)
-    buffer: Any = model.replay_buffer
+    if (buffer := model.replay_buffer) is None:
+        return
     agreement = model._replay_agreement
     unequal = differences(buffer, agreement.wanted)
     if fixed := [name for name in unequal if name not in TUNABLE]:

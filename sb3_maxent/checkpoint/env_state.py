@@ -5,9 +5,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch as th
 from gymnasium import Space
-from gymnasium.wrappers import PassiveEnvChecker
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, PassiveEnvChecker
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -41,6 +42,9 @@ def capture_env(venv: VecEnv, has_failed: bool = False) -> dict[str, Any]:
     """
     normalizer = unwrap_vec_normalize(venv)
     state: dict[str, Any] = {"normalization": None if normalizer is None else _statistics_and_settings(normalizer)}
+    # A worker may be dead after an error. Wrappers in this process can be read without a word to the env.
+    if isinstance(venv.unwrapped, DummyVecEnv if has_failed else DummyVecEnv | SubprocVecEnv):
+        state["wrapper_statistics"] = [call_on_env(venv.unwrapped, index, _statistics) for index in range(venv.num_envs)]
     if has_failed:
         return state | {"obstacle": "an error had ended training"}
     try:
@@ -98,13 +102,28 @@ def restore_env(venv: VecEnv, state: dict[str, Any]) -> str | None:
         # A wrapper that the caller has frozen, to evaluate, stays frozen.
         training = normalizer.training and state["normalization"]["training"]
         vars(normalizer).update(state["normalization"], training=training)
-    if "obstacle" in state:
-        return state["obstacle"]
+    obstacle = state.get("obstacle")
     try:
-        _restore_episodes(venv, state["episodes"])
+        if obstacle is None:
+            _restore_episodes(venv, state["episodes"])
     except EnvStateError as error:
-        return str(error)
-    return None
+        obstacle = str(error)
+    if obstacle is not None and isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv):
+        for index, saved in enumerate(state.get("wrapper_statistics", ())):
+            call_on_env(venv.unwrapped, index, _restore_statistics, saved)
+    return obstacle
+
+
+def _statistics(env: gym.Env) -> list[dict[str, Any]]:
+    """Those of Gymnasium's normalizing wrappers. The weights rest on them, so they outlast an episode that cannot go on."""
+    wrappers = [layer for layer in env_layers(env) if isinstance(layer, NormalizeObservation | NormalizeReward)]
+    return [vars(layer.obs_rms if isinstance(layer, NormalizeObservation) else layer.return_rms) for layer in wrappers]
+
+
+def _restore_statistics(env: gym.Env, saved: list[dict[str, Any]]) -> None:
+    for ours, theirs in zip(_statistics(env), saved, strict=False):
+        if np.shape(ours["mean"]) == np.shape(theirs["mean"]) and np.isfinite(theirs["var"]).all():
+            ours.update(theirs)
 
 
 def detached_normalizer(state: dict[str, Any], observation_space: Space, action_space: Space) -> VecNormalize | None:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch as th
+from gymnasium.spaces import Discrete
 from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
@@ -87,6 +89,7 @@ class Run:
 
     :param call: The call of ``learn`` that is under way, if any
     :param lineage: The checkpoints that the model continues
+    :param has_begun: Whether there has been a call of ``learn`` or ``learn_offline``
     :param has_failed: Whether the last call ended with an error that may have broken an env
     :param planned_timesteps: The original length of a run that was loaded, which schedules go on following
     :param random_state: The generators' state in the checkpoint that was loaded, until the next ``learn`` takes it up
@@ -94,6 +97,7 @@ class Run:
 
     call: LearnCall | None = None
     lineage: Lineage = field(default_factory=Lineage)
+    has_begun: bool = False
     has_failed: bool = False
     planned_timesteps: int = 0
     random_state: dict[str, Any] | None = None
@@ -107,7 +111,7 @@ class Run:
     def learning(self, model: OffPolicyAlgorithm, shows_progress: bool) -> Iterator[None]:
         """Enclose one call of ``learn``."""
         call = self.call = LearnCall(shows_progress)
-        self.has_failed = False
+        self.has_begun, self.has_failed = True, False
         with call.on_exit:
             call.on_exit.callback(setattr, self, "call", None)
             call.is_simulated = call.on_exit.enter_context(training_on(model.env))
@@ -139,17 +143,19 @@ class Run:
     ) -> None:
         """Add a checkpoint to ``folder``, now or at the next safe point. There ``check`` is called first, and may refuse."""
         keep = check_count("keep", keep)
-        if model.replay_buffer is None:
+        if model.replay_buffer is None and not self.has_begun:
             raise ValueError("A model without an env has no run to checkpoint. Load it with `env=`, or use `save`.")
         if self.call is not None and not self.call.at_safe_point:
             self.call.at_next_safe_point.append(lambda: self.save(model, folder, keep, extras, overwrite, check))
             return
 
         check()
+        # Offline, a model without an env has no buffer. The checkpoint then describes an empty one.
+        buffer = model.replay_buffer or ReplayBuffer(1, Discrete(1), Discrete(1), "cpu")
         model_state, pickled = capture_model(model)
         state = {
             "model": model_state,
-            "replay": read_bookkeeping(model.replay_buffer),
+            "replay": read_bookkeeping(buffer),
             "env": NO_ENV if model.env is None else capture_env(model.env, self.has_failed),
             "random": self.random_state or capture_random_state(model.action_space, model.device),
             "extras": extras,
@@ -158,7 +164,7 @@ class Run:
         files = {STATE_FILE: to_bytes(state), PICKLED_FILE: pickled.encode()}
         is_cut_short = self.has_failed or (model._last_obs is None and _has_stepped(model))
         about = dict(algorithm=type(model).__name__, num_timesteps=model.num_timesteps, is_cut_short=is_cut_short)
-        add_checkpoint(Path(folder), files, model.replay_buffer, self.lineage, keep, overwrite, **about)
+        add_checkpoint(Path(folder), files, buffer, self.lineage, keep, overwrite, **about)
 
     def restore(self, model: OffPolicyAlgorithm, checkpoint: Checkpoint, state: dict[str, Any], replay: bool) -> None:
         """Put the env, the replay buffer and the generators where the checkpoint had them."""
@@ -211,7 +217,8 @@ def load_model(
         run.planned_timesteps, run.random_state = model._total_timesteps, state["random"]
         n_saved, n_held = checkpoint.segments[-1].stop if checkpoint.segments else 0, model.replay_buffer.size() if env else 0
         run.lineage = Lineage.after(checkpoint, has_replay=n_held >= n_saved)
-    vars(model).update(dict.fromkeys(state["model"]["normalizer_names"], model._vec_normalize_env))
+    # The env is among these names if its outermost wrapper was the normalizer.
+    vars(model).update(dict.fromkeys(set(state["model"]["normalizer_names"]) - {"env"}, model._vec_normalize_env))
     return model
 
 

@@ -87,6 +87,7 @@ def test_offline_without_an_env_and_then_online(name, tmp_path):
     make_env, settings = CASES[name]()
     model = without_env(dataset=logs(make_env), **{"algorithm": SAC, **settings}).learn_offline(4, progress_bar=True)
     assert (model._n_updates, model.num_timesteps, model.offline_timesteps) == (4, 4, 4)
+    assert model.replay_buffer is None
     model.set_env(make_env())
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -264,3 +264,23 @@ def test_normalization_travels_with_the_checkpoint(tmp_path):
     assert not frozen.training
     with pytest.raises(ValueError, match="trained with VecNormalize"):
         SAC.load_checkpoint(tmp_path, env=short_pendulum())
+
+
+def test_gymnasiums_statistics_outlast_an_episode_that_cannot_go_on(tmp_path):
+    def make_env():
+        robot = type("Robot", (gym.Wrapper,), {})(gym.make("Pendulum-v1"))
+        return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(robot))
+
+    tiny_model(first := make_env()).learn(9).save_checkpoint(tmp_path)
+    with pytest.warns(UserWarning, match="new episode"):
+        SAC.load_checkpoint(tmp_path, second := make_env())
+    for name in ("obs_rms", "return_rms"):
+        np.testing.assert_equal(vars(second.get_wrapper_attr(name)), vars(first.get_wrapper_attr(name)))
+
+
+def test_a_nan_from_the_first_reset_never_enters_replay():
+    readings = iter([np.nan])
+    model = tiny_model(gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda obs: obs + next(readings, 0), None))
+    with pytest.raises(ValueError, match="Non-finite observation at step 0"):
+        model.learn(3)
+    assert model.replay_buffer.size() == 0

@@ -232,7 +232,7 @@ def test_loads_without_an_env_and_trains_once_it_has_one(tmp_path):
     obs, goals = maze.reset(seed=0)[0], maze.sample_goals(20)
     assert model.ensemble_values(obs, goals).std(0).any()
     for loaded in (VDS.load_checkpoint(tmp_path / "checkpoints"), VDS.load(tmp_path / "model")):
-        assert loaded.replay_buffer is None
+        assert loaded.replay_buffer is None and loaded.env is None
         np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], model.predict(obs, deterministic=True)[0])
         np.testing.assert_array_equal(loaded.ensemble_values(obs, goals), model.ensemble_values(obs, goals))
     loaded.set_env(VecNormalize(make_vec_env(short_maze, 2)))
