@@ -34,6 +34,8 @@ def anonymized(runs: list[Run]) -> list[Run]:
         return f"{text}#{index + 1}" if (index := alike.index(place[0])) else text
 
     def cleaned(value: Any) -> Any:
+        if isinstance(value, dict) and len(value) == 1 and next(iter(value)).startswith("object/apply:pathlib."):
+            return cleaned("/".join(*value.values()))  # YAML holds a Path as its parts
         if isinstance(value, dict):
             return {key: cleaned(member) for key, member in value.items()}
         if isinstance(value, list):

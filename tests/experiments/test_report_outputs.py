@@ -207,7 +207,12 @@ def test_a_report_without_its_checksums_is_known_by_its_content(figures):
 def test_a_report_tells_neither_paths_nor_names_nor_addresses(figures, monkeypatch):
     monkeypatch.setattr("platform.node", lambda: "lab7.example.org")
     monkeypatch.setattr("getpass.getuser", lambda: "annlee")
-    for dataset in ("/scratch/annlee/a/data.npz", "/scratch/annlee/b/data.npz", r"C:\Users\Bo Tan\best.npz", "near/by.npz"):
+    for dataset in (
+        "/scratch/annlee/a/data.npz",
+        Path("/scratch/annlee/b/data.npz"),
+        r"C:\Users\Bo Tan\best.npz",
+        "near/by.npz",
+    ):
         write_run("cql", 0, 90, dataset=dataset)
     for server in ("postgresql://bo:hunter2@db.example.org/x", "10.1.2.3", "/home/botan"):
         write_run("sql", 0, 90, callback=[{"my.Callback": {"server": server}}])
