@@ -21,7 +21,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_maxent.checks import check_count
 from sb3_maxent.export import DeployedPolicy, write_onnx
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
-from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
+from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, is_replaced, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
 from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.networks.privileged import without_keys
@@ -152,6 +152,11 @@ def export_onnx(model: MaxEntAlgorithm, path: str | Path) -> Path:
     :param path: The file to write; ``.onnx`` is added if it ends otherwise
     :return: The file
     """
+    if is_replaced(model, "predict") or is_replaced(model.policy, "predict", "obs_to_tensor"):
+        raise ValueError(
+            "The graph cannot hold your predict or obs_to_tensor, so it would act without them. Move that code into the "
+            "policy's _predict, which is exported, or load the model with the package's own class to export without it."
+        )
     moments = observation_moments(model._active_normalizer)
     env_spaces = without_keys(model.observation_space, model.policy.critic_only_keys), model.action_space
     deployed = DeployedPolicy(model._greedy_network(), *env_spaces, moments, model._channels_last, model.policy)

@@ -22,12 +22,12 @@ HOLD_NAMES = ("held", "age")
 class GreedyPolicy(nn.Module):
     """A policy's deterministic actions, in their stored form."""
 
-    def __init__(self, policy: nn.Module) -> None:
+    def __init__(self, policy: Any) -> None:
         super().__init__()
         self.policy = policy
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
-        return self.policy(obs, deterministic=True)
+        return self.policy._predict(obs, deterministic=True)
 
 
 class DeployedPolicy(nn.Module):

@@ -110,7 +110,7 @@ class LevelStack(nn.Module):
         values, held = unsquash(choice), held.clone()
         for index, level in reversed(list(enumerate(self.levels))):
             is_due = ages % self.periods[index] == 0
-            held[is_due, index] = values[is_due]
+            held[:, index] = values.where(is_due[:, None], held[:, index])
             values = level(obs, held[:, index, None]).squeeze(1)
         return values.tanh(), held
 

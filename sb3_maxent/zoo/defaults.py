@@ -9,6 +9,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.networks.frames import SMALLEST_SIDE, is_frame_stack
 from sb3_maxent.zoo.algos import ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.cleaning import letters
@@ -47,11 +48,11 @@ def suits_cnn(space: spaces.Space) -> bool:
 
 
 def fit_normalization(original: Callable[..., VecEnv], manager: ExperimentManager, env: VecEnv, eval_env: bool) -> VecEnv:
-    """Keep ``VecNormalize`` off discrete observations, which it refuses, and off images, which the CNN scales."""
+    """Keep ``VecNormalize`` off discrete observations, which it refuses, off images, which the CNN scales, and off masks."""
     if manager.normalize and may_fit(manager, "normalize"):
         space = env.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
-        keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not suits_cnn(part)]
+        keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not suits_cnn(part) and key != MASK_KEY]
         if len(keys) < len(parts):
             manager.normalize_kwargs |= {"norm_obs_keys": keys} if keys else {"norm_obs": False}
     return original(manager, env, eval_env)

@@ -35,7 +35,7 @@ def check_flags(manager: ExperimentManager) -> None:
     if not is_search and (flags := given(SEARCH_FLAGS)):
         raise ValueError(f"{flags} would have no effect without -optimize.")
     if not args.get("track") and (flags := given(TRACKING_FLAGS)):
-        raise ValueError(f"{flags} would have no effect without --track.")
+        note(f"Without --track, this run does not use {flags}.")
     if is_search and (flags := given(RUN_FLAGS)):
         raise ValueError(
             f"{flags} cannot go with -optimize, whose trials start anew. --optimization-log-path keeps their models."

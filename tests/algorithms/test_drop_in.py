@@ -319,3 +319,14 @@ def test_many_envs_log_and_warn_of_few_updates():
 def test_gymnasiums_vector_env_is_refused_with_the_remedy():
     with pytest.raises(ValueError, match="make_vec_env"):
         tiny_model(gym.make_vec("Pendulum-v1", 2))
+
+
+def test_a_limit_on_predicted_actions_is_exported_or_refused(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    with pytest.raises(ValueError, match="cannot hold your predict"):
+        tiny_model(algorithm=gentle(SAC)).export_onnx(tmp_path / "policy")
+    model = tiny_model(policy=GentlePolicy)
+    model.actor.mu.bias.data.fill_(9)
+    session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "policy"))
+    assert session.run(None, {"observation": np.zeros((1, 3), np.float32)})[0] == pytest.approx(0.1)

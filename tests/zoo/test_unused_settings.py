@@ -34,7 +34,6 @@ def models(zoo, monkeypatch):
     [
         (STUDY, "Add --trial-id best"),
         ("--n-trials 5 --pruner none", "--n-trials and --pruner would have no effect without -optimize"),
-        ("--wandb-group mine", "--wandb-group would have no effect without --track"),
         ("-optimize --save-freq 5", "--save-freq cannot go with -optimize"),
         ("-optimize -i model.zip", "--trained-agent cannot go with -optimize"),
         ("-optimize --study-name study", "--study-name needs --storage"),
@@ -57,6 +56,7 @@ def test_a_setting_that_would_be_lost_is_refused(zoo, flags, message):
     ("arguments", "message"),
     [
         (f"{TRAIN} ent_coef:0.1 --env MountainCar-v0", "gives way to your settings: reward_scale is left out."),
+        (f"{TRAIN} --wandb-group mine", "does not use --wandb-group."),
         (f"{SEARCH} --eval-freq 5", "does not use --eval-freq."),
         (f"{TRAIN} -conf my.yml --env-kwargs max_episode_steps:5", "does not get g."),
     ],
