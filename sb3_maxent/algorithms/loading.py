@@ -16,7 +16,7 @@ from sb3_maxent.acting.normalization import continue_statistics
 from sb3_maxent.algorithms import arguments, building, hybrid, temperature
 from sb3_maxent.checks import named_arguments
 from sb3_maxent.policies import MaxEntPolicy
-from sb3_maxent.saving.zips import Parameters, fitting_parameters, read_parameters, unmasked_errors
+from sb3_maxent.saving.zips import Parameters, fitting_parameters, named_as_in, read_parameters, unmasked_errors, unwrapped
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -85,7 +85,7 @@ def get_parameters(model: MaxEntAlgorithm) -> dict[str, dict]:
     """The state dicts of the networks and their optimizers, by name. A learned α travels in that of its optimizer."""
     temperature.share_temperature(model)
     hybrid.follow_setting(model)
-    params = BaseAlgorithm.get_parameters(model)
+    params = {name: unwrapped(state) for name, state in BaseAlgorithm.get_parameters(model).items()}
     if "ent_coef_optimizer" in params:
         params["ent_coef_optimizer"]["log_ent_coef"] = model.log_ent_coef.detach()
     return params
@@ -112,7 +112,7 @@ def set_parameters(
         # The source's temperature may be fixed, and so have no optimizer.
         params.setdefault("ent_coef_optimizer", model.ent_coef_optimizer.state_dict())
     temperature.share_temperature(model)
-    BaseAlgorithm.set_parameters(model, params, exact_match, device)  # type: ignore[arg-type]
+    BaseAlgorithm.set_parameters(model, named_as_in(model, params), exact_match, device)  # type: ignore[arg-type]
     # An optimizer without state shows that the source has never trained.
     if not is_loading and "policy" in source and source.get("critic.optimizer", {"state": True})["state"]:
         model._has_borrowed_weights = True

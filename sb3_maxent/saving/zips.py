@@ -22,6 +22,7 @@ SB3_EQUIVALENTS: dict[type, type[policies.MaxEntPolicy]] = {
     sac.CnnPolicy: policies.CnnPolicy,
     sac.MultiInputPolicy: policies.MultiInputPolicy,
 }
+COMPILED_LEVEL = "_orig_mod."
 
 
 def as_maxent_policy(policy_class: Any) -> type[policies.MaxEntPolicy]:
@@ -74,10 +75,27 @@ def read_parameters(source: Any, device: th.device | str) -> Parameters:
     return Parameters(*load_from_zip_file(source, device=device, load_data=False)[1:])
 
 
+def unwrapped(state: dict[str, Any]) -> dict[str, Any]:
+    """A state dict without the level that ``torch.compile`` adds to the names of a network's weights."""
+    if not any(COMPILED_LEVEL in name for name in state):
+        return state
+    return {name.replace(COMPILED_LEVEL, ""): value for name, value in state.items()}
+
+
+def named_as_in(model: BaseAlgorithm, params: dict[str, Any]) -> dict[str, Any]:
+    """The state dicts with the names that the model's own have, whichever of its networks went through ``torch.compile``."""
+    renamed = dict(params)
+    for owner, own in BaseAlgorithm.get_parameters(model).items():
+        names = dict(zip(unwrapped(own), own, strict=True))
+        if owner in params and list(names) != list(own):
+            renamed[owner] = {names.get(name, name): value for name, value in params[owner].items()}
+    return renamed
+
+
 def fitting_parameters(model: BaseAlgorithm, source: dict[str, Any], exact_match: bool) -> dict[str, Any]:
     """State dicts that are ready for SB3's ``set_parameters``, or an error that says why they misfit."""
     # PyTorch's optimizers keep the very tensors that they load, so two models would share their moments.
-    params = {name: deepcopy(state) if name.endswith("optimizer") else state for name, state in source.items()}
+    params = {name: deepcopy(state) if name.endswith("optimizer") else unwrapped(state) for name, state in source.items()}
     if exact_match and "policy" in params and "critic.optimizer" in params:
         _check_same_kind(model, params)
     for name in ("actor.optimizer", "critic.optimizer"):
