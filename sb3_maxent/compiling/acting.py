@@ -1,12 +1,13 @@
 """Decide, step by step, whether the policy chooses its actions as it is or as compiled code."""
 
-import warnings
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
 import torch as th
 
+from sb3_maxent.compiling.checking import check_library
+from sb3_maxent.compiling.failures import report_failure
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import StatelessGraph, flatten, trace_function
@@ -46,40 +47,62 @@ class ActingSwitch:
         self.is_compiled = False
         if not mode or n_updates < UPDATES_BEFORE_COMPILING or not self._traces_left:
             return act(*arguments)
-        snapshot, data = self._current_snapshot(act, mode is True), []  # type: ignore[var-annotated]
+        data: list[th.Tensor] = []
         variant = flatten(arguments, data)
-        if variant not in self._programs and snapshot.obstacle is None:
-            self._compile(variant, act, arguments, snapshot, verbose)
-        if variant not in self._programs:
+        try:
+            snapshot = self._current_snapshot(act, mode is True)
+        except Exception as error:
+            self._fail(error, mode is True)
             return act(*arguments)
-        graph, library = self._programs[variant]
-        self.is_compiled = True
-        return library(graph.inputs(snapshot, data))[0]
+        if variant not in self._programs and snapshot.obstacle is None:
+            self._compile(variant, act, arguments, data, snapshot, verbose)
+        if variant in self._programs:
+            graph, library = self._programs[variant]
+            if outputs := graph.run(library, [*snapshot.tensors, *data]):
+                self.is_compiled = True
+                return outputs[0]
+        return act(*arguments)
 
     def _current_snapshot(self, act: Any, is_forced: bool) -> Snapshot:
         """Programs outlive a change that only replaced tensors."""
         old = self._snapshot
         if old is not None and old.is_current(act, is_forced):
             return old
-        self._snapshot = new = Snapshot(act, is_forced, UNREAD)
+        with COMPILER_LOCK:
+            self._snapshot = new = Snapshot(act, is_forced, UNREAD)
         if old is None or (old.signature, old.obstacle) != (new.signature, new.obstacle):
             self._programs = {}
         return new
 
-    def _compile(self, variant: Hashable, act: Any, arguments: tuple[Any, ...], snapshot: Snapshot, verbose: bool) -> None:
+    def _compile(
+        self, variant: Hashable, act: Any, arguments: tuple[Any, ...], data: list[th.Tensor], snapshot: Snapshot, verbose: bool
+    ) -> None:
         """Add the variant's program, or else give up for good."""
-        traces_left, self._traces_left = self._traces_left - 1, 0
+        # What plain PyTorch refuses is no failure of the compiler.
+        with th.random.fork_rng(devices=[]):
+            act(*arguments)
         if not _has_compiler():
+            self._traces_left = 0
             return
         try:
             # Inductor would share even the smallest loops between threads. Large products are shared all the same.
             with COMPILER_LOCK, one_thread():
                 graph = trace_function(act, snapshot, arguments)
-                if snapshot.equals(Snapshot(act, snapshot.is_forced, UNREAD)):
-                    self._programs[variant] = graph, load_library(graph.module, graph.examples, verbose, "acting")
-                    self._traces_left = traces_left
+                if not snapshot.equals(Snapshot(act, snapshot.is_forced, UNREAD)):
+                    self._traces_left = 0
+                    return
+                library = load_library(graph.module, graph.examples, verbose, "acting")
+            # A wrong choice among a few actions is often the right one by chance, so nearly all trials must agree.
+            check_library(library, graph, [*snapshot.tensors, *data], n_trials=16, n_needed=14)
         except Exception as error:
-            warnings.warn(f"Acting goes on uncompiled, because compiling it failed with {error!r:.200}.", stacklevel=2)
+            self._fail(error, snapshot.is_forced)
+            return
+        self._programs[variant] = graph, library
+        self._traces_left -= 1
+
+    def _fail(self, error: Exception, is_forced: bool) -> None:
+        report_failure(error, "Acting", is_forced)
+        self._traces_left = 0
 
 
 def _has_compiler() -> bool:

@@ -68,7 +68,8 @@ def _bias_correction(beta: float, counts: th.Tensor) -> th.Tensor:
     return 1 - th.exp(counts * (math.log(beta) if beta > 0 else -math.inf))
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., None]] = {
-    th.ops.aten._fused_adam_.tensor_lr: partial(adam, decouples_decay=False),
-    th.ops.aten._fused_adamw_.tensor_lr: partial(adam, decouples_decay=True),
-}
+def decompositions() -> dict[Any, Callable[..., None]]:
+    return {
+        th.ops.aten._fused_adam_.tensor_lr: partial(adam, decouples_decay=False),
+        th.ops.aten._fused_adamw_.tensor_lr: partial(adam, decouples_decay=True),
+    }

@@ -1,29 +1,106 @@
-"""Hold a compiled library to its graph. Compilers have bugs, and an update with wrong gradients would still run."""
+"""Hold a compiled library to its graph. Compilers have bugs, and a wrong update would still run."""
 
 import math
+from copy import deepcopy
+from typing import Any
 
 import torch as th
+from torch import fx
 
 from sb3_maxent.compiling.inductor import Library
 from sb3_maxent.compiling.tracing import StatelessGraph
+from sb3_maxent.errors import CompilationError
 
-# Rounding changes an output by far less than this share of its norm, also in bf16.
-LARGEST_ERROR = 0.25
-# Some gradients are zero but for rounding. So an output may always be off by this share of the largest one's norm.
-NOISE = 1e-3
+EPSILON = th.finfo(th.float32).eps
+# A result may always be off by this share of its norm, and a weight or a moment by this share of its step.
+TOLERANCE = 1e-4
+# Fused loops skip some of the roundings to bf16, which keeps only 8 bits.
+BF16_TOLERANCE = 1e-2
+# Some results, such as a gradient that is zero but for rounding, are more sensitive. They may be off by this many times
+# what it changes to disturb the result of each operator by about an epsilon.
+SENSITIVITY_FACTOR = 10
+# These pick an entry, which their backward pass finds again by its exact value.
+EXTREMES = [getattr(th.ops.aten, name) for name in ("amax", "amin", "max", "min", "median")]
 
 
-def check_library(library: Library, graph: StatelessGraph, inputs: list[th.Tensor]) -> None:
-    """Run both on copies of the inputs, and raise an error unless they give nearly the same metrics and gradients."""
+def check_library(library: Library, graph: StatelessGraph, tensors: list[th.Tensor], n_trials: int, n_needed: int) -> None:
+    """
+    Raise an error unless the library gives the graph's outputs, and changes the inputs as the graph does.
 
-    def outputs_of(run: Library) -> list[th.Tensor]:
-        with th.random.fork_rng(devices=[]):
-            return run([tensor.detach().clone() for tensor in inputs])
+    Rounding can also tip a ReLU, a minimum or the sign of one of Adam's steps. That is chance, while a bug stays. So the
+    trials follow the graph through several calls, and each result has to agree only in some.
 
-    found, expected = outputs_of(library), outputs_of(lambda copies: graph.module(*copies))
-    # The metrics come first, and are on another scale.
-    noise = NOISE * max(float(output.norm()) for output in expected[1:] or expected)
-    for ours, theirs in zip(found, expected, strict=True):
-        error = (ours - theirs).norm().nan_to_num(math.inf)
-        if error > LARGEST_ERROR * theirs.norm() + noise + 1e-6:
-            raise RuntimeError("the compiled code computes other values than PyTorch does")
+    :param library: What was compiled from the graph
+    :param graph: The graph
+    :param tensors: Those of the snapshot and the data. They stay as they are, and so does the generator.
+    :param n_trials: The most calls to compare
+    :param n_needed: In how many of them each result must agree
+    """
+    tensors, errors, trials = _copies(tensors), [], []
+    tolerance = BF16_TOLERANCE if "bfloat16" in graph.module.code else TOLERANCE
+    with th.random.fork_rng(devices=[]):
+        for _ in range(n_trials):
+            # The first call gives the optimizers moments, and moves the networks away from their targets.
+            graph.module(*graph.inputs(tensors))
+            trials.append(_Trial(graph.module, _copies(graph.inputs(tensors)), tolerance))
+            errors.append(trials[-1].error_of(library))
+            if (th.stack(errors) <= 1).sum(0).min() >= n_needed:
+                return
+        sensitivity = th.stack([trial.error_of(_Disturbed(graph.module)) for trial in trials]).median(0).values
+    if (th.stack(errors).kthvalue(n_needed, 0).values > 1 + SENSITIVITY_FACTOR * sensitivity.nan_to_num(posinf=0)).any():
+        raise CompilationError("the compiled code computes other values than PyTorch does")
+
+
+def _copies(tensors: list[th.Tensor]) -> list[th.Tensor]:
+    """Unlike clones, these keep any layout."""
+    return deepcopy([tensor.detach() for tensor in tensors])
+
+
+class _Trial:
+    """What the graph makes of one set of inputs."""
+
+    def __init__(self, module: fx.GraphModule, inputs: list[th.Tensor], tolerance: float) -> None:
+        self._inputs, self._generator_state = inputs, th.get_rng_state()
+        self._expected = self._results(lambda copies: module(*copies))
+        starts = [*inputs, *[th.zeros(())] * (len(self._expected) - len(inputs))]
+        pairs = zip(self._expected, starts, strict=True)
+        self._allowed = th.tensor([tolerance * _norm(new - old) + EPSILON * _norm(new) + 1e-30 for new, old in pairs])
+
+    def error_of(self, run: Library) -> th.Tensor:
+        """For each result, in units of what is always allowed. Where the run has diverged, there is nothing to compare."""
+        pairs = zip(self._results(run), self._expected, strict=True)
+        errors = th.stack([(found - expected)[expected.isfinite()].norm() for found, expected in pairs])
+        return (errors / self._allowed).nan_to_num(math.inf, math.inf)
+
+    def _results(self, run: Library) -> list[th.Tensor]:
+        """The inputs after the call, then its outputs. The first holds metrics or actions, each of which counts alone."""
+        th.set_rng_state(self._generator_state)
+        inputs = _copies(self._inputs)
+        first, *others = run(list(inputs))  # A library empties the list.
+        return [result.double() for result in (*inputs, *first.flatten(), *others)]
+
+
+def _norm(tensor: th.Tensor) -> float:
+    return float(tensor[tensor.isfinite()].norm())
+
+
+class _Disturbed(fx.Interpreter):
+    """Runs a graph as if each operator rounded in another way."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module)
+        self._generator = th.Generator().manual_seed(int(th.randint(2**31, ())))
+
+    def __call__(self, inputs: list[th.Tensor]) -> list[th.Tensor]:
+        return self.run(*inputs)
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        result = super().call_function(target, args, kwargs)
+        is_new = hasattr(target, "_schema") and not any(value.alias_info for value in target._schema.returns)
+        rounds = is_new and target.overloadpacket not in EXTREMES
+        for part in (result if isinstance(result, tuple | list) else [result]) if rounds else []:
+            if isinstance(part, th.Tensor) and part.is_floating_point():
+                # No whole number is left or crossed: it may be an index, or the edge of a function's domain.
+                room = (part - part.round()).abs() / 2
+                part += (EPSILON * part * th.randn(part.shape, generator=self._generator)).clamp(-room, room).nan_to_num()
+        return result

@@ -6,6 +6,7 @@ identities, and is cheap enough for every round of updates.
 """
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from numbers import Number
@@ -18,17 +19,16 @@ import torch as th
 from gymnasium import Space
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
-from torch._C._dynamo.guards import TensorGuards
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils.hooks import RemovableHandle
 
+from sb3_maxent.compiling.lookups import Lookups, functions_in, package_of
 from sb3_maxent.learning.learner import Learner
-from sb3_maxent.networks.base_model import GLOBAL_MODULE_HOOKS, module_hooks
+from sb3_maxent.networks.base_model import GLOBAL_HOOK_NAMES, module_hooks
 
 # Code from these packages is known to keep no Python state during an update.
 KNOWN_PACKAGES = ("sb3_maxent", "stable_baselines3", "torch")
+OWN_CODE = "{} is your own code, which may keep Python state (pass compile=True if it keeps none)"
 TRACEABLE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW)
-GLOBAL_HOOKS = [*GLOBAL_MODULE_HOOKS, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 # Values that have no state of their own.
 PLAIN = (type(None), Number, str, slice, type, np.generic, th.dtype, th.device, BuiltinFunctionType, ModuleType, Space)
 # PyTorch's registries of hooks, which are looked at apart, an LSTM's weak references to its weights, and what SB3's
@@ -56,21 +56,27 @@ class Snapshot:
     """
 
     def __init__(self, learner: Any, is_forced: bool, unread: frozenset[str] = frozenset()) -> None:
+        from torch._C._dynamo.guards import TensorGuards
+
         self.is_forced, self._unread = is_forced, unread
         self.obstacle: str | None = None
         self.tensors: list[th.Tensor] = []
         self.optimizers: list[th.optim.Optimizer] = []
-        self.signature: list[Any] = []
+        self.signature: list[Any] = [_modes()]
         self._numbers: dict[int, int] = {}
         # The lists and dictionaries that were walked, and the place of each value in them.
         self._containers: list[Any] = []
         self._holders: list[Any] = []
         self._keys: list[Any] = []
+        self._lookups = Lookups([])
         try:
-            self._refuse_hooks(GLOBAL_HOOKS, "a hook is registered for all modules or optimizers")
+            self._refuse_hooks(_global_hooks(), "a hook is registered for all modules or optimizers")
             if th.is_autocast_enabled("cpu"):
                 raise _Obstacle("autocast is on (precision='bf16' is compiled)")
+            if th.is_anomaly_enabled():
+                raise _Obstacle("autograd's anomaly detection is on")
             self._visit(learner)
+            self._visit_code()
         except _Obstacle as obstacle:
             self.obstacle = str(obstacle)
         # Freezing a tensor keeps the object, and so does assigning to its `data`, as a move to another device does.
@@ -81,6 +87,8 @@ class Snapshot:
         """Whether nothing has changed but the values in tensors. The Learner may have been assembled anew."""
         parts = _leaves(learner)
         if is_forced != self.is_forced or len(parts) != len(self._parts) or self._read_facts() != self._facts:
+            return False
+        if not self._lookups.are_current():
             return False
         has_same_parts = all(map(is_, parts, self._parts)) or all(map(_is_same, parts, self._parts))
         try:
@@ -100,8 +108,18 @@ class Snapshot:
         return (
             list(map(len, self._containers)),
             RemovableHandle.next_id,  # Every new hook, of any kind and on any object, counts this up.
-            th.is_autocast_enabled("cpu"),
+            _modes(),
         )
+
+    def _visit_code(self) -> None:
+        """Watch the methods and global variables that the objects use."""
+        self._lookups = Lookups(value for value in self.signature if isinstance(value, type | FunctionType))
+        # Packages gain submodules as PyTorch imports its tracer.
+        for name, value in (pair for pair in self._lookups.found if not isinstance(pair[1], ModuleType)):
+            # An array has no truth value, so other objects count by their identity. The list keeps that from being reused.
+            self.signature.append(value if isinstance(value, PLAIN) else (id(value), [value]))
+            if not self.is_forced and _is_patch(value):
+                raise _Obstacle(OWN_CODE.format(name))
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, PLAIN):
@@ -171,7 +189,7 @@ class Snapshot:
         if isinstance(value, th.optim.Optimizer) and "step" in vars(value):
             return "an optimizer's step was replaced, as PyTorch's schedulers do (pass a schedule as learning_rate instead)"
         if not self.is_forced and not is_known:
-            return f"{name} is your own code, which may keep Python state (pass compile=True if it keeps none)"
+            return OWN_CODE.format(name)
         if not self.is_forced and isinstance(value, nn.Conv2d):
             return "convolutions take most of its time, so compiling gains little (pass compile=True to have it)"
         return None
@@ -181,6 +199,18 @@ class Snapshot:
         if found := list(filter(None, registries)):
             self._containers += found
             raise _Obstacle(obstacle)
+
+
+def _modes() -> tuple[Any, ...]:
+    """PyTorch's switches that change what the same code does."""
+    return th.is_autocast_enabled("cpu"), th.is_anomaly_enabled(), th.is_grad_enabled(), th.get_default_dtype()
+
+
+def _global_hooks() -> list[Any]:
+    from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+    for_modules = [getattr(nn.modules.module, name) for name in GLOBAL_HOOK_NAMES]
+    return [*for_modules, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 
 
 def _entries(container: Any) -> Iterable[tuple[Any, Any]]:
@@ -196,8 +226,14 @@ def _entries(container: Any) -> Iterable[tuple[Any, Any]]:
 def _is_known(value: Any) -> bool:
     """Whether an object's class, or a function that closes over nothing, comes from a known package."""
     if isinstance(value, FunctionType):
-        return value.__closure__ is None and (value.__module__ or "").partition(".")[0] in KNOWN_PACKAGES
-    return hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] in KNOWN_PACKAGES
+        return value.__closure__ is None and package_of(value) in KNOWN_PACKAGES
+    return hasattr(value, "__dict__") and package_of(type(value)) in KNOWN_PACKAGES
+
+
+def _is_patch(value: Any) -> bool:
+    """Whether a function in a class or a module is not from the packages that ours uses."""
+    usual = {*KNOWN_PACKAGES, "gymnasium", "numpy", *sys.stdlib_module_names}
+    return any(package_of(function) not in usual for function in functions_in(value))
 
 
 def _leaves(learner: Any) -> list[Any]:

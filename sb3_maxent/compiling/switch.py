@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch as th
 
 from sb3_maxent.compiling.checking import check_library
+from sb3_maxent.compiling.failures import report_failure
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, as_numbers, flatten, trace_update, without_effect
-from sb3_maxent.errors import CompilationError
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
 
@@ -19,11 +19,6 @@ from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
 UNCOMPILED_UPDATES = 2000
 # A setting that changes all the time must not have each update wait for the compiler.
 MOST_TRACES_PER_PHASE = 8
-COMPILER_ADVICE = (
-    "Compiled updates are up to several times faster. They need a C++ compiler: install g++ (on Debian or Ubuntu, "
-    "`apt install g++`; on macOS, `xcode-select --install`), or name one in the environment variable CXX. "
-    "To train without one and without this message, pass compile=False."
-)
 
 
 class Program(NamedTuple):
@@ -33,11 +28,17 @@ class Program(NamedTuple):
     layout: OutputLayout
     library: Library
 
-    def inputs(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> list[th.Tensor]:
-        return self.graph.inputs(snapshot, [*data, as_numbers(snapshot, scalars)])
+    def run(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> Update | None:
+        outputs = self.graph.run(self.library, [*snapshot.tensors, *data, as_numbers(snapshot, scalars)])
+        return None if outputs is None else self.layout.read(snapshot, outputs)
 
-    def run(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> Update:
-        return self.layout.read(snapshot, self.library(self.inputs(snapshot, data, scalars)))
+    def check(self, snapshot: Snapshot, batches: Batches, scalars: Scalars) -> None:
+        """A rate of zero, or targets that hardly move, would hide a wrong step."""
+        data: list[th.Tensor] = []
+        flatten(batches, data)
+        numbers = as_numbers(snapshot, scalars._replace(tau=0.3))
+        tensors = [*snapshot.tensors, *data, numbers.where(numbers.abs() > 1e-3, 1e-3)]
+        check_library(self.library, self.graph, tensors, n_trials=7, n_needed=1)
 
 
 class CompileSwitch:
@@ -84,9 +85,10 @@ class CompileSwitch:
         if is_due and self._can_compile():
             data: list[th.Tensor] = []
             variant = phase, flatten(batches, data), th.get_num_threads()
-            if program := self._programs.get(variant) or self._find_program(variant, batches, scalars, phase):
+            program = self._programs.get(variant) or self._find_program(variant, batches, scalars, phase)
+            if program and (update := program.run(self._snapshot, data, scalars)):
                 self.is_compiled = True
-                return program.run(self._snapshot, data, scalars)
+                return update
         return self._learner.update(batches, scalars, phase)
 
     @property
@@ -97,8 +99,12 @@ class CompileSwitch:
         if self._has_given_up:
             return False
         if not self._is_checked:
-            if not (hasattr(self, "_snapshot") and self._snapshot.is_current(self._learner, self._is_forced)):
-                self._take_snapshot()
+            try:
+                if not (hasattr(self, "_snapshot") and self._snapshot.is_current(self._learner, self._is_forced)):
+                    self._take_snapshot()
+            except Exception as error:
+                self._fail(error)
+                return False
             self._is_checked = True
         if self._snapshot.obstacle is not None:
             self._explain(self._snapshot.obstacle, is_warning=self._is_forced)
@@ -106,7 +112,8 @@ class CompileSwitch:
 
     def _take_snapshot(self) -> None:
         """Programs outlive a change that only replaced tensors, as ``set_parameters`` does, and one that is undone."""
-        self._snapshot = Snapshot(self._learner, self._is_forced)
+        with COMPILER_LOCK:  # The tracer patches PyTorch's classes while it runs.
+            self._snapshot = Snapshot(self._learner, self._is_forced)
         self._programs = next((programs for signature, programs in self._known if signature == self._snapshot.signature), {})
 
     def _find_program(self, variant: Hashable, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
@@ -114,7 +121,7 @@ class CompileSwitch:
         try:
             compiler_version()
         except Exception as error:
-            self._fail("no C++ compiler was found", error)
+            self._fail(error)
             return None
         # A rehearsal creates the optimizers' state and fills caches, so that the trace holds neither.
         with without_effect(self._snapshot):
@@ -129,7 +136,7 @@ class CompileSwitch:
         try:
             program = self._build_program(batches, scalars, phase)
         except Exception as error:
-            self._fail(f"compiling failed ({type(error).__name__}: {_first_line(error)})", error)
+            self._fail(error)
             return None
         if program is not None:
             if not self._programs:
@@ -145,17 +152,12 @@ class CompileSwitch:
                 return None
             program = Program(graph, layout, load_library(graph.module, graph.examples, self._verbose))
         # A library that cannot run, or is wrong, must fail here, and not halfway through an update that counts.
-        data: list[th.Tensor] = []
-        flatten(batches, data)
-        with th.random.fork_rng(devices=[]):
-            check_library(program.library, graph, program.inputs(self._snapshot, data, scalars))
+        program.check(self._snapshot, batches, scalars)
         return program
 
-    def _fail(self, reason: str, error: Exception) -> None:
-        if self._is_forced:
-            raise CompilationError(f"compile=True, but {reason}. {COMPILER_ADVICE}") from error
+    def _fail(self, error: Exception) -> None:
+        report_failure(error, "Training", self._is_forced)
         self._has_failed = True
-        warnings.warn(f"Training goes on uncompiled, because {reason}. {COMPILER_ADVICE}", stacklevel=2)
 
     def _give_up(self, obstacle: str) -> None:
         self._has_given_up = True
@@ -171,7 +173,3 @@ class CompileSwitch:
             warnings.warn(message, stacklevel=2)
         else:
             print(message, flush=True)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -8,20 +8,16 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch as th
 from torch import fx
-from torch._guards import TracingContext, tracing
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from sb3_maxent.compiling import adam, products
 from sb3_maxent.compiling.lstm import traced_lstm
+from sb3_maxent.compiling.ranges import guard_ranges, operator_of, traced_one_hot
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
 
 aten = th.ops.aten
-DECOMPOSITIONS = adam.DECOMPOSITIONS | products.DECOMPOSITIONS
 # Random operators that need nothing but a shape: some are given it, some copy a tensor's, and some fill an empty tensor.
 DRAWS = (aten.randn, aten.rand, aten.randint, aten.randperm, aten.randn_like, aten.rand_like)
 FILLS = (aten.bernoulli_, aten.exponential_, aten.normal_, aten.uniform_)
@@ -36,17 +32,23 @@ class StatelessGraph(NamedTuple):
     :param examples: Empty tensors with the layout of its inputs. Unlike the real ones, they never share memory.
     :param positions: Which of the tensors of the snapshot, the batches and the numbers, in that order, it takes
     :param extras: Each gives one further input: a constant, or noise
+    :param is_guarded: Whether a last output says if the inputs were valid. If they were not, it has changed nothing.
     """
 
     module: fx.GraphModule
     examples: list[th.Tensor]
     positions: list[int]
     extras: list[Callable[[], th.Tensor]]
+    is_guarded: bool
 
-    def inputs(self, snapshot: Snapshot, data: list[th.Tensor]) -> list[th.Tensor]:
+    def inputs(self, tensors: list[th.Tensor]) -> list[th.Tensor]:
         """The inputs for one run. The noise is drawn here, in the order in which plain PyTorch would draw it."""
-        tensors = [*snapshot.tensors, *data]
         return [*map(tensors.__getitem__, self.positions), *[extra() for extra in self.extras]]
+
+    def run(self, library: Callable[[list[th.Tensor]], list[th.Tensor]], tensors: list[th.Tensor]) -> list[th.Tensor] | None:
+        """The outputs of the graph's library, or None if plain PyTorch must judge these inputs."""
+        outputs = library(self.inputs(tensors))
+        return None if self.is_guarded and not outputs.pop() else outputs
 
 
 class OutputLayout(NamedTuple):
@@ -127,6 +129,8 @@ def trace_function(function: Callable[..., th.Tensor], snapshot: Snapshot, argum
 
 def _separate_copies(nested: Any) -> tuple[Any, list[th.Tensor]]:
     """A copy, and its tensors. The tracer tells inputs apart by their identity, so no tensor may stand in two places."""
+    from torch.utils._pytree import tree_map_only
+
     nested = tree_map_only(th.Tensor, partial(th.clone, memory_format=th.contiguous_format), nested)
     data: list[th.Tensor] = []
     flatten(nested, data)
@@ -134,18 +138,23 @@ def _separate_copies(nested: Any) -> tuple[Any, list[th.Tensor]]:
 
 
 def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tensor]) -> StatelessGraph:
-    # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
-    with without_effect(snapshot), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _StandIns():
-        traced = make_fx(function, decomposition_table=DECOMPOSITIONS)(*snapshot.tensors, *data)
-    return _without_state(traced)
+    from torch._guards import TracingContext, tracing
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    decompositions = adam.decompositions() | products.DECOMPOSITIONS
+    with without_effect(snapshot):
+        before = [(tensor._version, tensor.detach().clone()) for tensor in snapshot.tensors]
+        # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
+        with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _StandIns():
+            traced = make_fx(function, decomposition_table=decompositions)(*snapshot.tensors, *data)
+        # A step at a rate of zero shows only in the version, and batch norm's statistics only in their values.
+        states = zip(traced.graph.find_nodes(op="placeholder"), snapshot.tensors, before, strict=False)
+        changed = [node for node, tensor, (version, old) in states if tensor._version != version or not tensor.equal(old)]
+    return _without_state(traced, guard_ranges(traced.graph, changed))
 
 
-def _unchecked_one_hot(indices: th.Tensor, num_classes: int) -> th.Tensor:
-    """On a CPU, ``one_hot`` reads the indices to check their range, and a trace must read no value."""
-    return (indices.unsqueeze(-1) == th.arange(num_classes)).long()
-
-
-STAND_INS: dict[Any, Callable[..., Any]] = {th.nn.functional.one_hot: _unchecked_one_hot, th.lstm: traced_lstm}
+STAND_INS: dict[Any, Callable[..., Any]] = {th.nn.functional.one_hot: traced_one_hot, th.lstm: traced_lstm}
 
 
 class _StandIns(TorchFunctionMode):
@@ -164,7 +173,7 @@ def as_numbers(snapshot: Snapshot, scalars: Scalars) -> th.Tensor:
     return th.from_numpy(np.array([*scalars, *[group["lr"] for group in _groups(snapshot)]], np.float32))
 
 
-def _without_state(traced: fx.GraphModule) -> StatelessGraph:
+def _without_state(traced: fx.GraphModule, is_guarded: bool) -> StatelessGraph:
     """
     Make constants and noise inputs of the graph, and drop the inputs that it does not use.
 
@@ -186,7 +195,8 @@ def _without_state(traced: fx.GraphModule) -> StatelessGraph:
         elif node.op != "placeholder" and getattr(node.target, "namespace", None) != "profiler":
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta = {}
-    return StatelessGraph(fx.GraphModule({}, graph), [_empty_like(node) for node in kept], positions, list(extras.values()))
+    examples = [_empty_like(node) for node in kept]
+    return StatelessGraph(fx.GraphModule({}, graph), examples, positions, list(extras.values()), is_guarded)
 
 
 def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] | None:
@@ -194,18 +204,14 @@ def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] 
     if node.op == "get_attr":
         return partial(lambda constant: constant, getattr(traced, str(node.target)))
     sources = node.all_input_nodes
-    fills_empty = _operator(node) in FILLS and [_operator(source) in EMPTY for source in sources] == [True]
-    if not (fills_empty or _operator(node) in DRAWS):
+    fills_empty = operator_of(node) in FILLS and [operator_of(source) in EMPTY for source in sources] == [True]
+    if not (fills_empty or operator_of(node) in DRAWS):
         return None
     if node.target is aten.randn.default:
         # The same numbers, without an allocation in each update.
         return _empty_like(node).normal_
     args, kwargs = fx.map_arg((node.args, node.kwargs), _empty_like)
     return partial(cast(Callable[..., th.Tensor], node.target), *args, **kwargs)
-
-
-def _operator(node: fx.Node) -> Any:
-    return getattr(node.target, "overloadpacket", None)
 
 
 def _empty_like(node: fx.Node) -> th.Tensor:

@@ -1,6 +1,8 @@
 """What actors, critics and policies add to SB3's model classes: any flat space in, and only valid actions out."""
 
 import math
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,9 @@ from torch import nn
 from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays, subspaces
 from sb3_maxent.spaces import make_codec
 
-# The dictionaries in which PyTorch keeps the hooks that were registered for all modules.
-GLOBAL_MODULE_HOOKS = [
-    getattr(nn.modules.module, f"_global_{kind}_hooks") for kind in ("forward", "forward_pre", "backward", "backward_pre")
-]
+# The dictionaries in which PyTorch keeps the hooks that were registered for all modules. One that is gone counts as filled.
+GLOBAL_HOOK_NAMES = [f"_global_{kind}_hooks" for kind in ("forward", "forward_pre", "backward", "backward_pre")]
+GLOBAL_MODULE_HOOKS = [getattr(nn.modules.module, name, True) for name in GLOBAL_HOOK_NAMES]
 # Bounds the memory of `predict` and the inspection methods: the widest tensor of a chunk holds about this many numbers.
 NUMBERS_AT_ONCE = 2**22
 USUAL_WIDTH = 256
@@ -107,6 +108,20 @@ def rows_at_once(model: Model, n_actions: int) -> int:
     return max(NUMBERS_AT_ONCE // (obs_size + n_actions * max(USUAL_WIDTH, model.codec.dim)), 1)
 
 
+def _holder(method: str, *arguments: Any) -> str:
+    """The private attribute in which a module keeps the last argument of this public method, however PyTorch names it."""
+    module = nn.Module()
+    getattr(module, method)(*arguments)
+    return next(name for name, held in vars(module).items() if isinstance(held, dict) and arguments[-1] in held.values())
+
+
+_CHILDREN = _holder("add_module", "child", nn.Module())
+#: The dictionaries of a module's own hooks on forward and backward passes
+module_hooks: Callable[[nn.Module], tuple[dict[int, Any], ...]] = attrgetter(
+    *[_holder(f"register_{kind}_hook", print) for kind in ("forward", "forward_pre", "full_backward", "full_backward_pre")]
+)
+
+
 def set_mode(module: nn.Module, training: bool, evaluated: nn.Module | None = None) -> None:
     """``module.train(training)``, without ``nn.Module``'s slow attribute assignment. One part of it can stay ``evaluated``."""
     modules: list[Any] = [module]
@@ -116,16 +131,11 @@ def set_mode(module: nn.Module, training: bool, evaluated: nn.Module | None = No
         if type(each).train is nn.Module.train:
             attributes = each.__dict__
             attributes["training"] = training
-            modules += attributes["_modules"].values()
+            modules += attributes[_CHILDREN].values()
         else:
             each.train(training)
     if evaluated is not None:
         set_mode(evaluated, False)
-
-
-def module_hooks(module: nn.Module) -> tuple[dict[int, Any], ...]:
-    """The dictionaries of the module's own hooks on forward and backward passes."""
-    return module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
 
 
 def is_plain(module: nn.Module, kind: type) -> bool:

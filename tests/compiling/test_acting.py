@@ -91,3 +91,15 @@ def test_acting_is_compiled_for_one_thread_however_many_there_are(request, graph
         assert th.get_num_threads() == n_threads
     first_key, second_key = graphs
     assert first_key == second_key
+
+
+def test_a_patched_class_takes_effect(graphs, monkeypatch):
+    def patch(model):
+        monkeypatch.setattr(nn.ReLU, "forward", nn.Tanh.forward)
+
+    def make():
+        monkeypatch.setattr(nn.ReLU, "forward", usual)
+        return None, {}
+
+    usual = nn.ReLU.forward
+    assert check_twins(make, patch)._acting_switch.is_compiled and len(set(graphs)) == 2

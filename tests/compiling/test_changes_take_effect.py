@@ -11,6 +11,7 @@ from sb3_maxent import SAC, SQL
 from sb3_maxent.compiling import switch
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
 from sb3_maxent.networks.actors import GaussianActor
+from sb3_maxent.networks.actors import base as actors_base
 from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 from tests.compiling.twins import assert_alike, go_on, slow_unless, started, state
 
@@ -310,3 +311,44 @@ def test_compiling_at_once_leaves_no_state_for_weights_that_have_not_stepped():
     compiled, plain = (tiny_model(compile=mode, policy_delay=5).learn(18) for mode in (True, False))
     assert compiled.is_compiled and state(compiled)["actor.optimizer"] == {}
     assert_alike(compiled, plain)
+
+
+def leaky(self, inputs):
+    return th.maximum(inputs, 0.5 * inputs)
+
+
+# The owner, the name and the new value, and whether "auto" can still compile.
+PATCHES = {
+    "a layer's method": (nn.ReLU, "forward", leaky, False),
+    "an inherited method": (GaussianActor, "noise", lambda self, features, n: th.zeros(len(features), n, 1), False),
+    "a function of PyTorch's": (nn.functional, "relu", lambda inputs, inplace: inputs.tanh(), False),
+    "another known method": (nn.ReLU, "forward", nn.Tanh.forward, True),
+    "a constant": (actors_base, "LOG_STD_MAX", -1.0, True),
+}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_a_patched_class_or_module_takes_effect_until_it_is_restored(name, graphs, monkeypatch):
+    *patch, stays_compiled = PATCHES[name]
+    compiled, plain, unchanged = started("auto"), started(False), go_on(started(False))
+    with monkeypatch.context() as patcher:
+        patcher.setattr(*patch)
+        assert_alike(go_on(compiled), go_on(plain))
+    assert compiled.is_compiled == stays_compiled and weights(plain) != weights(unchanged)
+    assert_alike(go_on(compiled), go_on(plain))
+    assert compiled.is_compiled and len(graphs) == 1 + stays_compiled
+
+
+SHRINKING = 0.1
+
+
+class Shrunk(GaussianActor):
+    def noise(self, features, n):
+        return SHRINKING * super().noise(features, n)
+
+
+def test_compile_true_follows_the_globals_of_own_code(monkeypatch):
+    compiled, plain = (started(mode, policy_kwargs=dict(net_arch=[8], actor_class=Shrunk)) for mode in (True, False))
+    monkeypatch.setitem(globals(), "SHRINKING", 2.0)
+    assert_alike(go_on(compiled), go_on(plain))
+    assert compiled.is_compiled

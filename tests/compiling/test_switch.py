@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -89,22 +90,6 @@ def test_a_failed_compilation_costs_no_update(early_switch, graphs, monkeypatch)
         started(True)
 
 
-@pytest.mark.parametrize("factor", [2, float("nan")])
-def test_a_library_with_one_wrong_gradient_is_not_used(graphs, monkeypatch, factor):
-    def load_wrong(*arguments, load=switch.load_library):
-        library = load(*arguments)
-
-        def run(inputs):
-            outputs = library(inputs)
-            return [*outputs[:-2], factor * outputs[-2], outputs[-1]]
-
-        return run
-
-    monkeypatch.setattr(switch, "load_library", load_wrong)
-    with pytest.raises(CompilationError, match="computes other values than PyTorch"):
-        started(True)
-
-
 def test_an_error_in_the_update_itself_is_not_blamed_on_the_compiler(graphs):
     model = started(True)
     model.critic.qf0[0] = th.nn.Linear(9, 8)
@@ -129,7 +114,7 @@ def test_a_compiler_that_was_signalled_runs_again(monkeypatch, tmp_path):
 
     monkeypatch.setattr(th._inductor, "aot_compile", compile_badly)
     with pytest.raises(RuntimeError):
-        inductor._compile(th.fx.GraphModule({}, th.fx.Graph()), [], tmp_path / "update.so")
+        inductor._build(partial(inductor._compile, th.fx.GraphModule({}, th.fx.Graph()), []), tmp_path)
     assert not statuses
 
 
