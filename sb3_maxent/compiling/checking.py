@@ -16,6 +16,8 @@ EPSILON = th.finfo(th.float32).eps
 TOLERANCE = 1e-4
 # Fused loops skip some of the roundings to bf16, which keeps only 8 bits.
 BF16_TOLERANCE = 1e-2
+# A metric or an action can be near zero by chance, and may always be off by this much.
+NEGLIGIBLE = 1e-5
 # Some results, such as a gradient that is zero but for rounding, are more sensitive. They may be off by this many times
 # what it changes to disturb the result of each operator by about an epsilon.
 SENSITIVITY_FACTOR = 10
@@ -62,9 +64,11 @@ class _Trial:
     def __init__(self, module: fx.GraphModule, inputs: list[th.Tensor], tolerance: float) -> None:
         self._inputs, self._generator_state = inputs, th.get_rng_state()
         self._expected = self._results(lambda copies: module(*copies))
-        starts = [*inputs, *[th.zeros(())] * (len(self._expected) - len(inputs))]
-        pairs = zip(self._expected, starts, strict=True)
-        self._allowed = th.tensor([tolerance * _norm(new - old) + EPSILON * _norm(new) + 1e-30 for new, old in pairs])
+        outputs, new_inputs = self._expected[: -len(inputs)], self._expected[-len(inputs) :]
+        steps = outputs + [new - old for new, old in zip(new_inputs, inputs, strict=True)]
+        pairs = zip(steps, self._expected, strict=True)
+        self._allowed = th.tensor([tolerance * _norm(step) + EPSILON * _norm(new) + 1e-30 for step, new in pairs])
+        self._allowed[: self._n_entries] += NEGLIGIBLE
 
     def error_of(self, run: Library) -> th.Tensor:
         """For each result, in units of what is always allowed. Where the run has diverged, there is nothing to compare."""
@@ -73,11 +77,12 @@ class _Trial:
         return (errors / self._allowed).nan_to_num(math.inf, math.inf)
 
     def _results(self, run: Library) -> list[th.Tensor]:
-        """The inputs after the call, then its outputs. The first holds metrics or actions, each of which counts alone."""
+        """The outputs, then the inputs after the call. Each metric or action in the first output counts alone."""
         th.set_rng_state(self._generator_state)
         inputs = _copies(self._inputs)
         first, *others = run(list(inputs))  # A library empties the list.
-        return [result.double() for result in (*inputs, *first.flatten(), *others)]
+        self._n_entries = first.numel()
+        return [result.double() for result in (*first.flatten(), *others, *inputs)]
 
 
 def _norm(tensor: th.Tensor) -> float:
