@@ -14,10 +14,7 @@ from tests.oracles.fitting import learn
 from tests.tasks import Bandit, SpacesEnv, TwoStates, box
 
 TWO_ARMS = spaces.Discrete(2)
-pytestmark = [
-    pytest.mark.parametrize("seed", slow_unless([0, 1, 2], quick=[0])),
-    pytest.mark.filterwarnings("ignore:With n_atoms"),
-]
+pytestmark = pytest.mark.parametrize("seed", slow_unless([0, 1, 2], quick=[0]))
 
 
 def first_arm_pays(action):
@@ -39,7 +36,7 @@ def table(model):
 @pytest.mark.parametrize("policy_kwargs", slow_unless([{}, dict(n_atoms=51, dueling=True)], quick=[{}]), ids=str)
 def test_munchausen_widens_the_gap_and_halves_the_temperature(policy_kwargs, seed):
     """Q = r + m log softmax(Q), so the policy is softmax(r / (1 - m)). Cross-entropy takes longer to empty the far atoms."""
-    settings = dict(ent_coef=1.0, munchausen=0.5, munchausen_clip=-100, policy_kwargs=policy_kwargs, seed=seed)
+    settings = dict(ent_coef=1.0, munchausen=0.5, munchausen_clip=-100, reward_scale=1, policy_kwargs=policy_kwargs, seed=seed)
     model = learn(SQL, Bandit(first_arm_pays, TWO_ARMS), 800 if policy_kwargs else 400, **settings)
     assert model.q_values(Bandit.OBS, [0, 1]) == pytest.approx([0.9365, -1.0635], abs=0.02)
     assert np.exp(model.log_prob(Bandit.OBS, [0, 1])) == pytest.approx([0.8808, 0.1192], abs=0.01)
@@ -57,7 +54,7 @@ def test_munchausen_finds_the_soft_optimum_of_a_lower_temperature(rainbow, seed)
     """V is that of the temperature (1 - m) α, and Q is that one's plus m α log π."""
     gamma, ent_coef, share, rewards = 0.5, 2.0, 0.6, TwoStates.REWARDS
     parts = dict(double_q=True, prioritized_replay=True, policy_kwargs=dict(n_atoms=51, dueling=True, n_critics=1))
-    settings = dict(gamma=gamma, ent_coef=ent_coef, munchausen=share, munchausen_clip=-100, seed=seed)
+    settings = dict(gamma=gamma, ent_coef=ent_coef, munchausen=share, munchausen_clip=-100, reward_scale=1, seed=seed)
     model = learn(SQL, TwoStates(TWO_ARMS), 600, **settings, **(parts if rainbow else {}))
     plain = soft_q(rewards, gamma, (1 - share) * ent_coef)
     expected = plain + share * ent_coef * np.log(softmax(plain / ((1 - share) * ent_coef), axis=1))
@@ -66,7 +63,8 @@ def test_munchausen_finds_the_soft_optimum_of_a_lower_temperature(rainbow, seed)
 
 @pytest.mark.parametrize("algorithm", slow_unless([SQL, SAC], quick=[SQL]))
 def test_categorical_critics_reach_the_soft_q_function(algorithm, seed):
-    model = learn(algorithm, TwoStates(TWO_ARMS), 500, gamma=0.5, ent_coef=0.5, policy_kwargs=dict(n_atoms=51), seed=seed)
+    settings = dict(gamma=0.5, ent_coef=0.5, reward_scale=1, policy_kwargs=dict(n_atoms=51), seed=seed)
+    model = learn(algorithm, TwoStates(TWO_ARMS), 500, **settings)
     assert table(model) == pytest.approx(soft_q(TwoStates.REWARDS, 0.5, 0.5), abs=0.05)
 
 
@@ -74,7 +72,7 @@ def test_a_gamble_puts_half_on_each_of_its_atoms(seed):
     """The first arm pays 1 and -1 in turn, and the second nothing."""
     signs = iter(np.tile([1, -1], 500))
     env = Bandit(lambda action: 0 if action else next(signs), TWO_ARMS)
-    critic = learn(SQL, env, 300, ent_coef=1.0, policy_kwargs=dict(n_atoms=11, dueling=True), seed=seed).critic
+    critic = learn(SQL, env, 300, ent_coef=1.0, reward_scale=1, policy_kwargs=dict(n_atoms=11, dueling=True), seed=seed).critic
     expected = np.zeros((2, 2, 11))
     expected[:, 0, [4, 6]], expected[:, 1, 5] = 0.5, 1
     assert critic.logits(th.ones(1, 1)).softmax(-1).squeeze(1).detach().numpy() == pytest.approx(expected, abs=0.03)
@@ -93,7 +91,7 @@ def test_the_target_is_the_mixture_of_the_moved_atoms(n_actions, backup_entropy,
     gamma, ent_coef, rewards = 0.5, 0.3, th.tensor([0.4, -0.7])
     policy_kwargs = dict(net_arch=[8], n_atoms=11, n_critics=1)
     env = SpacesEnv(box(2), spaces.Discrete(n_actions))
-    model = SQL("MlpPolicy", env, ent_coef=ent_coef, buffer_size=1, policy_kwargs=policy_kwargs, seed=seed)
+    model = SQL("MlpPolicy", env, ent_coef=ent_coef, reward_scale=1, buffer_size=1, policy_kwargs=policy_kwargs, seed=seed)
     model.backup_entropy = backup_entropy
     obs, atoms = 3 * th.randn(2, 2), model.critic.atoms
     batch = Batch(obs, th.eye(n_actions)[:2, None], obs, rewards, th.full((2,), gamma))

@@ -91,7 +91,7 @@ def test_both_video_commands_and_export(zoo, capsys, name):
 
     onnxruntime = pytest.importorskip("onnxruntime")
     main(["export", str(folder)])
-    assert "The graph is recurrent" in capsys.readouterr().out
+    assert "The graph has a state" in capsys.readouterr().out
     inputs = onnxruntime.InferenceSession(folder / "policy.onnx").get_inputs()
     assert [port.name for port in inputs] == ["sensors", "action_mask", "state.h", "state.c", "state.previous_action"]
     assert inputs[1].type == "tensor(bool)"
