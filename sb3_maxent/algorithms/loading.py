@@ -15,6 +15,8 @@ from stable_baselines3.sac.sac import SAC as SB3SAC
 from sb3_maxent.acting.normalization import continue_statistics
 from sb3_maxent.algorithms import arguments, building, hybrid, temperature
 from sb3_maxent.checks import named_arguments
+from sb3_maxent.errors import ParameterMismatchError
+from sb3_maxent.layout import key_order
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.saving.zips import Parameters, fitting_parameters, named_as_in, read_parameters, unmasked_errors, unwrapped
 
@@ -82,13 +84,31 @@ def translate_sb3_settings(model: MaxEntAlgorithm) -> None:
 
 
 def get_parameters(model: MaxEntAlgorithm) -> dict[str, dict]:
-    """The state dicts of the networks and their optimizers, by name. A learned α travels in that of its optimizer."""
+    """The state dicts of the networks and their optimizers, by name. α and the keys' order travel in the optimizers'."""
     temperature.share_temperature(model)
     hybrid.follow_setting(model)
     params = {name: unwrapped(state) for name, state in BaseAlgorithm.get_parameters(model).items()}
     if "ent_coef_optimizer" in params:
         params["ent_coef_optimizer"]["log_ent_coef"] = model.log_ent_coef.detach()
+    if "critic.optimizer" in params and (order := _key_order(model)):
+        params["critic.optimizer"]["key_order"] = order
     return params
+
+
+def _key_order(model: MaxEntAlgorithm) -> list[str]:
+    """The networks read and write the parts of a ``Dict`` side by side, in this order. Other spaces have no parts."""
+    paths = [*key_order(model.policy.observation_space), *key_order(model.policy.action_space)]
+    return ["/".join(map(str, path)) for path in paths if path]
+
+
+def _check_key_order(model: MaxEntAlgorithm, params: dict[str, Any]) -> None:
+    ours = _key_order(model)
+    theirs = params.get("critic.optimizer", {}).get("key_order", ours)
+    if theirs != ours and sorted(theirs) == sorted(ours):
+        raise ParameterMismatchError(
+            f"The saved networks have the keys {theirs}, in this order, but here they are {ours}. Their entries would be "
+            "mixed up. Use load, or give gymnasium.spaces.Dict a list of pairs in the saved order."
+        )
 
 
 def set_parameters(
@@ -102,6 +122,7 @@ def set_parameters(
     :param device: PyTorch device
     """
     source: Parameters = read_parameters(load_path_or_dict, device)
+    _check_key_order(model, source)
     is_loading, params = model._overridden is not None, fitting_parameters(model, source, exact_match)
     ent_coef = temperature.saved_ent_coef(source, source.variables)
     if is_loading:

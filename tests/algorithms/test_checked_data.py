@@ -65,6 +65,7 @@ def sensing(keys, algorithm=SAC):
     [
         lambda first, second: compose([sensing(first), sensing(second)], gradient_steps=0),
         lambda first, second: compose([sensing(first)], gradient_steps=0, env=sensing(second).env),
+        lambda first, second: sensing(second).set_parameters(sensing(first).get_parameters()),
         lambda first, second: sensing(first, DIAYN).extract_skill(0, sensing(second).env),
     ],
 )
