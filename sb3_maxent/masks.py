@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.observations import as_entries, subspaces
-from sb3_maxent.spaces import DiscreteCodec
+from sb3_maxent.spaces import DiscreteCodec, make_codec
 
 MASK_KEY = "action_mask"
 WITHOUT_MASKS = "To ignore the masks, pass action_masking=False."
@@ -50,8 +50,10 @@ def offers_masks(env: GymEnv) -> bool:
 
 
 def has_masks(env: GymEnv) -> bool:
-    """Whether the env forbids actions in either way."""
-    return has_mask_key(env.observation_space) or offers_masks(env)
+    """Whether the env has discrete actions, and forbids some in either way."""
+    if isinstance(env.action_space, spaces.Box) or not (has_mask_key(env.observation_space) or offers_masks(env)):
+        return False
+    return make_codec(env.action_space).discrete is not None
 
 
 def with_masks(obs: Any, masks: Any) -> dict[str, Any]:

@@ -48,6 +48,7 @@ from sb3_maxent.algorithms import (
     statistics,
     temperature,
     training,
+    watching,
 )
 from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import check_fits_in_memory
@@ -180,8 +181,11 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     _needs_returns: Any = False
     # Between choosing the envs' actions and storing their step: the masks and the memory with which they were chosen.
     _context: Context | None = None
-    # Between calls of ``learn``: what shows whether anybody else has stepped or reset the envs.
+    # Whether it obeys masks, and its envs have the method that gives them.
+    _asks_for_masks = False
+    # What shows whether anybody else has stepped or reset the envs, and if a callback has, the masks from before that.
     _env_trace: Trace | None = None
+    _masks_after_step: Any = None
     # While ``load`` builds the model, the names of the attributes that it was asked to change.
     _overridden: frozenset[str] | None = None
     # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
@@ -206,7 +210,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     # Where the dataset can be read again, and a hash of its contents:
     _dataset_location: str | None = None
     _dataset_id: str | None = None
-    # Whether it was given after training began, and the statistics have yet to follow it:
+    # Whether it was given or taken away after training began, and the statistics have yet to follow it:
     _has_new_dataset = False
     #: How many of ``num_timesteps`` were offline updates, and not steps of the environment
     offline_timesteps = 0
@@ -519,7 +523,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)
         self._normalizer = self._vec_normalize_env
         name = tb_log_name or type(self).__name__
-        with self._run.learning(self, progress_bar), collecting.using_envs(self):
+        with self._run.learning(self, progress_bar), watching.using_envs(self):
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
 
     def _setup_learn(
@@ -594,14 +598,14 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
 
     # Collecting
 
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        call, self._env_trace = self._run.call or LearnCall(), None
-        if self.offline_updates and self._run.call and not offline.begin_run(self, kwargs["callback"], kwargs["log_interval"]):
+    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any) -> RolloutReturn:
+        call = self._run.call or LearnCall()
+        if self.offline_updates and self._run.call and not offline.begin_run(self, callback, kwargs["log_interval"]):
             return RolloutReturn(0, 0, continue_training=False)
         # `on_rollout_start` would be too late: gSDE has drawn its noise by then.
         call.reach_safe_point()
         call.at_safe_point = False
-        rollout = super().collect_rollouts(*args, **kwargs)
+        rollout = super().collect_rollouts(env, watching.watched(self, callback), *args, **kwargs)
         call.stopped_by_callback, call.n_collected = not rollout.continue_training, rollout.episode_timesteps
         return rollout
 
@@ -637,7 +641,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         :return: The actions, and the next state
         """
         temperature.share_temperature(self)
-        collecting.notice_playing(self, observation, episode_start)
+        watching.notice_playing(self, observation, episode_start)
         # A callback that evaluates must not change the run.
         is_evaluating = not (deterministic or self._run.call is None or self._run.call.is_acting)
         # A policy of the user's may not know the argument.
@@ -717,7 +721,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     ) -> SelfMaxEnt:
         """Load a zip written by ``save``. The arguments are those of SB3's ``load``, and ``kwargs`` change the model's."""
         if kwargs.get("action_masking") == "auto":
-            del kwargs["action_masking"]  # The saved networks have settled that.
+            kwargs["_masking_choice"] = kwargs.pop("action_masking")  # The saved networks tell whether they have masks.
         options = dict(env=env, device=device, print_system_info=print_system_info, force_reset=force_reset)
         return loading.load(cls, super().load, path, options | {"custom_objects": custom_objects}, kwargs)
 
@@ -741,7 +745,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _prepare_checkpoint(self) -> None:
         """Refuse what was assigned in a way that ``load_checkpoint`` could not follow."""
         self._check_arguments()
-        collecting.drop_disturbed_episodes(self)
+        watching.drop_stale_observation(self)
         building.check_shapes(self)
         replay.prepare_checkpoint(self)
 
@@ -786,7 +790,9 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             "dataset",
             "_held",
             "_context",
+            "_asks_for_masks",
             "_env_trace",
+            "_masks_after_step",
             "_inputs",
             "_run",
             "_inspection_rng",

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +16,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_maxent.acting import explorer
 from sb3_maxent.acting.normalization import raw_observations, with_raw_final_observation
 from sb3_maxent.acting.state_sample import offer_state
-from sb3_maxent.algorithms import arguments, drop_in, masking
+from sb3_maxent.algorithms import arguments, drop_in, masking, watching
 from sb3_maxent.buffers.chained import AFTER_RESET
 from sb3_maxent.checkpoint.replay import end_episodes
 from sb3_maxent.checkpoint.run import LearnCall
-from sb3_maxent.envs.sharing import Trace, share_an_env
+from sb3_maxent.envs.sharing import Trace
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
-from sb3_maxent.evaluations import played_env
 from sb3_maxent.masks import masks_from
 from sb3_maxent.networks.actors.base import using_noise
 from sb3_maxent.networks.base_model import is_replaced
@@ -42,8 +39,10 @@ def sample_action(
     model: MaxEntAlgorithm, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each env's action, and the form of it that replay stores."""
+    watching.drop_stale_observation(model)
     if model._last_obs is None:
         _restart(model)
+    model._env_trace = None
     policy = model.policy
     is_early = model.num_timesteps < learning_starts and not (model.use_sde and model.use_sde_at_warmup)
     if is_early and not _is_trained(model):
@@ -138,8 +137,6 @@ def store_transition(
     infos: list[dict[str, Any]],
 ) -> None:
     """Check the step, and add it to replay in the env's own units."""
-    if model._last_obs is None:
-        return  # A callback has played in the envs since the step, and with that its masks and raw observations are gone.
     normalizer, raw_obs, raw_reward = model._env_normalizer, new_obs, reward
     explorer.check_step(new_obs, reward if normalizer is None else normalizer.old_reward, dones, infos, model.num_timesteps)
     explorer.restart_noise(model._smoothed_noise, dones)
@@ -171,6 +168,7 @@ def store_transition(
 def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
     """After ``learn`` has reset the envs, or found them in the middle of their episodes."""
     check_from_env("observation", model._last_obs, model.num_timesteps)
+    model._env_trace = Trace(model.env, is_quick=True)  # type: ignore[arg-type]
     masking.start(model, starts_new_episodes)
     if starts_new_episodes and model.policy.is_recurrent:
         model._memory = initial_state(model.policy, model.n_envs, with_critic=model.policy.asks_critic)
@@ -187,33 +185,6 @@ def _restart(model: MaxEntAlgorithm) -> None:
     model._on_new_episodes()
     model._last_obs = model.env.reset()  # type: ignore[assignment]
     start(model, starts_new_episodes=True)
-
-
-def notice_playing(model: MaxEntAlgorithm, obs: Any, episode_start: Any) -> None:
-    """Where an evaluation begins: check its env's masks, and if that is the training env, give up the training episodes."""
-    if episode_start is None or not np.all(episode_start) or (model._run.call is not None and model._run.call.is_acting):
-        return
-    if (env := played_env(obs)) is not None:
-        masking.check_may_ignore(model, env)
-        if model.env is not None and share_an_env(env, model.env):
-            model._last_obs = None
-
-
-def drop_disturbed_episodes(model: MaxEntAlgorithm) -> None:
-    """If others have used the envs since ``learn`` ended, its last observation would make a transition that never happened."""
-    if model._env_trace is not None and not model._env_trace.is_current():
-        model._last_obs = None
-
-
-@contextmanager
-def using_envs(model: MaxEntAlgorithm) -> Iterator[None]:
-    """Inside, the model moves its envs itself. Afterwards it notes where it left them."""
-    drop_disturbed_episodes(model)
-    model._env_trace = None
-    try:
-        yield
-    finally:
-        model._env_trace = Trace(model.env)  # type: ignore[arg-type]
 
 
 def prepare(model: MaxEntAlgorithm) -> None:

@@ -24,8 +24,8 @@ from torch import nn
 from sb3_maxent.algorithms import sac
 from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.collecting import notice_playing
 from sb3_maxent.algorithms.sql import SQL
+from sb3_maxent.algorithms.watching import notice_playing
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.layout import check_same_order

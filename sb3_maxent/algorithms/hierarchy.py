@@ -18,9 +18,9 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import nn
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.collecting import notice_playing
 from sb3_maxent.algorithms.lower_levels import Blueprint, blueprints_of, build_levels, copy_weights, open_lower_level
 from sb3_maxent.algorithms.sac import SAC, usual_actor
+from sb3_maxent.algorithms.watching import notice_playing
 from sb3_maxent.buffers.holds import HoldCollector
 from sb3_maxent.checks import check_count, check_number
 from sb3_maxent.learning.values import UniformPriorValue, Value

@@ -40,6 +40,7 @@ def _assign(model: MaxEntAlgorithm, dataset: Any) -> None:
     if dataset is not None and hasattr(model, "policy"):
         _read(model, open_dataset(dataset), expected_id=None)
     elif dataset is None:
+        model._has_new_dataset |= has_dataset(model)
         model._held, model._dataset_location, model._dataset_id = Held(), None, None
     vars(model)["dataset"] = dataset
 

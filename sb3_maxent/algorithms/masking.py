@@ -15,7 +15,8 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import view_of
 from sb3_maxent.algorithms.drop_in import all_callbacks
-from sb3_maxent.envs.masks import FINAL_MASK, envs_give_masks, has_time_limit, report_final_masks
+from sb3_maxent.envs.masks import FINAL_MASK, envs_give_masks, has_mask_method, has_time_limit, report_final_masks
+from sb3_maxent.envs.workers import call_on_env
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.masks import (
     MASK_KEY,
@@ -56,6 +57,8 @@ def check_env(model: MaxEntAlgorithm) -> None:
     if (env := model.env) is None or not model.action_masking:
         return
     check_same_order("The env's action mask", env.action_space, model.action_space)
+    if envs_give_masks(env) and not call_on_env(env, 0, has_mask_method):
+        raise ValueError(f"The env's action_masks must be a method that returns the mask. {WITHOUT_MASKS}")
     if has_mask_key(env.observation_space):
         normalizer = unwrap_vec_normalize(env)
         if normalizer is not None and normalizer.norm_obs and MASK_KEY in (normalizer.norm_obs_keys or ()):
@@ -71,9 +74,7 @@ def check_env(model: MaxEntAlgorithm) -> None:
 
 def check_may_ignore(model: MaxEntAlgorithm, env: GymEnv | None) -> None:
     """Before a model without masks acts in an env: refuse if that has some, unless the user chose to ignore them."""
-    if model.action_masking or model._masking_choice is False or env is None:
-        return
-    if make_codec(model.action_space).discrete is None or not has_masks(env):
+    if model.action_masking or model._masking_choice is False or env is None or not has_masks(env):
         return
     problem = "This env has action masks, but the model was built without, so it would take forbidden actions."
     advice = f"{problem} Build it with this env, or from data with masks. To ignore them, load it with action_masking=False."
@@ -109,6 +110,7 @@ def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
     """Before ``learn`` collects, and after it has reset the envs."""
     if model.action_masking != model.policy.action_masking:
         raise ValueError("action_masking shapes the networks, so it cannot be changed later. Pass it to the constructor.")
+    model._asks_for_masks, model._masks_after_step = model.policy.action_masking and offers_masks(model.env), None  # type: ignore[arg-type]
     if _adds_masks(model) and envs_give_masks(model.env):  # type: ignore[arg-type]
         report_final_masks(model.env)  # type: ignore[arg-type]
     # The env may have been used since, and a forbidden action is worse than a stale observation.
@@ -116,9 +118,19 @@ def start(model: MaxEntAlgorithm, starts_new_episodes: bool) -> None:
         model._last_masks = _read(model, model._last_obs)
 
 
+def ask_envs(model: MaxEntAlgorithm) -> np.ndarray | None:
+    """What the envs' ``action_masks()`` give now, if the model obeys that."""
+    return get_action_masks(model.env) if model._asks_for_masks else None  # type: ignore[arg-type]
+
+
 def _read(model: MaxEntAlgorithm, obs: Any) -> np.ndarray:
-    masks = get_action_masks(model.env) if _adds_masks(model) else obs[MASK_KEY]  # type: ignore[arg-type]
-    return checked_masks(masks, model.n_envs, model.policy.codec.discrete)  # type: ignore[arg-type]
+    check = partial(checked_masks, n_rows=model.n_envs, codec=model.policy.codec.discrete)  # type: ignore[arg-type]
+    asked, model._masks_after_step = model._masks_after_step, None
+    asked = ask_envs(model) if asked is None else asked
+    masks = check(asked if _adds_masks(model) else obs[MASK_KEY])
+    if not _adds_masks(model) and asked is not None and (masks != check(asked)).any():
+        raise ValueError(f"The env's action_masks() and its observation's {MASK_KEY!r} differ. Make them one, or drop either.")
+    return masks
 
 
 class MaskedSteps(NamedTuple):

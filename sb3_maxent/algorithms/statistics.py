@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # Bounds the memory that fitting statistics takes.
 ROWS_AT_ONCE = 4096
+# Returns that are off by less than this are still of order one.
+TOLERATED_FACTOR = 4
 
 
 def follow_data(model: MaxEntAlgorithm) -> None:
@@ -29,21 +32,23 @@ def follow_data(model: MaxEntAlgorithm) -> None:
     if dataset is not None and normalizer is not None and normalizer.training and (is_new or normalizer.ret_rms.count < 1):
         is_wrapped = not isinstance(model.observation_space, spaces.Dict) and model.policy.action_masking
         _fit_normalizer(normalizer, dataset, is_wrapped)
-    if model._has_auto_scale:
-        if is_new:
-            model._return_scale.forget()
-        is_blank = model._return_scale.moments.count == 0
-        if is_blank and dataset is not None:
-            _fit_scale(model, dataset)
-        if (is_blank or model._replay_agreement.is_unmeasured) and model.replay_buffer and model.replay_buffer.size():
-            _fit_scale(model, _rewards_of(model.replay_buffer))
+    has_other_rewards = model._has_new_dataset or model._replay_agreement.is_unmeasured
+    if model._has_auto_scale and (has_other_rewards or model._return_scale.moments.count == 0):
+        _measure_scale(model, dataset, is_new)
     model._has_new_dataset = model._replay_agreement.is_unmeasured = False
 
 
-def _fit_scale(model: MaxEntAlgorithm, buffer: LoggedBuffer) -> None:
+def _measure_scale(model: MaxEntAlgorithm, dataset: LoggedBuffer | None, is_new_dataset: bool) -> None:
+    """The critics' values are in the old scale, so that stays if it suits the data, as it does a model's own saved replay."""
+    replay, old, new = model.replay_buffer, model._return_scale, copy(model._return_scale)
     # The scale applies to rewards that are already normalized.
     unit = model._reward_unit() * model._reward_factor()
-    model._return_scale.fit(buffer.past_returns(model.gamma) / unit, buffer.returns(model.gamma) / unit)
+    new.forget()
+    for buffer in filter(None, [dataset, _rewards_of(replay) if replay is not None and replay.size() > 0 else None]):
+        new.fit(buffer.past_returns(model.gamma) / unit, buffer.returns(model.gamma) / unit)
+    suits = old.moments.count > 0 and 1 / TOLERATED_FACTOR < new.factor / old.factor < TOLERATED_FACTOR
+    if is_new_dataset or (new.moments.count > 0 and not suits):
+        model._return_scale = new
 
 
 def _rewards_of(replay: ReplayBuffer) -> LoggedBuffer:

@@ -167,8 +167,6 @@ class VDS(SAC):
         assert isinstance(replay_buffer, HindsightReplayBuffer)
         row, is_first_step = replay_buffer.pos, replay_buffer._current_ep_start == replay_buffer.pos
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if self._last_obs is None:  # An evaluation has used the envs, so the step was left out.
-            return
         if is_first_step.any() and self.disagreement != "uniform":
             _check_goals_were_kept(replay_buffer, row, is_first_step & ~dones)
         self._replace_goals(dones.nonzero()[0].tolist())

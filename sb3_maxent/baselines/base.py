@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from gymnasium import spaces
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.checks import check_choice, check_known, flag_or_auto, inherited_arguments, named_arguments
+from sb3_maxent.evaluations import played_env
 from sb3_maxent.masks import WITHOUT_MASKS, has_masks
 from sb3_maxent.observations import check_from_env
 
@@ -15,6 +17,9 @@ DEFAULT_TIMESTEPS = 100_000
 
 class Baseline(BaseAlgorithm):
     """The base class of ``CEM`` and ``KLPenaltyPPO``."""
+
+    # The constructor's argument. This value stands for it in files from before it existed.
+    action_masking: bool | str = False
 
     @classmethod
     def argument_names(cls) -> list[str]:
@@ -26,12 +31,16 @@ class Baseline(BaseAlgorithm):
         if env is None and builds_now:
             raise ValueError("env is None. Pass an environment or its id, or use load to open a saved model without one.")
 
-    def _check_masks(self, action_masking: Any) -> None:
+    def _check_masks(self, env: GymEnv | None) -> None:
         """These policies cannot obey masks, so an env that has some is refused, unless they are to be ignored."""
-        action_masking = flag_or_auto("action_masking", action_masking)
-        is_masked = self.env is not None and not isinstance(self.action_space, spaces.Box) and has_masks(self.env)
-        if action_masking is True or (action_masking and is_masked):
+        choice = flag_or_auto("action_masking", self.action_masking)
+        if choice is True or (choice and env is not None and has_masks(env)):
             raise ValueError(f"{type(self).__name__} cannot obey action masks. SAC and SQL can. {WITHOUT_MASKS}")
+
+    def predict(self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False) -> Any:
+        if episode_start is not None and np.all(episode_start):
+            self._check_masks(played_env(observation))
+        return super().predict(observation, state, episode_start, deterministic)
 
     def _check_policy_kwargs(self) -> None:
         # A user's own class may take any keyword.
@@ -44,6 +53,7 @@ class Baseline(BaseAlgorithm):
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         if self.env is None:
             raise ValueError("The model has no environment. Pass env to load, or call set_env, before learn.")
+        self._check_masks(self.env)
         return super()._setup_learn(*args, **kwargs)
 
     def _check_from_env(self, quantity: str, values: Any) -> None:

@@ -87,7 +87,8 @@ class CEM(Baseline):
         self.extra_std = extra_std
         self.extra_decay_generations = extra_decay_generations
         if _init_setup_model:
-            self._check_masks(action_masking)
+            self.action_masking = action_masking
+            self._check_masks(self.env)
             self._setup_model()
 
     def _setup_model(self) -> None:

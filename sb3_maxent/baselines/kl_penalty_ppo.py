@@ -114,7 +114,8 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
         self.lbfgs_iterations = lbfgs_iterations
         self.vf_step_size = vf_step_size
         if _init_setup_model:
-            self._check_masks(action_masking)
+            self.action_masking = action_masking
+            self._check_masks(self.env)
             self._setup_model()
 
     def _setup_model(self) -> None:

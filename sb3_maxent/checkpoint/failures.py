@@ -35,16 +35,22 @@ def _passed_method_of(error: BaseException, kinds: type | tuple[type, ...]) -> b
 
 
 def statistics_mender(normalizer: VecNormalize | None) -> Callable[[], None]:
-    """Return a function that puts the statistics back as they are now, if a NaN has entered them. Updates replace arrays."""
+    """Return a function that puts the statistics back as they are now, if a NaN has entered them."""
     attributes = {} if normalizer is None else vars(normalizer)
-    saved: dict[str, object] = {name: attributes[name] for name in ("old_obs", "old_reward", "returns") if name in attributes}
-    saved |= {name: _copied(attributes[name]) for name in ("obs_rms", "ret_rms") if name in attributes}
+    saved = running_state(normalizer)
 
     def mend() -> None:
         if any(non_finite_names({name: attributes[name] for name in saved})):
             attributes.update(saved)
 
     return mend
+
+
+def running_state(normalizer: VecNormalize | None) -> dict[str, object]:
+    """Return the attributes that a step changes, as they are now. Updates replace arrays."""
+    attributes = {} if normalizer is None else vars(normalizer)
+    arrays = {name: attributes[name] for name in ("old_obs", "old_reward", "returns") if name in attributes}
+    return arrays | {name: _copied(attributes[name]) for name in ("obs_rms", "ret_rms") if name in attributes}
 
 
 def _copied(statistics: RunningMeanStd | dict[str, RunningMeanStd]) -> object:

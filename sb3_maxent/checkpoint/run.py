@@ -73,7 +73,8 @@ class LearnCall:
         """Tell whether the networks are whole after this error, and the last checkpoint would not lead here again."""
         in_callback = is_from_callback(error)
         may_be_updating = not (self.at_safe_point or in_callback) and (self.n_collected > 0 or self.is_offline)
-        if not isinstance(error, Exception) or may_be_updating or is_from_train(error):
+        is_failure = isinstance(error, Exception) or (isinstance(error, SystemExit) and is_from_env(error))
+        if not is_failure or may_be_updating or is_from_train(error):
             return False
         is_disk_full = isinstance(error, OSError) and error.errno in NO_SPACE
         return not self.is_simulated or (not is_disk_full and (is_from_env(error) or not in_callback))

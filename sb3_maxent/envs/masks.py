@@ -21,6 +21,10 @@ def envs_give_masks(venv: VecEnv) -> bool:
     return isinstance(venv, DummyVecEnv | SubprocVecEnv) and call_on_env(venv, 0, is_masking_supported)
 
 
+def has_mask_method(env: gym.Env) -> bool:
+    return callable(env.get_wrapper_attr("action_masks"))
+
+
 def has_time_limit(venv: VecEnv) -> bool:
     return isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv) and any(venv.env_is_wrapped(TimeLimit))
 

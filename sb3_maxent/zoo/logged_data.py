@@ -12,7 +12,7 @@ from sb3_maxent.algorithms import logged
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.datasets import LoggedData, open_dataset
 from sb3_maxent.saving.run_folder import read_attributes
-from sb3_maxent.saving.unshared import read_unshared, write_unshared
+from sb3_maxent.saving.unshared import read_unshared
 from sb3_maxent.zoo.algos import NEED_DATASET, ZOO_ALGOS
 
 ADVICE = "Pass --hyperparams dataset:PATH, with an .npz file, a replay buffer's .pkl file, or a Minari folder or id."
@@ -48,13 +48,6 @@ def saved_attributes(path: str) -> dict[str, Any]:
 def _dataset_location(path: str) -> str | None:
     """The run's folder tells it, or an older zip itself."""
     return (saved_attributes(path) | read_unshared(path)).get("_dataset_location")
-
-
-def save_trained_model(original: Callable[..., None], manager: ExperimentManager, model: Any) -> None:
-    """Keep in the run's folder what its zip leaves out."""
-    original(manager, model)
-    if isinstance(model, MaxEntAlgorithm):
-        write_unshared(model, Path(manager.save_path))
 
 
 def require_dataset(algo: str, saved: dict[str, Any]) -> None:

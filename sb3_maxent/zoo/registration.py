@@ -17,14 +17,14 @@ from rl_zoo3.utils import ALGOS, StoreDict
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.spaces import make_codec
-from sb3_maxent.zoo import logged_data, unused
+from sb3_maxent.zoo import keeping, logged_data, unused
 from sb3_maxent.zoo.algos import SEARCH_SPACES, ZOO_ALGOS, hyperparams_file
 from sb3_maxent.zoo.checkpoints import create_callbacks
 from sb3_maxent.zoo.clashes import without_clashes
 from sb3_maxent.zoo.config_files import read_entry
 from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
 from sb3_maxent.zoo.flags import adapt_parser, store_pairs
-from sb3_maxent.zoo.masking import mask_test_envs
+from sb3_maxent.zoo.masking import mask_test_envs, record_masking
 from sb3_maxent.zoo.numbering import claim_run_folder
 from sb3_maxent.zoo.overrides import GROUPS, named_by, override
 from sb3_maxent.zoo.refusals import removing_unused
@@ -48,9 +48,11 @@ def register() -> None:
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
+    wrap(ExperimentManager, "_preprocess_action_noise", record_masking)
     wrap(ExperimentManager, "_preprocess_action_noise", plan_search)
     wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
-    wrap(ExperimentManager, "save_trained_model", logged_data.save_trained_model)
+    wrap(ExperimentManager, "save_trained_model", keeping.save_trained_model)
+    wrap(ExperimentManager, "learn", keeping.learn)
     wrap(ExperimentManager, "_load_pretrained_agent", unused.check_trained_policy)
     wrap(ExperimentManager, "objective", objective)
     wrap(StoreDict, "__call__", store_pairs)

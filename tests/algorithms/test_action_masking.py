@@ -269,6 +269,8 @@ def test_a_file_from_before_masks_were_obeyed_by_default_trains_as_it_did(tmp_pa
     tiny_model("CartPole-v1").save(tmp_path / "model", exclude=["action_masking", "_masking_choice"])
     with pytest.warns(UserWarning, match="would take forbidden actions"):
         assert SAC.load(tmp_path / "model", always_both()).learn(20).action_masking is False
+    with pytest.raises(ValueError, match="would take forbidden actions"):
+        SAC.load(tmp_path / "model", always_both(), action_masking="auto").learn(1)
 
 
 def test_masking_is_settled_when_the_networks_are_built(tmp_path):
@@ -314,6 +316,10 @@ def normalized_masks():
         (lambda: masked(OnlyRight(make_vec_env("CartPole-v1"))), "time limit's last state"),
         (lambda: masked(OnlyRight(make_vec_env(lambda: ActionMasker(gym.make("CartPole-v1"), list)))), "time limit's last"),
         (lambda: masked(Masked(steering("ab"))).set_env(Masked(steering("ba"))), "would be mixed up"),
+        (lambda: with_masks_set(CEM("MlpPolicy", "CartPole-v1")).learn(1), "cannot obey action masks"),
+        (lambda: evaluate_policy(KLPenaltyPPO("MlpPolicy", "CartPole-v1"), make_vec_env(always_both)), "cannot obey"),
+        (lambda: masked(ActionMasker(Masked(as_key=True), lambda env: [1] * 4), SAC, "MultiInputPolicy").learn(9), "differ"),
+        (lambda: masked(type("Plain", (CartPoleEnv,), {"action_masks": [1, 1]})()), "must be a method"),
         (normalized_masks, "would normalize"),
         (lambda: masked().learn(1, EvalCallback(gym.make("CartPole-v1"))), "evaluation env lacks"),
     ],

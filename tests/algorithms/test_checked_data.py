@@ -126,6 +126,20 @@ def test_the_reward_scale_still_covers_replay_and_covers_a_loaded_one(tmp_path):
     assert [large.learn_offline(1)._reward_factor(), model._reward_factor()] == pytest.approx([expected] * 2, rel=0.2)
 
 
+def test_the_reward_scale_lets_go_of_a_dataset_but_stays_for_the_models_own_replay(tmp_path):
+    own = scaled().learn(39)
+    model = scaled(dataset=times(1000)).learn(39)
+    model.dataset = None
+    model.train(1)
+    assert model._reward_factor() == pytest.approx(own._reward_factor(), rel=0.3)
+    own.save(tmp_path / "model")
+    own.save_replay_buffer(tmp_path / "replay")
+    loaded = SAC.load(tmp_path / "model", short_pendulum())
+    loaded.load_replay_buffer(tmp_path / "replay")
+    loaded.train(1)
+    assert loaded._reward_factor() == own._reward_factor()
+
+
 def test_vec_normalize_takes_in_a_new_dataset():
     model = tiny_model(env := VecNormalize(make_vec_env(short_pendulum)), dataset=logs()).learn_offline(1)
     before, model.dataset = env.ret_rms.var, times(1000)

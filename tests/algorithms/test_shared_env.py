@@ -3,13 +3,15 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_maxent import DIAYN, SAC, VDS, HierarchicalSAC
 from sb3_maxent.datasets import record
+from tests.algorithms.test_action_masking import Masked
 from tests.checkpoint.runs import AtStep, lower_level, short_pendulum, tiny_model, weights
 
 
@@ -60,16 +62,51 @@ def test_workers_that_were_reset_between_calls():
         lambda: tiny_model(algorithm=HierarchicalSAC, lower_level=lower_level()),
     ],
 )
-def test_evaluations_during_a_call_cost_one_step_each(make):
+def test_evaluations_during_a_call_lose_no_step(make):
     model = make()
     model.learn(18 * model.n_envs, EvalCallback(model.get_env(), eval_freq=5, n_eval_episodes=1, verbose=0))
-    assert n_false(model) == 0 and model.replay_buffer.size() == 18 - 3
+    assert n_false(model) == 0 and model.replay_buffer.size() == 18
+
+
+@pytest.mark.parametrize("name", USES)
+def test_any_use_from_a_callback(name):
+    model = tiny_model(env := short_pendulum(), learning_starts=99)
+    model.learn(10, AtStep(5, lambda model: USES[name](model, env)))
+    assert n_false(model) == 0 and model.replay_buffer.size() == 10
+
+
+def test_an_env_that_counts_nothing_is_known_by_the_evaluation():
+    model = tiny_model(gym.wrappers.TimeLimit(env := PendulumEnv(), 13), learning_starts=99)
+    model.learn(10, AtStep(5, lambda model: evaluate_policy(model, gym.wrappers.TimeLimit(env, 3), 1, warn=False)))
+    assert n_false(model) == 0
+
+
+@pytest.mark.parametrize("step", [3, 4])
+def test_the_step_before_an_evaluation_is_stored_as_without_it(step):
+    """With masks, normalized and stacked frames, and the end of an episode."""
+
+    def stored(callback):
+        env = VecFrameStack(VecNormalize(make_vec_env(Masked, seed=1)), 2)
+        buffer = tiny_model(env).learn(step, AtStep(step, callback)).replay_buffer
+        return buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards, buffer.dones
+
+    expected = stored(lambda model: None)
+    np.testing.assert_equal(stored(lambda model: evaluate_policy(model, model.get_env(), 3)), expected)
+    assert expected[-1].any() or step == 3
 
 
 def test_hindsight_goals_stop_at_an_evaluation():
     model = tiny_model(gym.make("MaxEnt/MazeA-v0", max_episode_steps=6), VDS, "MultiInputPolicy", n_candidates=4)
-    model.learn(12, AtStep(6, lambda model: evaluate_policy(model, model.get_env(), 1)))
+    model.learn(11, AtStep(5, lambda model: evaluate_policy(model, model.get_env(), 1)))
     assert model.replay_buffer.ep_length[:11, 0].tolist() == [5] * 5 + [6] * 6
+
+
+def test_a_callback_may_draw_from_the_envs_generator_and_sees_itself_in_its_locals():
+    env = short_pendulum()
+    callback = AtStep(3, lambda model: env.np_random.random())
+    buffer = tiny_model(env).learn(6, callback).replay_buffer
+    np.testing.assert_array_equal(buffer.observations[1:6], buffer.next_observations[:5])
+    assert callback.locals["callback"] is callback
 
 
 def test_an_evaluation_elsewhere_leaves_the_episode_alone():

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 from rl_zoo3.enjoy import enjoy
 from rl_zoo3.train import train
 
 from sb3_maxent import CQL, SAC
 from sb3_maxent.cli import main
-from sb3_maxent.datasets import opening, save_dataset
+from sb3_maxent.datasets import open_dataset, opening, save_dataset
 from sb3_maxent.runs.results import read_runs
 from sb3_maxent.saving.run_folder import read_settings
 from tests.checkpoint.runs import logs
@@ -67,6 +68,24 @@ def test_a_continued_model_keeps_its_dataset_but_not_its_offline_updates(zoo, da
     model = SAC.load(MODEL.replace("cql", "rlpd"))
     assert (model.offline_timesteps, model._n_updates, model._dataset_id) == (0, 6 + 4, CQL.load(MODEL)._dataset_id)
     assert read_settings(Path("logs/rlpd/Pendulum-v1_1"), "config.yml")["dataset"] == str(data.resolve())
+
+
+@pytest.mark.parametrize("error", [ConnectionError, SystemExit])
+def test_a_run_whose_env_fails_keeps_its_transitions_and_finds_its_dataset(zoo, data, error, monkeypatch):
+    steps, step = iter(range(4)), PendulumEnv.step
+
+    def failing(env, action):
+        if next(steps, None) is None:
+            raise error
+        return step(env, action)
+
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(PendulumEnv, "step", failing)
+        zoo(train, f"--algo sac_maxent {TINY} n_envs:1 dataset:{data} --eval-freq -1 --save-replay-buffer")
+    model = Path(MODEL.replace("cql", "sac_maxent"))
+    assert len(open_dataset(model.with_name("replay_buffer.pkl")).arrays["rewards"]) == 4
+    zoo(train, f"--algo sac_maxent -i {model} {TINY} n_envs:1")
+    assert read_settings(Path("logs/sac_maxent/Pendulum-v1_2"), "config.yml")["dataset"] == str(data.resolve())
 
 
 def test_a_continued_model_takes_changed_data_only_if_it_is_named(zoo, data, offline_run):
