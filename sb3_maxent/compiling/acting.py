@@ -9,6 +9,7 @@ import torch as th
 from sb3_maxent.compiling.checking import check_library
 from sb3_maxent.compiling.failures import report_failure
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
+from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import StatelessGraph, flatten, trace_function
 from sb3_maxent.networks.threads import one_thread
@@ -78,8 +79,8 @@ class ActingSwitch:
         self, variant: Hashable, act: Any, arguments: tuple[Any, ...], data: list[th.Tensor], snapshot: Snapshot, verbose: bool
     ) -> None:
         """Add the variant's program, or else give up for good."""
-        # What plain PyTorch refuses is no failure of the compiler.
-        with th.random.fork_rng(devices=[]):
+        # A rehearsal. What plain PyTorch refuses is no failure of the compiler.
+        with th.random.fork_rng(devices=[]), noting_calls():
             act(*arguments)
         if not _has_compiler():
             self._traces_left = 0
@@ -88,7 +89,8 @@ class ActingSwitch:
             # Inductor would share even the smallest loops between threads. Large products are shared all the same.
             with COMPILER_LOCK, one_thread():
                 graph = trace_function(act, snapshot, arguments)
-                if not snapshot.equals(Snapshot(act, snapshot.is_forced, UNREAD)):
+                self._snapshot = Snapshot(act, snapshot.is_forced, UNREAD)
+                if not snapshot.equals(self._snapshot):
                     self._traces_left = 0
                     return
                 library = load_library(graph.module, graph.examples, verbose, "acting")

@@ -2,12 +2,31 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from operator import itemgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 # The methods through which a Learner, a part and a network are entered.
 ENTRIES = ("update", "__call__", "forward")
+# Py_TPFLAGS_IMMUTABLETYPE
+IMMUTABLE = 1 << 8
+# The code that has run inside `noting_calls`. None stands for any code.
+_has_run: set[CodeType | None] = set()
+
+
+@contextmanager
+def noting_calls() -> Iterator[None]:
+    """Inside, the functions that run are noted. A profiler of the user's is not displaced for that."""
+    if sys.getprofile() is not None:
+        _has_run.add(None)
+        yield
+        return
+    sys.setprofile(lambda frame, *_: _has_run.add(frame.f_code))
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
 
 
 class Lookups:
@@ -15,11 +34,13 @@ class Lookups:
     All that code may look up in classes and modules, judged by the names that it mentions.
 
     :param roots: The classes and functions that the traced objects consist of
+    :param skips_idle_code: Whether to leave out what only functions mention that never ran inside ``noting_calls``
 
     :ivar found: Each name, and its value
     """
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], skips_idle_code: bool = False) -> None:
+        self._follows_all = not skips_idle_code or None in _has_run
         self.found: list[tuple[str, Any]] = []
         self._classes: dict[type, Mapping[str, Any]] = {}
         self._read: dict[int, tuple[Mapping[str, Any], list[str]]] = {}
@@ -46,10 +67,13 @@ class Lookups:
     def _follow(self, value: Any) -> list[Any]:
         """Other libraries are followed only into a layer's ``forward``, or the search would have no end."""
         if isinstance(value, type) and package_of(value) in (*self._packages, "torch"):
-            self._classes |= {base: vars(base) for base in value.__mro__[:-1] if base not in self._classes}
+            self._classes |= {
+                base: vars(base) for base in value.__mro__ if base not in self._classes and not base.__flags__ & IMMUTABLE
+            }
         found = []
         for function in functions_in(value):
-            if package_of(function) in self._packages or function.__name__ == "forward":
+            is_followed = package_of(function) in self._packages or function.__name__ == "forward"
+            if is_followed and (self._follows_all or function.__code__ in _has_run):
                 names = _names(function.__code__)
                 self._attributes |= names
                 found += self._add_globals(function.__globals__, names, ())

@@ -113,13 +113,16 @@ class Snapshot:
 
     def _visit_code(self) -> None:
         """Watch the methods and global variables that the objects use."""
-        self._lookups = Lookups(value for value in self.signature if isinstance(value, type | FunctionType))
+        roots = [value for value in self.signature if isinstance(value, type | FunctionType)]
+        self._lookups = Lookups(roots)
         # Packages gain submodules as PyTorch imports its tracer.
         for name, value in (pair for pair in self._lookups.found if not isinstance(pair[1], ModuleType)):
             # An array has no truth value, so other objects count by their identity. The list keeps that from being reused.
             self.signature.append(value if isinstance(value, PLAIN) else (id(value), [value]))
             if not self.is_forced and _is_patch(value):
                 raise _Obstacle(OWN_CODE.format(name))
+        # Each step pays for what is watched, and a graph holds only the code that its rehearsal ran.
+        self._lookups = Lookups(roots, skips_idle_code=True)
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, PLAIN):

@@ -10,6 +10,7 @@ import torch as th
 from sb3_maxent.compiling.checking import check_library
 from sb3_maxent.compiling.failures import report_failure
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
+from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, as_numbers, flatten, trace_update, without_effect
 from sb3_maxent.learning.batch import Scalars
@@ -124,11 +125,11 @@ class CompileSwitch:
             self._fail(error)
             return None
         # A rehearsal creates the optimizers' state and fills caches, so that the trace holds neither.
-        with without_effect(self._snapshot):
+        with without_effect(self._snapshot), noting_calls():
             self._learner.update(batches, scalars, phase)
         self._take_snapshot()
-        if variant in self._programs:
-            return self._programs[variant]
+        if variant in self._programs or self._snapshot.obstacle is not None:
+            return self._programs.get(variant)
         self._n_traces[phase] += 1
         if self._n_traces[phase] > MOST_TRACES_PER_PHASE:
             self._give_up("its networks, settings or batch size keep changing")

@@ -1,6 +1,7 @@
 """A traced graph freezes Python state, and that must never show."""
 
 import copy
+import sys
 
 import pytest
 import torch as th
@@ -8,7 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_maxent import SAC, SQL
-from sb3_maxent.compiling import switch
+from sb3_maxent.compiling import lookups, switch
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
 from sb3_maxent.networks.actors import GaussianActor
 from sb3_maxent.networks.actors import base as actors_base
@@ -337,6 +338,26 @@ def test_a_patched_class_or_module_takes_effect_until_it_is_restored(name, graph
     assert compiled.is_compiled == stays_compiled and weights(plain) != weights(unchanged)
     assert_alike(go_on(compiled), go_on(plain))
     assert compiled.is_compiled and len(graphs) == 1 + stays_compiled
+
+
+def test_a_profiler_stays_in_place_and_hides_no_patch(monkeypatch, request):
+    def profile(*_):
+        pass
+
+    monkeypatch.setattr(lookups, "_has_run", set())
+    request.addfinalizer(lambda: sys.setprofile(None))
+    sys.setprofile(profile)
+    model = started("auto", n_updates=2)
+    assert model.is_compiled and sys.getprofile() is profile
+    monkeypatch.setattr(nn.ReLU, "forward", leaky)
+    assert not go_on(model).is_compiled
+
+
+def test_a_patch_of_code_that_only_a_later_phase_runs_is_not_compiled(monkeypatch):
+    monkeypatch.setattr(lookups, "_has_run", set())
+    model, calls = started("auto", target_update_interval=4), []
+    monkeypatch.setattr("sb3_maxent.networks.targets.lerp_all", lambda *_: calls.append(model._n_updates))
+    assert not go_on(model, 9).is_compiled and set(calls) == {3, 7, 11}
 
 
 SHRINKING = 0.1
