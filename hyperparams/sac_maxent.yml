@@ -75,6 +75,7 @@ MaxEnt/Gripper-v0:
   <<: *partial
   policy: MultiInputPolicy
   n_timesteps: 30_000
+  action_masking: true
   policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
 
 popgym-RepeatFirstEasy-v0:  # measured

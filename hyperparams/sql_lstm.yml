@@ -32,6 +32,7 @@ MaxEnt/Gripper-v0:
   <<: *pendulum
   policy: MultiInputLstmPolicy
   n_timesteps: 30_000
+  action_masking: true
   policy_kwargs: "dict(net_arch=[64, 64], critic_only_keys=['simulator'])"
 
 # With --gym-packages popgym

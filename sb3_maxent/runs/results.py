@@ -67,6 +67,7 @@ class FinalModel(NamedTuple):
     length: int | None = None
     offline_updates: int = 0
     dataset_id: str | None = None
+    obeys_masks: bool = False
 
 
 def read_runs(log_folder: Path) -> list[Run]:
@@ -123,6 +124,9 @@ def _read_run(folder: Path, log_folder: Path) -> Run:
     run.training, training_rates = attempt(read_training, "the monitor files", run.notes) or Log()
     evaluations, evaluation_rates = attempt(read_evaluations, EVALUATIONS, run.notes) or Log()
     saved = attempt(_read_final_model, "the final model", run.env) or FinalModel()
+    if run.settings and saved.obeys_masks:
+        # No setting need say so, and a run of an earlier release with the same settings took forbidden actions.
+        run.settings = run.settings | {"action_masking": True}
     length = run.settings.get("n_timesteps", saved.length)
     offline_length = max(_planned_offline_updates(run.settings), saved.offline_updates)
 
@@ -211,4 +215,6 @@ def _read_final_model(folder: Path, env: str) -> FinalModel | None:
         return None
     data = read_attributes(path)
     counts = int(data["num_timesteps"]), int(data["_total_timesteps"]), int(data.get("offline_timesteps", 0))
-    return FinalModel(*counts, dataset_id=str(data["_dataset_id"]) if data.get("_dataset_id") else None)
+    return FinalModel(
+        *counts, str(data["_dataset_id"]) if data.get("_dataset_id") else None, data.get("action_masking") is True
+    )

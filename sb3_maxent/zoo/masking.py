@@ -1,4 +1,4 @@
-"""Masks in the Zoo. Its ``enjoy`` and ``record_video`` pass none to ``predict``, so that asks the env which they play in."""
+"""The Zoo's ``enjoy`` and ``record_video`` pass no masks to ``predict``, so that asks the env which they play in."""
 
 import sys
 from collections.abc import Callable
@@ -6,22 +6,9 @@ from functools import partial, wraps
 from typing import Any
 
 import rl_zoo3.utils
-from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.masks import has_masks, masked_env, offers_masks
-from sb3_maxent.zoo.algos import ZOO_ALGOS
-
-
-def record_masking(
-    original: Callable[..., Any], manager: ExperimentManager, hyperparams: dict[str, Any], saved: dict[str, Any], env: VecEnv
-) -> Any:
-    """Say in a run's settings that it obeys masks, or sweeps and reports would pool it with earlier runs that did not."""
-    is_open = manager.algo in ZOO_ALGOS and not manager.continue_training and saved.get("action_masking", "auto") == "auto"
-    if is_open and issubclass(ZOO_ALGOS[manager.algo], MaxEntAlgorithm) and has_masks(env):
-        saved["action_masking"] = True
-    return original(manager, hyperparams, saved, env)
+from sb3_maxent.masks import masked_env, offers_masks
 
 
 def mask_test_envs() -> None:

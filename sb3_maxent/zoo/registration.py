@@ -24,7 +24,7 @@ from sb3_maxent.zoo.clashes import without_clashes
 from sb3_maxent.zoo.config_files import read_entry
 from sb3_maxent.zoo.defaults import entry_names, fit_normalization, fit_policy, note_default_entry
 from sb3_maxent.zoo.flags import adapt_parser, store_pairs
-from sb3_maxent.zoo.masking import mask_test_envs, record_masking
+from sb3_maxent.zoo.masking import mask_test_envs
 from sb3_maxent.zoo.numbering import claim_run_folder
 from sb3_maxent.zoo.overrides import GROUPS, named_by, override
 from sb3_maxent.zoo.refusals import removing_unused
@@ -48,7 +48,6 @@ def register() -> None:
     wrap(ExperimentManager, "_maybe_normalize", fit_normalization)
     wrap(ExperimentManager, "_preprocess_action_noise", fit_policy)
     wrap(ExperimentManager, "_preprocess_action_noise", count_actions)
-    wrap(ExperimentManager, "_preprocess_action_noise", record_masking)
     wrap(ExperimentManager, "_preprocess_action_noise", plan_search)
     wrap(ExperimentManager, "_load_pretrained_agent", logged_data.load_pretrained_agent)
     wrap(ExperimentManager, "save_trained_model", keeping.save_trained_model)

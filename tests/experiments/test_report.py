@@ -318,6 +318,13 @@ def write_offline_run(algo, seed, offline_updates, steps=1000, dataset_id="a" * 
     return folder
 
 
+def test_runs_that_obeyed_masks_are_not_pooled_with_those_that_did_not():
+    for seed, obeys in enumerate([False, True]):
+        with ZipFile(write_run("sac", seed, 90) / "Task-v0.zip", "w") as archive:
+            archive.writestr("data", json.dumps({"num_timesteps": 1000, "_total_timesteps": 1000, "action_masking": obeys}))
+    assert [run.settings.get("action_masking") for run in read_runs(Path("logs"))] == [None, True]
+
+
 def test_offline_updates_are_not_called_environment_steps(figures):
     write_offline_run("cql", 0, 600)
     write_run("sac", 0, 90)

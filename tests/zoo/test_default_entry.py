@@ -74,8 +74,8 @@ def test_other_observations_keep_the_mlp(unlisted, name, space):
 
 def test_a_mask_in_the_observation_is_obeyed_and_not_normalized(unlisted):
     unlisted(spaces.Dict(x=box(2), action_mask=spaces.Box(0, 1, (3,), np.int8)), spaces.Discrete(3))
-    model, saved = set_up("sac_parallel")
-    assert model.action_masking and saved["action_masking"] is True and model.get_vec_normalize_env().norm_obs_keys == ["x"]
+    model, _ = set_up("sac_parallel")
+    assert model.action_masking and model.get_vec_normalize_env().norm_obs_keys == ["x"]
 
 
 def test_the_wrapped_observations_count(unlisted):
