@@ -65,7 +65,7 @@ class _Trial:
         self._inputs, self._generator_state = inputs, th.get_rng_state()
         self._expected = self._results(lambda copies: module(*copies))
         outputs, new_inputs = self._expected[: -len(inputs)], self._expected[-len(inputs) :]
-        steps = outputs + [new - old for new, old in zip(new_inputs, inputs, strict=True)]
+        steps = outputs + [new - old.double() for new, old in zip(new_inputs, inputs, strict=True)]
         pairs = zip(steps, self._expected, strict=True)
         self._allowed = th.tensor([tolerance * _norm(step) + EPSILON * _norm(new) + 1e-30 for step, new in pairs])
         self._allowed[: self._n_entries] += NEGLIGIBLE

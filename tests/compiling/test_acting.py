@@ -34,7 +34,9 @@ def check_twins(make, change=lambda model: None):
     return model
 
 
-@pytest.mark.parametrize("name", slow_unless(TRACED_CASES, ["sql", "sac-discrete-dict-adamw", "hierarchy", "diayn-sde-decay"]))
+@pytest.mark.parametrize(
+    "name", slow_unless(TRACED_CASES, ["sql", "sac-discrete-dict-adamw", "hierarchy", "diayn-sde-decay", "masked-dueling"])
+)
 def test_traced_acting_equals_uncompiled_acting(name, graphs):
     model = check_twins(TRACED_CASES[name])
     # "auto" leaves gSDE and convolutions alone.
