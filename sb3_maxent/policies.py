@@ -164,12 +164,12 @@ class MaxEntPolicy(ActingModel):
     @property
     def trained(self) -> list[Model]:
         """The networks that have an optimizer, in SB3's order."""
-        networks = [self.actor, self.critic, *([self.value_net] if "value_net" in self._modules else [])]
+        networks = [self.actor, self.critic, *([self.value_net] if hasattr(self, "value_net") else [])]
         return networks[1:] if isinstance(self.actor, actors.BoltzmannActor) else networks
 
     @property
     def target_updater(self) -> TargetUpdater:
-        if "value_net" in self._modules:
+        if hasattr(self, "value_net"):
             return TargetUpdater(self.value_net_target, self.value_net)
         return TargetUpdater(self.critic_target, self.critic)
 
