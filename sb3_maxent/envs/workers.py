@@ -4,23 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 
 class _Caller:
-    """A worker only calls methods that its environment has. Making this object adds one, and so does unpickling it there."""
+    """A worker only calls methods that its environment has. Unpickling this object there adds one."""
 
-    def __init__(self) -> None:
-        gym.Env._sb3_maxent_call = lambda env, caller, *args: caller(env, *args)  # type: ignore[attr-defined]
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Caller, ()
+    def __reduce__(self) -> tuple[Callable[[], "_Caller"], tuple[()]]:
+        return _installed_caller, ()
 
     def __call__(self, env: gym.Env, function: Callable[..., Any], *args: Any) -> Any:
         try:
             return function(env, *args)
         except Exception as error:  # raised here, it would end the worker
             return error
+
+
+def _installed_caller() -> _Caller:
+    gym.Env._sb3_maxent_call = lambda env, caller, *args: caller(env, *args)  # type: ignore[attr-defined]
+    return _Caller()
 
 
 def call_on_env(venv: VecEnv, index: int, function: Callable[..., Any], *args: Any) -> Any:
@@ -31,6 +33,8 @@ def call_on_env(venv: VecEnv, index: int, function: Callable[..., Any], *args: A
     :param index: Which of its environments
     :param function: A function that workers can import
     """
+    if isinstance(base := venv.unwrapped, DummyVecEnv):
+        return function(base.envs[index], *args)
     [result] = venv.env_method("_sb3_maxent_call", _Caller(), function, *args, indices=index)
     if isinstance(result, Exception):
         raise result

@@ -22,6 +22,8 @@ N_BEFORE, N_AFTER = 36, 36
 class Line(gym.Env):
     """A user's goal env. Its own episodes all have ``OWN_GOAL``, and its candidates are 1, 2 and 3."""
 
+    restore_from_checkpoint = True
+
     def __init__(self, action_space=None, rewards=(-1.0, 0.0), terminates=False):
         keys = ("observation", "achieved_goal", "desired_goal")
         self.observation_space = spaces.Dict({key: spaces.Box(-np.inf, np.inf, (1,), np.float64) for key in keys})
