@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 
 class _Caller:
@@ -35,7 +35,8 @@ def call_on_env(venv: VecEnv, index: int, function: Callable[..., Any], *args: A
     """
     if isinstance(base := venv.unwrapped, DummyVecEnv):
         return function(base.envs[index], *args)
-    [result] = venv.env_method("_sb3_maxent_call", _Caller(), function, *args, indices=index)
+    caller = _Caller() if isinstance(base, SubprocVecEnv) else _installed_caller()  # Another kind may keep its envs here.
+    [result] = venv.env_method("_sb3_maxent_call", caller, function, *args, indices=index)
     if isinstance(result, Exception):
         raise result
     return result
