@@ -28,7 +28,7 @@ test-cuda: $(VENV)/.dev
 	CUBLAS_WORKSPACE_CONFIG=:4096:8 $(PYTEST) -m cuda
 
 test-robotics: $(ROBOTICS_VENV)/.installed
-	$(ONE_THREAD) $(ROBOTICS_VENV)/bin/python -m pytest tests/goals/test_robotics.py
+	$(ONE_THREAD) $(ROBOTICS_VENV)/bin/python -m pytest tests/algorithms/test_robotics.py
 
 test-oldest: $(OLDEST_VENV)/.installed
 	$(ONE_THREAD) $(OLDEST_VENV)/bin/python -m pytest -n 2 --dist worksteal -m "not slow"

@@ -7,7 +7,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise
 
 import sb3_maxent
-from tests.goals.goal_runs import Line
+from tests.algorithms.goal_runs import Line
 
 IMPORTS = {
     "sb3_maxent": (

@@ -54,7 +54,6 @@ from sb3_maxent.algorithms.reward_scaling import ReturnScale
 from sb3_maxent.buffers import check_fits_in_memory
 from sb3_maxent.buffers.conversion import ENV_ACTIONS
 from sb3_maxent.buffers.sources import Source, as_batch
-from sb3_maxent.checkpoint.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.checks import auto_number, check_choice, check_count, check_known, inherited_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.envs.sharing import Trace
@@ -72,6 +71,7 @@ from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import Observation, standard_arrays
 from sb3_maxent.saving import unshared
 from sb3_maxent.saving.model_class import record_class
+from sb3_maxent.saving.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.saving.zips import as_maxent_policy, safe_destination
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")

@@ -13,10 +13,10 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
 from sb3_maxent.algorithms import masking
-from sb3_maxent.checkpoint.failures import running_state
 from sb3_maxent.envs.sharing import Trace, share_an_env
 from sb3_maxent.evaluations import played_env
 from sb3_maxent.observations import map_parts
+from sb3_maxent.saving.failures import running_state
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm

@@ -16,7 +16,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_maxent.checkpoint.plain_data import from_bytes, is_plain, to_bytes
+from sb3_maxent.saving.plain_data import from_bytes, is_plain, to_bytes
 
 Arrays = dict[str, np.ndarray]
 

@@ -8,10 +8,10 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.drop_in import all_callbacks
-from sb3_maxent.checkpoint.failures import statistics_mender
-from sb3_maxent.checkpoint.signals import SignalTrap, shielded_workers
 from sb3_maxent.checks import check_count, check_number
+from sb3_maxent.saving.failures import statistics_mender
 from sb3_maxent.saving.run_lock import sole_writer
+from sb3_maxent.saving.signals import SignalTrap, shielded_workers
 
 
 class ExactCheckpointCallback(BaseCallback):

@@ -8,13 +8,13 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space
 
-from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.datasets.columns import Column, blocks, find_jumps, map_arrays, named_arrays
 from sb3_maxent.datasets.containers import LoggedData, Transitions
 from sb3_maxent.datasets.masking import add_masks, separate_masks
 from sb3_maxent.datasets.ordering import in_order_of
 from sb3_maxent.datasets.reading import check_fits
 from sb3_maxent.datasets.spaces import check_spaces
+from sb3_maxent.saving.plain_data import fingerprint
 from sb3_maxent.spaces import ActionCodec, check_observation_space, make_codec
 
 

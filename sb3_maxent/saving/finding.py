@@ -13,11 +13,11 @@ from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sb3_maxent
-from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths, newest_intact_checkpoint
-from sb3_maxent.checkpoint.plain_data import from_bytes
-from sb3_maxent.checkpoint.replay import restore_replay
-from sb3_maxent.checkpoint.run import STATE_FILE
+from sb3_maxent.saving.checkpoints import DamagedCheckpointError, checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.saving.model_class import CLASS_KEY, recorded_class
+from sb3_maxent.saving.plain_data import from_bytes
+from sb3_maxent.saving.replay import restore_replay
+from sb3_maxent.saving.run import STATE_FILE
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model, read_attributes, settings_folder, where_it_started
 from sb3_maxent.saving.unshared import read_unshared
 

@@ -11,7 +11,7 @@ from zipfile import BadZipFile, ZipFile
 
 import yaml
 
-from sb3_maxent.checkpoint.folder import checkpoint_paths
+from sb3_maxent.saving.checkpoints import checkpoint_paths
 
 CHECKPOINT_FOLDER = "checkpoints"
 

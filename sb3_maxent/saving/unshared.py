@@ -5,8 +5,8 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from sb3_maxent.checkpoint.plain_data import from_bytes, to_bytes
 from sb3_maxent.files import write_atomically
+from sb3_maxent.saving.plain_data import from_bytes, to_bytes
 from sb3_maxent.saving.run_folder import settings_folder
 
 FILE_NAME = "unshared.safetensors"

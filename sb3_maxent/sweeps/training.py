@@ -17,11 +17,11 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.checkpoint.folder import DamagedCheckpointError, checkpoint_paths
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.files import file_checksum, write_atomically
 from sb3_maxent.runs.folders import ENTRY, set_aside
 from sb3_maxent.runs.settings import Settings, read_plain, settings_of
+from sb3_maxent.saving.checkpoints import DamagedCheckpointError, checkpoint_paths
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
 from sb3_maxent.saving.run_lock import lock
 from sb3_maxent.sweeps.dataset_checksum import dataset_checksum

@@ -13,9 +13,9 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_maxent.checkpoint.env_state import env_layers
 from sb3_maxent.envs.workers import call_on_env
 from sb3_maxent.files import checksum, naming_full_disk, write_atomically
+from sb3_maxent.saving.env_state import env_layers
 
 HISTORY = ("episode_returns", "episode_lengths", "episode_times")
 

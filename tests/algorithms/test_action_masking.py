@@ -22,7 +22,7 @@ from sb3_maxent import CEM, DIAYN, SAC, SQL, KLPenaltyPPO
 from sb3_maxent.datasets import record
 from sb3_maxent.masks import masks_from
 from sb3_maxent.spaces import make_codec
-from tests.checkpoint.runs import tiny_model
+from tests.saving.runs import tiny_model
 from tests.tasks import SpacesEnv, box
 
 SPACES = {

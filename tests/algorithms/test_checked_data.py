@@ -15,7 +15,7 @@ from sb3_maxent.buffers.logged import LoggedBuffer
 from sb3_maxent.datasets import open_dataset, record, save_dataset
 from tests.algorithms.test_action_masking import Masked
 from tests.buffers.streams import quick
-from tests.checkpoint.runs import AtStep, logs, short_pendulum, tiny_model, weights
+from tests.saving.runs import AtStep, logs, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 PARTS = dict(steer=box(1), brake=spaces.Box(0, 5, (2,)), gear=spaces.Discrete(3, start=1), lights=spaces.MultiBinary(2))

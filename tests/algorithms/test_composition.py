@@ -16,9 +16,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.algorithms.composition.parents import States, draw_states, draw_transitions, open_parents
-from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.networks.actors import MixtureActor, ParticleActor
-from tests.checkpoint.runs import short_pendulum, tiny_model, weights
+from sb3_maxent.saving.plain_data import fingerprint
+from tests.saving.runs import short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)

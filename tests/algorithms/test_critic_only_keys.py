@@ -10,9 +10,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, VDS, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.networks.actors import ParticleActor
-from tests.checkpoint.runs import tiny_model, weights
 from tests.compiling.twins import slow_unless
 from tests.oracles.fitting import learn
+from tests.saving.runs import tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 SPACE = spaces.Dict([("sensor", box(3)), ("mass", box(2)), ("switch", spaces.Discrete(3))])

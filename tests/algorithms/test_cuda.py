@@ -9,11 +9,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_maxent import SAC, SQL
 from sb3_maxent.learning.batch import Scalars
 from tests.algorithms.test_matrix import LEARNERS, OBSERVATIONS, check_inspection
-from tests.checkpoint import scenarios
-from tests.checkpoint.runs import TINY, tiny_model, weights
-from tests.checkpoint.test_exact_resume import write_checkpoint
+from tests.export import test_export_context as exporting
 from tests.oracles.fitting import learn
-from tests.sharing import test_export_context as exporting
+from tests.saving import scenarios
+from tests.saving.runs import TINY, tiny_model, weights
+from tests.saving.test_exact_resume import write_checkpoint
 from tests.tasks import SpacesEnv, TwoStates, box
 
 pytestmark = pytest.mark.cuda

@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from sb3_maxent import DIAYN, SAC, SQL
 from sb3_maxent.networks.actors import BoltzmannActor, ImplicitActor
 from sb3_maxent.plots import plot_skills
-from tests.checkpoint.runs import short_pendulum, tiny_model
 from tests.oracles.fitting import take_step
+from tests.saving.runs import short_pendulum, tiny_model
 from tests.tasks import SpacesEnv, TwoStates, box
 
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)

@@ -17,7 +17,7 @@ from torch import nn
 
 from sb3_maxent import DIAYN, SAC, SQL
 from sb3_maxent.policies import MlpPolicy
-from tests.checkpoint.runs import TINY, AtStep, short_pendulum, tiny_model, weights
+from tests.saving.runs import TINY, AtStep, short_pendulum, tiny_model, weights
 from tests.tasks import Bandit, SpacesEnv, box, flat
 
 OBS, ACTIONS = th.linspace(-1, 1, 6).view(2, 3), th.tensor([[0.3], [-0.6]])

@@ -11,11 +11,11 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_maxent import SAC, SQL, HierarchicalSAC, ValueSAC
-from sb3_maxent.checkpoint.plain_data import fingerprint
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.networks.actors.upper import LATENT_SCALE
-from tests.checkpoint.runs import tiny_model
+from sb3_maxent.saving.plain_data import fingerprint
 from tests.oracles.fitting import take_step
+from tests.saving.runs import tiny_model
 from tests.tasks import Bandit, SpacesEnv, box
 
 OPEN, MAZE = "MaxEnt/MultiDirectionPoint-v0", "MaxEnt/CrossMazePoint-v0"

@@ -9,8 +9,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import CQL, SAC, SQIL, SQL, compose
 from sb3_maxent.learning.batch import RETURNS, Scalars
-from tests.checkpoint.runs import logs, short_pendulum, tiny_model
 from tests.oracles.fitting import take_step, use_q
+from tests.saving.runs import logs, short_pendulum, tiny_model
 from tests.tasks import SpacesEnv, box
 
 SCALARS = Scalars(1, 0, 0)

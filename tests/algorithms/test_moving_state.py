@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, compose
 from sb3_maxent.buffers import PrioritizedReplayBuffer
-from tests.checkpoint.runs import lower_level, short_pendulum, tiny_model
+from tests.saving.runs import lower_level, short_pendulum, tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
 KINDS = {"sac": (SAC, short_pendulum), "sql": (SQL, short_pendulum), "discrete": (SQL, lambda: gym.make("CartPole-v1"))}

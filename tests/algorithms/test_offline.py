@@ -19,8 +19,8 @@ from sb3_maxent.callbacks import ExactCheckpointCallback
 from sb3_maxent.learning.batch import RETURNS
 from sb3_maxent.networks.actors import ParticleActor
 from tests.buffers.streams import EVENTS, quick
-from tests.checkpoint.runs import TINY, AtStep, logs, short_gripper, short_pendulum, tiny_model, weights
 from tests.compiling.twins import FALLING
+from tests.saving.runs import TINY, AtStep, logs, short_gripper, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 

@@ -17,7 +17,7 @@ from sb3_maxent import SAC, SQL, ValueSAC
 from sb3_maxent.networks import base_model
 from sb3_maxent.networks.actors import categorical
 from sb3_maxent.policies import MaxEntPolicy
-from tests.checkpoint.runs import run_python, short_pendulum, tiny_model
+from tests.saving.runs import run_python, short_pendulum, tiny_model
 from tests.tasks import SpacesEnv, box
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)

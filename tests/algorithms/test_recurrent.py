@@ -17,8 +17,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, ValueSAC, compose
 from sb3_maxent.envs.history import History
 from sb3_maxent.networks.actors import ImplicitActor
-from tests.checkpoint.runs import lower_level, short_pendulum, tiny_model
 from tests.oracles.fitting import take_step
+from tests.saving.runs import lower_level, short_pendulum, tiny_model
 from tests.tasks import Bandit, SpacesEnv, box, flat
 
 MIXED = spaces.Dict(position=spaces.Box(-1, 1, (2,), np.float64), gear=spaces.Discrete(3, start=1))

@@ -14,8 +14,8 @@ from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.samplers import SVGDLoss
 from sb3_maxent.networks.actors import ImplicitActor, ParticleActor
 from sb3_maxent.policies import MlpPolicy
-from tests.checkpoint.runs import weights
 from tests.oracles.fitting import take_step
+from tests.saving.runs import weights
 from tests.tasks import Bandit, box, flat
 
 N = 4000

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from sb3_maxent import DIAYN, SAC, VDS, HierarchicalSAC
 from sb3_maxent.datasets import record
 from tests.algorithms.test_action_masking import Masked
-from tests.checkpoint.runs import AtStep, lower_level, short_pendulum, tiny_model, weights
+from tests.saving.runs import AtStep, lower_level, short_pendulum, tiny_model, weights
 
 
 def n_false(model):

@@ -13,8 +13,8 @@ from sb3_maxent import DIAYN, HierarchicalSAC
 from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from tests.algorithms.test_hierarchy import MAZE, OPEN, Counter, shaken, stacked
-from tests.checkpoint.runs import tiny_model
 from tests.oracles.fitting import learn
+from tests.saving.runs import tiny_model
 from tests.tasks import SpacesEnv, box
 
 

@@ -16,7 +16,7 @@ from sb3_maxent import SAC, HierarchicalSAC
 from sb3_maxent.acting import state_sample
 from sb3_maxent.algorithms import collecting
 from sb3_maxent.datasets import save_dataset
-from tests.checkpoint.runs import REPOSITORY, logs, lower_level, short_pendulum, tiny_model, weights
+from tests.saving.runs import REPOSITORY, logs, lower_level, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 

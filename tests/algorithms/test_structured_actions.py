@@ -15,7 +15,7 @@ from sb3_maxent import DIAYN, SAC, SQL, ValueSAC
 from sb3_maxent.networks.actors import ImplicitActor
 from sb3_maxent.spaces import make_codec
 from tests.buffers.streams import quick
-from tests.checkpoint.runs import tiny_model
+from tests.saving.runs import tiny_model
 from tests.tasks import SpacesEnv, box
 
 PARTS = [

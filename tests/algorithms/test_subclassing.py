@@ -13,7 +13,7 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.updating import Stats
 from sb3_maxent.networks.actors import CategoricalActor, FlowActor, GaussianActor, ImplicitActor
 from sb3_maxent.networks.mlp import make_mlp
-from tests.checkpoint.runs import TINY, tiny_model, weights
+from tests.saving.runs import TINY, tiny_model, weights
 from tests.tasks import Bandit, SpacesEnv, box, gaussian
 
 CONTINUOUS, DISCRETE = box(1), spaces.Discrete(3)

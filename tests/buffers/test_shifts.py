@@ -14,7 +14,7 @@ from sb3_maxent import DIAYN, SAC, SQL
 from sb3_maxent.buffers.shifts import random_shift
 from sb3_maxent.networks.actors import FlowActor, ImplicitActor, MixtureActor
 from sb3_maxent.observations import Windowed, map_parts, parts
-from tests.checkpoint.runs import tiny_model
+from tests.saving.runs import tiny_model
 from tests.tasks import SpacesEnv, box
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from sb3_maxent import SAC, compose
 from sb3_maxent.cli import main
-from tests.checkpoint.runs import tiny_model, weights
+from tests.saving.runs import tiny_model, weights
 
 SMALL = "--hyperparams learning_starts:10 batch_size:4 buffer_size:100 n_envs:2"
 

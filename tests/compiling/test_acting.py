@@ -9,9 +9,9 @@ from torch import nn
 
 from sb3_maxent import SAC, SQL
 from sb3_maxent.compiling import acting
-from tests.checkpoint.runs import short_pendulum, tiny_model
 from tests.compiling.test_same_updates import TRACED_CASES
 from tests.compiling.twins import needs_compiler, slow_unless
+from tests.saving.runs import short_pendulum, tiny_model
 
 pytestmark = pytest.mark.filterwarnings("error:.*uncompiled")
 

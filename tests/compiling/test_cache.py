@@ -13,8 +13,8 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 from sb3_maxent.compiling import cache, inductor
 from sb3_maxent.errors import CompilationError
-from tests.checkpoint.runs import CHILD_ENVIRONMENT, run_python
 from tests.compiling.twins import needs_compiler
+from tests.saving.runs import CHILD_ENVIRONMENT, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's folders and permissions")
 as_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="only root can give a file away")
@@ -160,7 +160,7 @@ def test_the_key_follows_all_that_changes_the_machine_code(monkeypatch, tmp_path
 
 UNUSUAL_PLACES = """
 import os, torch
-from tests.checkpoint.runs import tiny_model
+from tests.saving.runs import tiny_model
 os.umask(0)
 model = tiny_model(compile=True, policy_delay=99, policy_kwargs=dict(net_arch=[2], n_critics=1)).learn(18)
 print(model.is_compiled, torch.__file__, os.environ["TORCHINDUCTOR_CACHE_DIR"], sep="\\n")

@@ -13,8 +13,8 @@ from sb3_maxent.compiling import lookups, switch
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
 from sb3_maxent.networks.actors import GaussianActor
 from sb3_maxent.networks.actors import base as actors_base
-from tests.checkpoint.runs import short_pendulum, tiny_model, weights
 from tests.compiling.twins import assert_alike, go_on, slow_unless, started, state
+from tests.saving.runs import short_pendulum, tiny_model, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
 

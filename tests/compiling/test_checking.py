@@ -8,8 +8,8 @@ from sb3_maxent import SAC, SQL
 from sb3_maxent.algorithms import arguments
 from sb3_maxent.compiling import acting, switch
 from sb3_maxent.errors import CompilationError
-from tests.checkpoint.runs import tiny_model, weights
 from tests.compiling.twins import started
+from tests.saving.runs import tiny_model, weights
 
 WRONG = "computes other values than PyTorch"
 

@@ -10,8 +10,8 @@ import torch as th
 import sb3_maxent
 from sb3_maxent.compiling import acting, switch
 from sb3_maxent.errors import CompilationError
-from tests.checkpoint.runs import run_python, weights
 from tests.compiling.twins import needs_compiler, started
+from tests.saving.runs import run_python, weights
 
 
 def changed_signature(*_tensors, **_options):

@@ -6,8 +6,8 @@ import pytest
 import torch as th
 
 from sb3_maxent.compiling import products
-from tests.checkpoint.runs import CHILD_ENVIRONMENT, run_python
 from tests.compiling.twins import needs_compiler
+from tests.saving.runs import CHILD_ENVIRONMENT, run_python
 
 # One graph holds all products. The sizes lie around the edges of tiles and panels, and the last is shared between threads.
 CHECK = """

@@ -9,8 +9,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_maxent.compiling import acting
-from tests.checkpoint.runs import tiny_model, weights
 from tests.compiling.twins import go_on, needs_compiler, started
+from tests.saving.runs import tiny_model, weights
 from tests.tasks import box
 
 

@@ -15,9 +15,9 @@ from sb3_maxent.algorithms import arguments
 from sb3_maxent.compiling import switch
 from sb3_maxent.networks.actors import ImplicitActor
 from tests.algorithms.test_action_masking import Masked
-from tests.checkpoint.runs import OFF_POLICY_NAMES, TINY, logs, lower_level, short_gripper, short_pendulum, tiny_model
-from tests.checkpoint.scenarios import gripper, zoo_name
 from tests.compiling.twins import FALLING, assert_alike, needs_compiler, slow_unless, state
+from tests.saving.runs import OFF_POLICY_NAMES, TINY, logs, lower_level, short_gripper, short_pendulum, tiny_model
+from tests.saving.scenarios import gripper, zoo_name
 from tests.tasks import SpacesEnv, box
 
 N_UPDATES = 50

@@ -3,8 +3,8 @@
 import pytest
 
 from sb3_maxent import CQL, DIAYN, SQL
-from tests.checkpoint.runs import logs
 from tests.compiling.twins import assert_alike, go_on, started
+from tests.saving.runs import logs
 
 CASES = {
     "bc_weight": lambda: dict(dataset=logs()),

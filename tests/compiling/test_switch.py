@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_map_only
 from sb3_maxent import SAC, NonFiniteError
 from sb3_maxent.compiling import inductor, switch
 from sb3_maxent.errors import CompilationError
-from tests.checkpoint.runs import CHILD_ENVIRONMENT, TINY, AtStep, run_python, tiny_model, weights
 from tests.compiling.twins import go_on, needs_compiler, started
+from tests.saving.runs import CHILD_ENVIRONMENT, TINY, AtStep, run_python, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 WARM_UP = TINY["learning_starts"]
@@ -142,7 +142,7 @@ RESUME = """
 import sys
 from sb3_maxent import SAC
 from sb3_maxent.compiling import switch
-from tests.checkpoint.runs import short_pendulum, weights
+from tests.saving.runs import short_pendulum, weights
 switch.UNCOMPILED_UPDATES = 4
 for folder in sys.argv[1:]:
     model = SAC.load_checkpoint(folder, short_pendulum(), device="cpu")
@@ -163,7 +163,7 @@ def test_a_resume_before_at_or_after_the_switch_is_exact_and_uses_the_cache(earl
 
 COLD_START = """
 import random, sys, numpy
-from tests.checkpoint.runs import tiny_model, weights
+from tests.saving.runs import tiny_model, weights
 model = tiny_model(compile=True, policy_delay=99, policy_kwargs=dict(net_arch=[], n_critics=1)).learn(20)
 print(weights(model), random.random(), numpy.random.random(), "torch._inductor.compile_fx" in sys.modules)
 """

@@ -5,7 +5,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_maxent import SAC
-from tests.checkpoint.runs import tiny_model, weights
+from tests.saving.runs import tiny_model, weights
 
 
 def wrapped(name, seed):

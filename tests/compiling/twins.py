@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_maxent import SAC
 from sb3_maxent.networks.optimizers import all_weights
-from tests.checkpoint.runs import TINY, tiny_model
+from tests.saving.runs import TINY, tiny_model
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="needs a C++ compiler")
 FALLING = LinearSchedule(3e-3, 0.0, 1.0)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from sb3_maxent.datasets import as_transitions, identify, open_dataset, record
 from sb3_maxent.spaces import make_codec
 from tests.buffers.streams import assert_identical
-from tests.sharing.masked_task import MaskedEnv
+from tests.masked_task import MaskedEnv
 
 needs_minari = pytest.mark.skipif(find_spec("minari") is None, reason="Minari needs Python 3.11")
 

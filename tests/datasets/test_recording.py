@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_maxent import SAC
 from sb3_maxent.datasets import record
 from tests.datasets.examples import HYBRID, TORQUE, VECTOR, assert_same, convert
-from tests.sharing.masked_task import MaskedEnv
+from tests.masked_task import MaskedEnv
 
 SMALL = dict(device="cpu", seed=0)
 

@@ -12,7 +12,7 @@ from sb3_maxent.datasets.recorder import Recorder
 from sb3_maxent.observations import map_parts
 from tests.buffers import streams
 from tests.datasets.examples import HYBRID, IMAGE, TORQUE, VECTOR, assert_same, convert
-from tests.sharing.masked_task import MaskedEnv
+from tests.masked_task import MaskedEnv
 
 SMALL = dict(buffer_size=50, learning_starts=100, seed=0)
 KINDS = [{}, {"compact": True}, {"n_steps": 3}, {"prioritized": True}]

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from sb3_maxent.checkpoint.layers import capture_layer, restore_layer
-from sb3_maxent.checkpoint.plain_data import from_bytes, to_bytes
 from sb3_maxent.envs.gripper import CLOSE, OPEN, RAIL_END, REACH, SLOW, GripperEnv
+from sb3_maxent.saving.layers import capture_layer, restore_layer
+from sb3_maxent.saving.plain_data import from_bytes, to_bytes
 
 ENV_ID = "MaxEnt/Gripper-v0"
 

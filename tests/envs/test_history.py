@@ -9,9 +9,9 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_maxent.checkpoint.env_state import capture_env, restore_env
-from sb3_maxent.checkpoint.plain_data import from_bytes, to_bytes
 from sb3_maxent.envs.history import History
+from sb3_maxent.saving.env_state import capture_env, restore_env
+from sb3_maxent.saving.plain_data import from_bytes, to_bytes
 from sb3_maxent.spaces import check_observation_space
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from sb3_maxent.envs.cross_maze import GOALS, WALLS, is_free
-from tests.checkpoint.runs import run_python
+from tests.saving.runs import run_python
 
 BODIES = ("Swimmer", "Ant", "Humanoid")
 MAZES = ("CrossMazePoint", "CrossMazeAnt")

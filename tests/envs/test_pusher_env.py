@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 from sb3_maxent import SAC
 from sb3_maxent.envs.pusher import PusherEnv
-from tests.checkpoint.runs import run_python, tiny_model, weights
+from tests.saving.runs import run_python, tiny_model, weights
 
 ENV_ID = "MaxEnt/Pusher-v0"
 

@@ -11,9 +11,9 @@ from sb3_maxent import CQL, SAC, SQL, compose
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.networks.actors import GaussianActor, MixtureActor
 from sb3_maxent.networks.mlp import OnDemandBatchNorm, ResidualBlock, make_mlp
-from tests.checkpoint.runs import logs, tiny_model
 from tests.compiling.twins import slow_unless
 from tests.oracles.fitting import take_step
+from tests.saving.runs import logs, tiny_model
 from tests.tasks import SpacesEnv, box, gaussian
 
 FLASH = dict(residual=True, batch_norm=True, weight_projection=True, normalize_actor=True)

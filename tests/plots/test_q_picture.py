@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, LatentSpacePolicy, ValueSAC, compose
 from sb3_maxent.cli import main
 from sb3_maxent.plots import plot_q_along_episode, plot_q_at_states
-from tests.sharing.masked_task import MaskedEnv
+from tests.masked_task import MaskedEnv
 from tests.tasks import SpacesEnv, box
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)

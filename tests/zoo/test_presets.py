@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SQL, from_preset
-from tests.checkpoint.runs import weights
+from tests.saving.runs import weights
 from tests.tasks import CAMERA_TASK, SpacesEnv, box
 
 TINY = dict(buffer_size=100, learning_starts=8, batch_size=4)

@@ -12,7 +12,7 @@ from sb3_maxent.cli import main
 from sb3_maxent.datasets import open_dataset, opening, save_dataset
 from sb3_maxent.runs.results import read_runs
 from sb3_maxent.saving.run_folder import read_settings
-from tests.checkpoint.runs import logs
+from tests.saving.runs import logs
 
 TINY = (
     "--env Pendulum-v1 -n 6 --eval-freq 3 --eval-episodes 1 --env-kwargs max_episode_steps:2 "

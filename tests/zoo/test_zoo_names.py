@@ -20,7 +20,7 @@ from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import NEED_DATASET, hyperparams_file
 from sb3_maxent.zoo.cleaning import clean_hyperparams
 from sb3_maxent.zoo.config_files import read_entry
-from tests.checkpoint.runs import OWN_TASKS, logs_file
+from tests.saving.runs import OWN_TASKS, logs_file
 
 # The names whose actor needs Box actions.
 BOX_ONLY = {"sac_gmm", "sac_lsp", "sac_hierarchy"}
