@@ -1,6 +1,7 @@
-"""The import paths and arguments that users' code may rely on. These lists only grow."""
+"""The import paths and arguments that the manual shows, on which users' code may rely."""
 
-from importlib import import_module
+import re
+from pkgutil import resolve_name
 
 import pytest
 from stable_baselines3.common.buffers import DictReplayBuffer
@@ -8,31 +9,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 
 import sb3_maxent
 from tests.algorithms.goal_runs import Line
-
-IMPORTS = {
-    "sb3_maxent": (
-        "CEM DIAYN SAC SQL VDS GMMPolicy HierarchicalSAC KLPenaltyPPO LatentSpacePolicy NonFiniteError ValueSAC compose"
-    ),
-    "sb3_maxent.algorithms.base": "MaxEntAlgorithm",
-    "sb3_maxent.algorithms.updating": "Stats",
-    "sb3_maxent.buffers": "ChainedReplayBuffer HindsightReplayBuffer PrioritizedReplayBuffer",
-    "sb3_maxent.callbacks": "ExactCheckpointCallback MultiGoalCallback VideoCallback",
-    "sb3_maxent.cli": "main",
-    "sb3_maxent.functional.densities": "standard_normal_log_prob",
-    "sb3_maxent.functional.stein": "KernelValues adaptive_rbf_kernel multiscale_rbf_kernel",
-    "sb3_maxent.networks.actors": "BoltzmannActor ContinuousActor ImplicitActor",
-    "sb3_maxent.networks.fast": (
-        "Layout active_dtype dense_path lerp_all make_optimizer minimize run_stacks set_mode step suitable_threads "
-        "supports_bf16"
-    ),
-    "sb3_maxent.networks.fourier": "FourierExtractor",
-    "sb3_maxent.networks.mlp": "make_mlp",
-    "sb3_maxent.plots": (
-        "curriculum_snapshot goal_shares plot_curriculum plot_multigoal plot_q_function plot_rollouts plot_skills record_video"
-    ),
-    "sb3_maxent.policies": "MaxEntPolicy",
-    "sb3_maxent.zoo": "ZOO_ALGOS",
-}
+from tests.test_docs import PAGES
 
 # What follows policy and env, in order. No value is the default, and neighbours differ.
 POSITIONAL = dict(
@@ -75,19 +52,32 @@ OWN_KEYWORDS = {
 }
 
 
-@pytest.mark.parametrize("module", IMPORTS)
-def test_released_names_can_be_imported(module):
-    assert not [name for name in IMPORTS[module].split() if not hasattr(import_module(module), name)]
+def names_in(text):
+    """The dotted names that a page spells out, imports, or lists as members in the API."""
+    yield from re.findall(r"\bsb3_maxent(?:\.\w+)+", text)
+    imported = re.findall(r"from (sb3_maxent[\w.]*) import (.+)", text)
+    members = re.findall(r":: (sb3_maxent[\w.]*)\n +:members: (.+)", text)
+    yield from (f"{owner}.{name}" for owner, names in imported + members for name in names.split(", "))
 
 
-def test_released_top_level_names_are_in_all():
-    assert set(sb3_maxent.__all__) >= set(IMPORTS["sb3_maxent"].split())
+# The changelog also names what has gone.
+SHOWN = {name for title, page in PAGES.items() if title != "CHANGELOG.md" for name in names_in(page.read_text("utf-8"))}
+
+
+@pytest.mark.parametrize("name", sorted(SHOWN))
+def test_name_in_the_manual_exists(name):
+    assert resolve_name(name) is not None
+
+
+def test_top_level_names_in_the_manual_are_in_all():
+    shown = {name.split(".")[1] for name in SHOWN if name.split(".")[1][0].isupper()}
+    assert {"SAC", "SQL"} <= shown <= set(sb3_maxent.__all__)
 
 
 @pytest.mark.parametrize("name", OWN_KEYWORDS)
-def test_algorithm_accepts_its_released_arguments(name):
-    released = {"policy", "env", *POSITIONAL, *SHARED_KEYWORDS.split(), *OWN_KEYWORDS[name].split()}
-    assert not released - set(getattr(sb3_maxent, name).argument_names())
+def test_algorithm_accepts_its_documented_arguments(name):
+    documented = {"policy", "env", *POSITIONAL, *SHARED_KEYWORDS.split(), *OWN_KEYWORDS[name].split()}
+    assert not documented - set(getattr(sb3_maxent, name).argument_names())
 
 
 @pytest.mark.parametrize("name", OWN_KEYWORDS)
