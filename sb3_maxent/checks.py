@@ -1,7 +1,8 @@
-"""Checks of arguments. Each raises a ``ValueError`` that names the argument and what it may be."""
+"""Checks of arguments and of a command line's ``KEY:VALUE`` words. Each raises a ``ValueError`` that says what is allowed."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
 from inspect import Parameter, signature
 from numbers import Real
 from typing import Any
@@ -17,6 +18,8 @@ LIMITS = {
     **dict.fromkeys(("A layer size in net_arch", "n_candidates", "population_size"), 100_000),
     **dict.fromkeys(("batch_size", "n_samples"), 2**20),
 }
+# Python would read 100,000 as the pair (100, 0), 10^6 as 12, and 50.000 as 50.
+MISREAD_NUMBER = re.compile(r"[-+]?([1-9]\d{0,2}((,\d{3})+|\.000)|[\d.*x ]+\^[-+\d]+)")
 
 
 def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
@@ -108,3 +111,21 @@ def constructor_parameters(cls: type) -> dict[str, Parameter]:
             if not any(p.kind is p.VAR_KEYWORD for p in own):
                 break
     return found
+
+
+def check_given_once(flag: str, pairs: Iterable[str], same: Callable[[str], str] = str) -> None:
+    """Refuse two values for one key. ``same`` maps the spellings of a key to one."""
+    values: dict[str, str] = {}
+    for key, _, text in (pair.partition(":") for pair in pairs):
+        if (first := values.setdefault(same(key), text)) != text:
+            raise ValueError(f"{flag} gives {key} twice, as {first} and as {text}. Remove one.")
+
+
+def check_env_kwargs(flag: str, pairs: Sequence[str]) -> None:
+    """Refuse what has two readings. No signature says which types an environment wants."""
+    check_given_once(flag, pairs)
+    for key, _, text in (pair.partition(":") for pair in pairs):
+        if MISREAD_NUMBER.fullmatch(text.strip()):
+            raise ValueError(f"{flag} gives {key} as {text}, which has two readings. Write it like 50000, 50.0 or (5, 100).")
+        if text.lower() in ("true", "false", "none", "null") and text not in ("True", "False", "None"):
+            raise ValueError(f"{flag} gives {key} as {text}. Write True, False or None, or put a text in inner quotes.")

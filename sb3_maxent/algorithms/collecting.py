@@ -18,7 +18,7 @@ from sb3_maxent.acting.normalization import raw_observations, with_raw_final_obs
 from sb3_maxent.acting.state_sample import offer_state
 from sb3_maxent.algorithms import arguments, drop_in, masking, watching
 from sb3_maxent.buffers.chained import AFTER_RESET
-from sb3_maxent.envs.sharing import Trace
+from sb3_maxent.envs.vec_envs import Trace
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.masks import masks_from
 from sb3_maxent.networks.actors.base import using_noise

@@ -15,8 +15,14 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import view_of
 from sb3_maxent.algorithms.drop_in import all_callbacks
-from sb3_maxent.envs.masks import FINAL_MASK, envs_give_masks, has_mask_method, has_time_limit, report_final_masks
-from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.envs.vec_envs import (
+    FINAL_MASK,
+    call_on_env,
+    envs_give_masks,
+    has_mask_method,
+    has_time_limit,
+    report_final_masks,
+)
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.masks import (
     MASK_KEY,

@@ -18,7 +18,7 @@ from sb3_maxent.buffers.conversion import TUNABLE, copy_transitions, describe, d
 from sb3_maxent.buffers.factory import check_gives_windows
 from sb3_maxent.buffers.sources import Source, replay_sources
 from sb3_maxent.buffers.windows import Windows
-from sb3_maxent.datasets.spaces import fits
+from sb3_maxent.datasets.transitions import fits
 from sb3_maxent.layout import check_same_order
 
 if TYPE_CHECKING:

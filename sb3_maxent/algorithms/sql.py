@@ -22,11 +22,10 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number, named_arguments
 from sb3_maxent.functional.stein import KERNELS, Kernel
 from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
+from sb3_maxent.learning.auxiliary import MunchausenBonus
 from sb3_maxent.learning.learner import Learner
-from sb3_maxent.learning.munchausen import MunchausenBonus
-from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss
+from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss, TransportLoss
 from sb3_maxent.learning.temperature import parse_ent_coef
-from sb3_maxent.learning.transport import TransportLoss
 from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, ResampledValue, SamplerValue, Value
 from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor, ParticleActor, unwrapped
 from sb3_maxent.networks.discriminator import Discriminator

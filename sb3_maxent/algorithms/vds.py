@@ -20,11 +20,10 @@ from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.buffers import HindsightReplayBuffer
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_choice, check_count, check_flag
-from sb3_maxent.envs.goals import check_goal_env, check_goal_space, sample_goals, set_goal
-from sb3_maxent.envs.type_aliases import GoalObservation
-from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.envs.goals import GoalObservation, check_goal_env, check_goal_space, sample_goals, set_goal
+from sb3_maxent.envs.vec_envs import call_on_env
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
-from sb3_maxent.functional.disagreement import MEASURES, goal_probabilities
+from sb3_maxent.functional.values import MEASURES, goal_probabilities
 from sb3_maxent.learning.auxiliary import EnsembleStep
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner

@@ -13,7 +13,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
 from sb3_maxent.algorithms import masking
-from sb3_maxent.envs.sharing import Trace, share_an_env
+from sb3_maxent.envs.vec_envs import Trace, share_an_env
 from sb3_maxent.evaluations import played_env
 from sb3_maxent.observations import map_parts
 from sb3_maxent.saving.failures import running_state

@@ -1,6 +1,7 @@
 """PPO with an adaptive KL penalty (Schulman et al., 2017, section 4)."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from itertools import compress
@@ -16,9 +17,9 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutBufferSamples, Schedule
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from torch import nn
+from torch.distributions import Bernoulli, Categorical
 
 from sb3_maxent.baselines.base import DEFAULT_TIMESTEPS, Baseline
-from sb3_maxent.baselines.trust_region import adapted_kl_coef, kl_divergence, kl_penalty, minimize_by_lbfgs
 from sb3_maxent.checks import check_choice, check_count, check_number, check_rate
 from sb3_maxent.errors import NonFiniteError
 
@@ -28,6 +29,10 @@ Objective = Callable[[RolloutBufferSamples], Callable[[], th.Tensor]]
 
 VALUE_WEIGHT_DECAY = 1e-3
 ADVICE = "The update was undone. Lower learning_rate, or scale observations and rewards with VecNormalize."
+CUTOFF_COEF = 1000.0
+# Where the target is out of reach for long, an unbounded coefficient would need as long to come back.
+KL_COEF_RANGE = (1e-4, 1e4)
+OVERSHOOT_LOSS = 1e12
 
 
 class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
@@ -245,3 +250,52 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
     ) -> SelfKLPenaltyPPO:
         """As in SB3's ``PPO``, for 100,000 steps by default."""
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+
+def kl_divergence(old: Distribution, new: Distribution) -> th.Tensor:
+    """KL(old ‖ new) at each of B states, summed over the action's axes."""
+    if isinstance(old.distribution, list) and isinstance(new.distribution, list):  # MultiDiscrete
+        return th.stack([_kl(*pair) for pair in zip(old.distribution, new.distribution, strict=True)]).sum(0)
+    return _kl(old.distribution, new.distribution)
+
+
+def _kl(old: Any, new: Any) -> th.Tensor:
+    # PyTorch's formulas for discrete actions give infinity once a probability rounds to 0 or 1, so these use the logits.
+    if isinstance(old, Categorical):
+        terms = old.probs * (old.logits - new.logits)
+    elif isinstance(old, Bernoulli):
+        log_old, log_new = (nn.functional.logsigmoid(th.stack([each.logits, -each.logits], -1)) for each in (old, new))
+        terms = log_old.exp() * (log_old - log_new)
+    else:
+        terms = th.distributions.kl_divergence(old, new)
+    return terms.flatten(1).sum(1)
+
+
+def kl_penalty(kl: th.Tensor, kl_coef: float, target_kl: float) -> th.Tensor:
+    """β·K, and a steep wall beyond twice the target that holds while β is still too small."""
+    return kl_coef * kl + CUTOFF_COEF * (kl - 2 * target_kl).relu().square()
+
+
+def adapted_kl_coef(kl_coef: float, kl: float, target_kl: float) -> float:
+    """The next β: 1.5 times larger or smaller if the KL missed its target by more than 30%."""
+    if kl > 1.3 * target_kl:
+        return min(kl_coef * 1.5, KL_COEF_RANGE[1])
+    if kl < 0.7 * target_kl:
+        return max(kl_coef / 1.5, KL_COEF_RANGE[0])
+    return kl_coef
+
+
+def minimize_by_lbfgs(loss: Callable[[], th.Tensor], parameters: list[nn.Parameter], n_iterations: int) -> None:
+    """Run L-BFGS from the current weights, with no memory of earlier calls, whose losses were other functions."""
+    optimizer = th.optim.LBFGS(parameters, max_iter=n_iterations, line_search_fn="strong_wolfe")
+
+    def evaluate() -> th.Tensor:
+        optimizer.zero_grad()
+        with suppress(NonFiniteError):
+            if (value := loss()).isfinite():
+                value.backward(inputs=parameters)
+                return value.detach()
+        # The line search tried too long a step. It backs away from a high loss, but not from NaN.
+        return th.tensor(OVERSHOOT_LOSS)
+
+    optimizer.step(evaluate)

@@ -130,7 +130,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         if self.n_steps == 1:
             last_rows, rewards, discounts = rows, self._normalize_reward(self.rewards[rows, envs], env), None
         else:
-            last_rows, rewards, discounts = self._n_step_returns(rows, envs, env)
+            last_rows, rewards, discounts = self.n_step_returns(rows, envs, env)
         observations = map_parts(lambda part: part[rows, envs], self.observations)
         terminated = terminations(self, last_rows, envs)
 
@@ -141,13 +141,13 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         return samples_class(
             observations=to_tensors(self._normalize_obs(observations, env)),
             actions=to_tensors(self.actions[rows, envs]),
-            next_observations=to_tensors(self._normalize_obs(self._next_observations(last_rows, envs), env)),
+            next_observations=to_tensors(self._normalize_obs(self.next_observations_at(last_rows, envs), env)),
             dones=to_tensors(terminated[:, None]),
             rewards=to_tensors(rewards[:, None]),
             discounts=None if discounts is None else to_tensors(discounts[:, None]),
         )
 
-    def _n_step_returns(
+    def n_step_returns(
         self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each chain's last row, its discounted sum of rewards and the discount of what follows, all (B,)."""
@@ -161,7 +161,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         returns = (self.gamma**steps * rewards).sum(axis=0, where=in_chain)
         return (rows + lengths - 1) % self.buffer_size, returns, self.gamma**lengths
 
-    def _next_observations(self, rows: np.ndarray, envs: np.ndarray) -> Observation:
+    def next_observations_at(self, rows: np.ndarray, envs: np.ndarray) -> Observation:
         if not self.optimize_memory_usage:
             return map_parts(lambda part: part[rows, envs], self.next_observations)
 

@@ -11,14 +11,6 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_maxent.observations import parts
 
 
-def can_sample(buffer: ReplayBuffer) -> bool:
-    """Tell, in constant time, whether ``buffer.sample`` has anything to draw."""
-    if isinstance(buffer, HerReplayBuffer):
-        # It draws from finished episodes only, and each env's latest one is the last to be overwritten.
-        return bool(buffer.ep_length[buffer._current_ep_start - 1, np.arange(buffer.n_envs)].any())
-    return buffer.size() > 0
-
-
 def check_fits_in_memory(buffer: ReplayBuffer) -> None:
     """Raise a ``ValueError`` if filling ``buffer`` would exhaust the memory, which the system hands out only on first use."""
     arrays = [part for value in vars(buffer).values() for part in parts(value) if isinstance(part, np.ndarray)]

@@ -8,9 +8,8 @@ import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.holds import TIMEOUT
-from sb3_maxent.buffers.state import added_attributes, is_sb3_compact
+from sb3_maxent.buffers.state import added_attributes, held_rows, next_observations
 from sb3_maxent.observations import Observation, map_parts, parts
 
 # What the transitions are, which no conversion changes. Only the buffers that our models build have the last.
@@ -42,22 +41,6 @@ def differences(buffer: ReplayBuffer, wanted: dict[str, Any]) -> list[str]:
             "come from another task or algorithm."
         )
     return unequal
-
-
-def held_rows(buffer: ReplayBuffer) -> np.ndarray:
-    """The rows of the ring that hold transitions, the oldest first."""
-    rows = (np.arange(buffer.size()) + buffer.pos * buffer.full) % buffer.buffer_size
-    # In a full compact buffer of SB3's, the newest next observation has overwritten the oldest row's.
-    return rows[1:] if buffer.full and is_sb3_compact(buffer) else rows
-
-
-def next_observations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Observation:
-    """The observations on which these transitions ended, however the buffer stores them."""
-    if isinstance(buffer, ChainedReplayBuffer):
-        return buffer._next_observations(rows, envs)
-    if buffer.optimize_memory_usage:
-        return buffer.observations[(rows + 1) % buffer.buffer_size, envs]
-    return map_parts(itemgetter((rows, envs)), buffer.next_observations)
 
 
 def copy_transitions(source: ReplayBuffer, target: ReplayBuffer) -> None:

@@ -44,9 +44,9 @@ class LoggedBuffer(ChainedReplayBuffer):
         self.drawn_rows = rows
         return super()._gather(rows, envs, env)
 
-    def _n_step_returns(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None) -> Any:
+    def n_step_returns(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None) -> Any:
         self.drawn_rows = rows
-        return super()._n_step_returns(rows, envs, env)
+        return super().n_step_returns(rows, envs, env)
 
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each chain, and the one after its last."""

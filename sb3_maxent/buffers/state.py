@@ -7,6 +7,7 @@ The names are part of the checkpoint format and are listed in docs/replay.md. Ad
 
 import warnings
 from collections.abc import MutableMapping, MutableSequence, MutableSet
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_maxent.observations import Observation, map_parts
 from sb3_maxent.saving.plain_data import from_bytes, is_plain, to_bytes
 
 Arrays = dict[str, np.ndarray]
@@ -184,3 +186,27 @@ def _mismatch(cause: str) -> ValueError:
         f"The saved replay does not fit this buffer: {cause}. "
         "Use the same spaces, number of envs and replay settings as when it was saved."
     )
+
+
+def can_sample(buffer: ReplayBuffer) -> bool:
+    """Tell, in constant time, whether ``buffer.sample`` has anything to draw."""
+    if isinstance(buffer, HerReplayBuffer):
+        # It draws from finished episodes only, and each env's latest one is the last to be overwritten.
+        return bool(buffer.ep_length[buffer._current_ep_start - 1, np.arange(buffer.n_envs)].any())
+    return buffer.size() > 0
+
+
+def held_rows(buffer: ReplayBuffer) -> np.ndarray:
+    """The rows of the ring that hold transitions, the oldest first."""
+    rows = (np.arange(buffer.size()) + buffer.pos * buffer.full) % buffer.buffer_size
+    # In a full compact buffer of SB3's, the newest next observation has overwritten the oldest row's.
+    return rows[1:] if buffer.full and is_sb3_compact(buffer) else rows
+
+
+def next_observations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> Observation:
+    """The observations on which these transitions ended, however the buffer stores them."""
+    if isinstance(buffer, ChainedReplayBuffer):
+        return buffer.next_observations_at(rows, envs)
+    if buffer.optimize_memory_usage:
+        return buffer.observations[(rows + 1) % buffer.buffer_size, envs]
+    return map_parts(itemgetter((rows, envs)), buffer.next_observations)

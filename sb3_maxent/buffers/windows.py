@@ -46,7 +46,7 @@ class Windows:
         steps, windows = _spread(batch_size, starts, stops)
 
         rows, row_envs = self._rows(steps), envs[windows]
-        last_rows, returns, discounts = buffer._n_step_returns(rows, row_envs, normalizer)
+        last_rows, returns, discounts = buffer.n_step_returns(rows, row_envs, normalizer)
         terminated = terminations(buffer, last_rows, row_envs)
         columns = steps - (stops - self.length)[windows]
         next_columns = columns + (last_rows - rows) % buffer.buffer_size + 1
@@ -94,7 +94,7 @@ class Windows:
             window[is_final] = final[is_final.nonzero()[1]]
             return window
 
-        obs = map_parts(gather, buffer.observations, buffer._next_observations(self._rows(ends - 1), envs))
+        obs = map_parts(gather, buffer.observations, buffer.next_observations_at(self._rows(ends - 1), envs))
         actions = self.codec.encode(buffer.to_torch(buffer.actions[previous_rows, envs]))
         has_previous, is_real = (self._flags(each) for each in (steps > firsts, (steps >= firsts) & (steps <= ends)))
         return Windowed(

@@ -35,7 +35,7 @@ class MultiGoalCallback(BaseCallback):
         self.overwrite = check_flag("overwrite", overwrite)
 
     def _on_training_start(self) -> None:
-        from sb3_maxent.plots.q_function import check_q_can_be_drawn
+        from sb3_maxent.plots.q_panels import check_q_can_be_drawn
 
         check_q_can_be_drawn(self.model)
 

@@ -43,7 +43,7 @@ def positive(text: str) -> int:
 def collect(path: Path, args: argparse.Namespace) -> None:
     from sb3_maxent.algorithms.diayn import using_skill
     from sb3_maxent.datasets import record, save_dataset
-    from sb3_maxent.datasets.saving import check_destination
+    from sb3_maxent.datasets.storage import check_destination
     from sb3_maxent.saving.run_folder import locate_model
     from sb3_maxent.zoo.rendering import make_run_env
     from sb3_maxent.zoo.run_model import open_run_model

@@ -11,8 +11,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from sb3_maxent.checks import check_env_kwargs
 from sb3_maxent.files import NO_SPACE, check_not_taken
-from sb3_maxent.pairs import check_env_kwargs
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

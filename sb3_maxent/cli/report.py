@@ -52,8 +52,7 @@ def report(
     title: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    from sb3_maxent.reports.privacy import without_own_names
-    from sb3_maxent.reports.report import PAGE, write_report
+    from sb3_maxent.reports.report import PAGE, without_own_names, write_report
     from sb3_maxent.runs.results import read_runs
 
     runs = read_runs(log_folder)

@@ -7,8 +7,7 @@ from typing import Any
 import torch as th
 
 from sb3_maxent.compiling.checking import check_library
-from sb3_maxent.compiling.failures import report_failure
-from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
+from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library, report_failure
 from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import StatelessGraph, flatten, trace_function

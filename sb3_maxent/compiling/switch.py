@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import torch as th
 
 from sb3_maxent.compiling.checking import check_library
-from sb3_maxent.compiling.failures import report_failure
-from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library
+from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library, report_failure
 from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, as_numbers, flatten, trace_update, without_effect

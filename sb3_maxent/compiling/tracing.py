@@ -10,8 +10,7 @@ import torch as th
 from torch import fx
 from torch.overrides import TorchFunctionMode
 
-from sb3_maxent.compiling import adam, products
-from sb3_maxent.compiling.lstm import traced_lstm
+from sb3_maxent.compiling import operators, products
 from sb3_maxent.compiling.ranges import guard_ranges, operator_of, traced_one_hot
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.learning.batch import Scalars
@@ -108,7 +107,7 @@ def trace_update(
         # The networks and the batches hold the very tensors that are passed, so only the numbers need handing on.
         numbers = inputs[-1].unbind()
         old_gradients = [tensor.grad for tensor in snapshot.tensors]
-        with adam.traceable_steps(_groups(snapshot), numbers[len(scalars) :]):
+        with operators.traceable_steps(_groups(snapshot), numbers[len(scalars) :]):
             metrics, errors = learner.update(batches, Scalars(*numbers[: len(scalars)]), phase)
         gradients = {
             position: tensor.grad
@@ -142,7 +141,7 @@ def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tenso
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    decompositions = adam.decompositions() | products.DECOMPOSITIONS
+    decompositions = operators.decompositions() | products.DECOMPOSITIONS
     with without_effect(snapshot):
         before = [(tensor._version, tensor.detach().clone()) for tensor in snapshot.tensors]
         # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
@@ -154,7 +153,7 @@ def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tenso
     return _without_state(traced, guard_ranges(traced.graph, changed))
 
 
-STAND_INS: dict[Any, Callable[..., Any]] = {th.nn.functional.one_hot: traced_one_hot, th.lstm: traced_lstm}
+STAND_INS: dict[Any, Callable[..., Any]] = {th.nn.functional.one_hot: traced_one_hot, th.lstm: operators.traced_lstm}
 
 
 class _StandIns(TorchFunctionMode):

@@ -1,12 +1,14 @@
-"""Logged data as it was saved, and as replay holds it."""
+"""Logged data as it was saved and as replay holds it, and what the readers of all formats share."""
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_maxent.buffers.checks import available_memory
 from sb3_maxent.datasets.columns import Column, named_arrays
 from sb3_maxent.masks import WITHOUT_MASKS, has_mask_key
 from sb3_maxent.observations import Observation
@@ -91,3 +93,23 @@ class LoggedData:
                 return name
         advice = MASK_ADVICE if key in MASK_KEYS else f"A dataset needs {', '.join(map(repr, Transitions._fields))}."
         raise ValueError(f"The dataset has no {key!r}. {advice}")
+
+
+@contextmanager
+def refusing_damage(source: Any, kind: str) -> Iterator[None]:
+    """Turn the many errors with which a library may meet a damaged file into one ``ValueError``."""
+    try:
+        yield
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{source} cannot be read as {kind}, so it may be damaged ({error!r:.200}).") from error
+
+
+def check_fits(source: Any, n_bytes: int) -> None:
+    """Refuse data that is larger than the free memory, before any of it is read."""
+    if n_bytes > (available := available_memory()):
+        raise ValueError(
+            f"The dataset {source} needs {n_bytes / 1e9:,.2f} GB of memory, but {available / 1e9:,.2f} GB are available. "
+            "Use fewer steps or smaller observations."
+        )

@@ -1,20 +1,27 @@
 """Datasets as NumPy's .npz files, without pickle. Nested entries have names such as ``actions/arm``."""
 
+import json
 import math
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
+from gymnasium import spaces
 from numpy.lib import format as npy
 
 from sb3_maxent.datasets.columns import named_arrays
-from sb3_maxent.datasets.containers import ARRAY_KEYS, SPACE_KEYS, LoggedData
-from sb3_maxent.datasets.reading import check_fits, refusing_damage
-from sb3_maxent.datasets.spaces import space_to_text
+from sb3_maxent.datasets.containers import ARRAY_KEYS, SPACE_KEYS, LoggedData, check_fits, refusing_damage
 from sb3_maxent.files import replace_atomically
 
 KIND = "an .npz file"
+# The arguments that rebuild each kind of space. Each is also its attribute.
+ARGUMENTS = {
+    "Box": ("low", "high", "shape", "dtype"),
+    "Discrete": ("n", "start"),
+    "MultiDiscrete": ("nvec", "start", "dtype"),
+    "MultiBinary": ("n",),
+}
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -53,3 +60,45 @@ def write_npz(data: LoggedData, path: Path) -> None:
     arrays |= {key: space_to_text(getattr(data, key)) for key in SPACE_KEYS if getattr(data, key) is not None}
     with replace_atomically(path) as file:
         (np.savez_compressed if has_images else np.savez)(file, **arrays)
+
+
+def space_to_text(space: spaces.Space) -> str:
+    """Describe a space in JSON."""
+    return json.dumps(_describe(space))
+
+
+def space_from_text(text: str) -> spaces.Space:
+    """Undo ``space_to_text``."""
+    return _build(json.loads(text))
+
+
+def _describe(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, _describe(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [_describe(part) for part in space]}
+    kind = next((kind for kind in ARGUMENTS if isinstance(space, getattr(spaces, kind))), None)
+    if kind is None:
+        raise ValueError(f"A dataset cannot hold values of {space}. Use {', '.join(ARGUMENTS)}, Dict and Tuple spaces.")
+    values = {name: getattr(space, name) for name in (*ARGUMENTS[kind], "dtype")}
+    for name in {"low", "high"} & values.keys():
+        if len(distinct := np.unique(values[name])) == 1:
+            values[name] = distinct[0]
+    return {
+        "type": kind,
+        **{name: np.asarray(str(value) if name == "dtype" else value).tolist() for name, value in values.items()},
+    }
+
+
+def _build(description: dict[str, Any]) -> spaces.Space:
+    kind = description["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, _build(part)) for key, part in description["spaces"]])
+    if kind == "Tuple":
+        return spaces.Tuple(map(_build, description["spaces"]))
+    arguments = {name: description[name] for name in ARGUMENTS[kind]}
+    for name in {"low", "high"} & arguments.keys():
+        arguments[name] = np.full(arguments["shape"], arguments[name], arguments["dtype"])
+    if kind == "Discrete" and description["dtype"] != "int64":  # older versions of Gymnasium lack the argument
+        arguments["dtype"] = description["dtype"]
+    return getattr(spaces, kind)(**arguments)

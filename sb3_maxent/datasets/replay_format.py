@@ -10,9 +10,9 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
-from sb3_maxent.buffers.conversion import ENV_ACTIONS, held_rows, next_observations
-from sb3_maxent.datasets.containers import LoggedData
-from sb3_maxent.datasets.reading import check_fits, refusing_damage
+from sb3_maxent.buffers.conversion import ENV_ACTIONS
+from sb3_maxent.buffers.state import held_rows, next_observations
+from sb3_maxent.datasets.containers import LoggedData, check_fits, refusing_damage
 from sb3_maxent.masks import has_mask_key
 from sb3_maxent.observations import map_parts
 

@@ -1,6 +1,7 @@
 """Check logged data against a model's spaces, and bring it into replay's form."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space
 
-from sb3_maxent.datasets.columns import Column, blocks, find_jumps, map_arrays, named_arrays
-from sb3_maxent.datasets.containers import LoggedData, Transitions
-from sb3_maxent.datasets.masking import add_masks, separate_masks
-from sb3_maxent.datasets.ordering import in_order_of
-from sb3_maxent.datasets.reading import check_fits
-from sb3_maxent.datasets.spaces import check_spaces
+from sb3_maxent.datasets.columns import Column, blocks, find_jumps, map_arrays, named_arrays, refuse_rows
+from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData, Transitions, check_fits
+from sb3_maxent.layout import Layout
+from sb3_maxent.masks import MASK_KEY, has_mask_key, with_masks
+from sb3_maxent.observations import PLAIN_KEY
 from sb3_maxent.saving.plain_data import fingerprint
-from sb3_maxent.spaces import ActionCodec, check_observation_space, make_codec
+from sb3_maxent.spaces import ActionCodec, DiscreteCodec, check_observation_space, make_codec
+
+OBSERVATION_KEYS = ("observations", "next_observations")
 
 
 def as_transitions(
@@ -114,3 +116,110 @@ def _checked_actions(column: Column, codec: ActionCodec) -> np.ndarray:
         scaled = spaces.Box(-1, 1, (stored.shape[1] - n_discrete,), stored.dtype.type)
         column._replace(values=actions[:, n_discrete:]).bounded_by(scaled).clip(-1, 1, out=stored[:, n_discrete:])
     return stored
+
+
+def check_spaces(found: tuple[spaces.Space | None, ...], wanted: tuple[spaces.Space, ...]) -> None:
+    """Refuse a dataset whose observation space or action space, if it has them, is not the model's."""
+    for name, theirs, ours in zip(("observation_space", "action_space"), found, wanted, strict=True):
+        if theirs is not None and not fits(theirs, ours):
+            raise ValueError(
+                f"The dataset's {name!r} is {theirs}, but the model needs {ours}. Use the env and the wrappers that the "
+                "data was recorded with."
+            )
+
+
+def fits(theirs: Any, ours: Any) -> bool:
+    """Whether two spaces agree. The order of keys and a ``Box``'s dtype may differ."""
+    if isinstance(theirs, spaces.Dict) and isinstance(ours, spaces.Dict):
+        return set(theirs) == set(ours) and all(fits(theirs[key], ours[key]) for key in ours)
+    if isinstance(theirs, spaces.Tuple) and isinstance(ours, spaces.Tuple):
+        return len(theirs) == len(ours) and all(map(fits, theirs, ours))
+    if not (isinstance(theirs, spaces.Box) and isinstance(ours, spaces.Box)):
+        return theirs == ours
+    if is_image_space(theirs):
+        # SB3 moves an image's channels to the front, unless VecNormalize has made it floats with other bounds.
+        return ours.shape == theirs.shape or (is_image_space(ours) and ours.shape == theirs.shape[-1:] + theirs.shape[:-1])
+    return theirs.shape == ours.shape and np.allclose([theirs.low, theirs.high], [ours.low, ours.high])
+
+
+def separate_masks(data: LoggedData, observation_space: spaces.Space) -> LoggedData:
+    """Take the masks out of a replay buffer's observations, unless they belong to the model's observation space."""
+    if data.replay_spaces is None or not has_mask_key(data.replay_spaces[0]) or has_mask_key(observation_space):
+        return data
+
+    def without_masks(obs: Any, container: type) -> Any:
+        rest = [(key, part) for key, part in obs.items() if key != MASK_KEY]
+        was_plain = not isinstance(observation_space, spaces.Dict) and set(obs) == {PLAIN_KEY, MASK_KEY}
+        return obs[PLAIN_KEY] if was_plain else container(rest)
+
+    arrays = dict(data.arrays)
+    for key, mask_key in zip(OBSERVATION_KEYS, MASK_KEYS, strict=True):
+        arrays[key], arrays[mask_key] = without_masks(arrays[key], dict), arrays[key][MASK_KEY]
+    stored_observations, stored_actions = data.replay_spaces
+    return replace(data, arrays=arrays, replay_spaces=(without_masks(stored_observations, spaces.Dict), stored_actions))
+
+
+def add_masks(transitions: Transitions, data: LoggedData, observation_space: Any, codec: ActionCodec) -> Transitions:
+    """Give both observations their masks. After a termination no action is needed, so all are allowed there."""
+    if codec.discrete is None:
+        raise ValueError("Action masks need an action space with a discrete part.")
+    if has_mask_key(observation_space):
+        columns = [data.column(key).part(MASK_KEY) for key in OBSERVATION_KEYS]
+        dtype = observation_space[MASK_KEY].dtype
+    else:
+        columns, dtype = [data.column(key) for key in MASK_KEYS], np.int8
+    masks, next_masks = (_allowed(column, sum(codec.discrete.sizes)) for column in columns)
+    next_masks = next_masks | transitions.terminations[:, None]
+    _check_not_empty(columns[0].key, masks, codec.discrete)
+    _check_not_empty(columns[1].key, next_masks, codec.discrete)
+    _check_allowed(columns[0].key, masks, transitions.actions, codec.discrete)
+    return transitions._replace(
+        observations=with_masks(transitions.observations, masks.astype(dtype)),
+        next_observations=with_masks(transitions.next_observations, next_masks.astype(dtype)),
+    )
+
+
+def _allowed(column: Column, width: int) -> np.ndarray:
+    """As from an env, each mask may have any shape, and a positive number allows. (N, width)"""
+    shape = column.numbers().shape[1:]
+    masks = column.shaped(shape if math.prod(shape) == width else (width,))
+    refuse_rows(column.key, masks, lambda block: block >= 0, "but needs True and False, or 1 and 0")
+    return masks.reshape(-1, width) > 0
+
+
+def _check_not_empty(key: str, masks: np.ndarray, codec: DiscreteCodec) -> None:
+    has_choice = np.logical_or.reduceat(masks, codec.offsets, axis=1).all(axis=1)
+    if not has_choice.all():
+        raise ValueError(f"The dataset's {key!r} forbids every value of a discrete component in row {has_choice.argmin()}.")
+
+
+def _check_allowed(key: str, masks: np.ndarray, actions: np.ndarray, codec: DiscreteCodec) -> None:
+    choices = actions[:, : len(codec.sizes)].astype(np.int64)
+    is_allowed = np.take_along_axis(masks, choices - codec.starts + codec.offsets, axis=1).all(axis=1)
+    if not is_allowed.all():
+        row = is_allowed.argmin()
+        raise ValueError(f"The dataset's 'actions' holds {choices[row]} in row {row}, which its {key!r} forbids.")
+
+
+def in_order_of(data: LoggedData, observation_space: spaces.Space, codec: ActionCodec, needs_masks: bool) -> LoggedData:
+    """The data, whose action space has the codec's keys, with its columns in the codec's order."""
+    if codec.layout is None or not isinstance(data.action_space, spaces.Dict | spaces.Tuple):
+        return data
+    theirs, arrays = Layout(data.action_space), dict(data.arrays)
+    if list(theirs.parts) == list(codec.layout.parts):
+        return data
+    if data.replay_spaces is not None:
+        arrays["actions"] = np.hstack([arrays["actions"][:, theirs.columns[path]] for path in codec.layout.parts])
+    if needs_masks and has_mask_key(observation_space):
+        raise ValueError(f"The dataset's {MASK_KEY!r} follows another order of the action's keys, {data.action_space}.")
+    for key in MASK_KEYS if needs_masks else ():
+        arrays[key] = _reordered_masks(data.column(key).numbers(), theirs, codec.layout)
+    return replace(data, arrays=arrays)
+
+
+def _reordered_masks(masks: np.ndarray, theirs: Layout, ours: Layout) -> np.ndarray:
+    widths = {path: sum(DiscreteCodec(part).sizes) for path, part in theirs.parts.items() if not isinstance(part, spaces.Box)}
+    if masks[0].size != sum(widths.values()):
+        return masks  # Their check says what is wrong.
+    by_path = dict(zip(widths, np.split(masks.reshape(len(masks), -1), np.cumsum(list(widths.values()))[:-1], 1), strict=True))
+    return np.hstack([by_path[path] for path in ours.parts if path in by_path])

@@ -15,6 +15,7 @@ WALLS = np.array(
 )
 GOALS = {"bottom": (6.0, -6.0), "top": (6.0, 6.0), "right": (12.0, 0.0)}
 GOAL_RADIUS = 2.0
+Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 def is_free(positions: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_maxent.checks import check_choice, check_flag
-from sb3_maxent.envs.type_aliases import GoalObservation
+from sb3_maxent.envs.goals import GoalObservation
 
 # "#" is a wall, "S" the start, "." a cell that can be reached and "x" one that cannot.
 LAYOUTS = {

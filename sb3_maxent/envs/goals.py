@@ -12,6 +12,7 @@ REQUIREMENT = (
     "Choosing goals needs a goal env with two methods: sample_goals(n), which draws n goals from the env's own distribution, "
     "and set_goal(goal), which replaces the goal of the current episode. See docs/algorithms/vds.md."
 )
+GoalObservation = dict[str, np.ndarray]
 
 
 class GoalMethods(NamedTuple):

@@ -11,7 +11,6 @@ from gymnasium.envs.mujoco.swimmer_v5 import SwimmerEnv
 from gymnasium.utils import EzPickle
 
 from sb3_maxent.checks import check_flag
-from sb3_maxent.envs.type_aliases import Step
 
 
 class RewardWeights(NamedTuple):
@@ -41,7 +40,7 @@ class MultiDirectionEnv(MujocoEnv):
         EzPickle.__init__(self, observe_position, **kwargs)  # type: ignore[arg-type]
         self.observation_space = spaces.Box(-np.inf, np.inf, shape=self._get_obs().shape, dtype=np.float64)
 
-    def step(self, action: np.ndarray) -> Step:  # type: ignore[override]
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:  # type: ignore[override]
         before = self._center_of_mass()
         obs, _, terminated, truncated, body_info = super().step(action)
         velocity = (self._center_of_mass() - before) / self.dt

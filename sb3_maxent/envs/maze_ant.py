@@ -6,9 +6,8 @@ import mujoco
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from sb3_maxent.envs.cross_maze import GOAL_RADIUS, WALLS, CrossMazeTask
+from sb3_maxent.envs.cross_maze import GOAL_RADIUS, WALLS, CrossMazeTask, Step
 from sb3_maxent.envs.locomotion import MultiDirectionAntEnv
-from sb3_maxent.envs.type_aliases import Step
 
 FROM_ABOVE = {"type": mujoco.mjtCamera.mjCAMERA_FREE, "lookat": np.array([5.75, 0, 0]), "distance": 23.0, "elevation": -75.0}
 

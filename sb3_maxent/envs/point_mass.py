@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_maxent.checks import check_flag
-from sb3_maxent.envs.cross_maze import GOAL_RADIUS, CrossMazeTask, is_free
-from sb3_maxent.envs.type_aliases import Step
+from sb3_maxent.envs.cross_maze import GOAL_RADIUS, CrossMazeTask, Step, is_free
 
 # The share of its velocity that the point keeps from step to step. The rest comes from the force, so the top speed is 1.
 MOMENTUM = 0.8

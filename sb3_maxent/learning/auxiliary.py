@@ -9,7 +9,9 @@ import torch as th
 from torch.nn.functional import nll_loss
 
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, Scalars
+from sb3_maxent.networks.actors import BoltzmannActor
 from sb3_maxent.networks.base_model import set_mode
+from sb3_maxent.networks.critics import Critic, DiscreteCritic
 from sb3_maxent.networks.ensemble import ValueEnsemble
 from sb3_maxent.networks.skills import SkillClassifier
 from sb3_maxent.policies import MaxEntPolicy
@@ -131,3 +133,28 @@ class EnsembleStep(Auxiliary):
 
     def after_step(self, scalars: Scalars) -> None:
         self.ensemble.move_targets(1 - (1 - scalars.tau) ** self.n_target_moves)
+
+
+@dataclass
+class MunchausenBonus(Bonus):
+    """
+    m · max(α log π̄(a | s), l₀), where π̄ is the softmax of the target critics (Vieillard et al., 2020, equation 2).
+
+    Each policy is then held near the one before. At the fixed point it is soft Q-learning's for the temperature (1 - m) α,
+    and the gaps between the values of actions are 1 / (1 - m) times as wide.
+
+    :param actor: The policy
+    :param critic_target: The target critics
+    :param share: m
+    :param lowest: l₀, which bounds the penalty for an action that the policy has given up
+    """
+
+    actor: BoltzmannActor
+    critic_target: Critic
+    share: Number
+    lowest: float
+
+    def __call__(self, batch: Batch, ent_coef: th.Tensor) -> th.Tensor:
+        assert isinstance(self.critic_target, DiscreteCritic)
+        log_prob = self.actor.choices_under(self.critic_target, batch.observations).log_prob(batch.actions).squeeze(1)
+        return self.share * (ent_coef * log_prob).clamp(min=self.lowest)

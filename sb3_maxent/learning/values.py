@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch as th
 
-from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
+from sb3_maxent.functional.resampling import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
 from sb3_maxent.learning.batch import Batch, Metrics, PyTorchObs
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor, ParticleActor
 from sb3_maxent.networks.actors.base import squash

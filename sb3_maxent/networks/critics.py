@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_maxent.checks import check_count, check_flag, check_number
-from sb3_maxent.functional.categorical import project
+from sb3_maxent.functional.values import project
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import batch_statistics, make_mlp, run_ensemble
 from sb3_maxent.networks.projection import project_layers, start_orthogonal

@@ -4,8 +4,7 @@ import torch as th
 from torch import nn
 from torch.nn.functional import softplus
 
-from sb3_maxent.functional.densities import standard_normal_log_prob
-from sb3_maxent.functional.entropy import standardize
+from sb3_maxent.functional.densities import standard_normal_log_prob, standardize
 from sb3_maxent.networks.mlp import make_mlp
 
 

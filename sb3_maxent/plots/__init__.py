@@ -2,7 +2,7 @@
 
 from sb3_maxent.plots.curriculum import curriculum_snapshot, plot_curriculum
 from sb3_maxent.plots.multigoal import goal_shares, plot_multigoal, plot_rollouts
-from sb3_maxent.plots.q_function import plot_q_function
+from sb3_maxent.plots.q_panels import plot_q_function
 from sb3_maxent.plots.q_picture import plot_q_along_episode, plot_q_at_states
 from sb3_maxent.plots.skills import plot_skills
 from sb3_maxent.plots.video import record_video

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.masks import masks_from
 from sb3_maxent.plots.entropy import estimate_entropy
-from sb3_maxent.plots.rendering import make_current, prepare_rendering
+from sb3_maxent.plots.model_env import make_current, prepare_rendering
 from sb3_maxent.plots.sampling import seeded_samples
 from sb3_maxent.saving.random_state import capture_random_state, restore_random_state
 

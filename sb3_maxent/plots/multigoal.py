@@ -13,7 +13,7 @@ from matplotlib.patches import Circle
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_count
 from sb3_maxent.envs.multigoal import ARENA_LIMIT, GOAL_RADIUS, GOALS, MultiGoalEnv
-from sb3_maxent.plots.q_function import add_color_bar, plot_q_function
+from sb3_maxent.plots.q_panels import add_color_bar, plot_q_function
 from sb3_maxent.plots.sampling import seeded_samples
 
 ENV_ID = "MaxEnt/MultiGoal-v0"

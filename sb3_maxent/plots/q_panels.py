@@ -1,22 +1,149 @@
-"""One state's Q-function along one or two action axes, with the policy's samples."""
+"""One state's Q-function along one or two axes of any action space, with the policy's samples."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.contour import QuadContourSet
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.plots.action_axes import ActionAxis
-from sb3_maxent.plots.q_function import GRID_SIZE, SAMPLE_COLOR, add_color_bar, draw_surface
-from sb3_maxent.spaces import make_codec
+from sb3_maxent.checks import check_count
+from sb3_maxent.observations import map_parts
+from sb3_maxent.plots.sampling import seeded_samples
+from sb3_maxent.spaces import ActionCodec, make_codec
 
+MOST_DEFAULT_AXES = 8
+GRID_SIZE = 64
+# Pale, so that the samples stand out.
+Q_COLORS = LinearSegmentedColormap.from_list("q_values", ["#FFFFFF", "#E3EDF6", "#AECBE4", "#5B9BCB"])
+SAMPLE_COLOR = "#A50F15"
 N_SAMPLES, N_DOTS, N_BINS, N_LINE_POINTS = 1000, 100, 40, 201
 MOST_BARS = 64
 Q_COLOR = "#0072B2"
 BARS: dict[str, Any] = dict(color=SAMPLE_COLOR, alpha=0.3, linewidth=0)
 HELD: dict[str, Any] = dict(color="black", marker="D", markersize=8, markerfacecolor="none", linestyle="", zorder=4)
 FORBIDDEN: dict[str, Any] = dict(color="0.45", marker="x", markersize=5, linestyle="")
+
+
+class ActionAxis(NamedTuple):
+    """
+    :param column: Its place in the flat action, where discrete entries come first
+    :param name: Such as ``action[2]``
+    :param mask_entries: Where a discrete one's values lie in an action mask. A continuous one has None.
+    """
+
+    column: int
+    name: str
+    low: float
+    high: float
+    mask_entries: slice | None = None
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.mask_entries is not None
+
+    def values(self, n: int) -> np.ndarray:
+        """All values of a discrete axis, or ``n`` evenly spaced ones of a continuous axis."""
+        return np.arange(self.low, self.high + 1) if self.is_discrete else np.linspace(self.low, self.high, n)
+
+
+def action_axes(space: spaces.Space) -> list[ActionAxis]:
+    """Return an axis for each entry of the flat action."""
+    codec = make_codec(space)
+    ranges: list[tuple[float, float, slice | None]] = []
+    if choices := codec.discrete:
+        for start, size, offset in zip(choices.starts, choices.sizes, choices.offsets, strict=True):
+            ranges.append((start, start + size - 1, slice(offset, offset + size)))
+    if box := codec.continuous:
+        ranges += [(float(low), float(high), None) for low, high in zip(box.space.low.flat, box.space.high.flat, strict=True)]
+    return [ActionAxis(column, name, *ranges[column]) for column, name in enumerate(_names(codec))]
+
+
+def _names(codec: ActionCodec) -> list[str]:
+    """Each entry as Python would index it."""
+    parts: dict[tuple, Any] = codec.layout.parts if codec.layout else {(): codec.space}
+    return [
+        "action" + "".join(f"[{key!r}]" for key in (*path, *(index if np.prod(part.shape) > 1 else ())))
+        for path, part in parts.items()
+        for index in np.ndindex(part.shape)
+    ]
+
+
+def choose_axes(space: spaces.Space, columns: Sequence[int] | None) -> list[ActionAxis]:
+    """Return the axes with these numbers, or else the first ones that have more than one value."""
+    axes = action_axes(space)
+    if columns is None:
+        return [axis for axis in axes if axis.low < axis.high][:MOST_DEFAULT_AXES]
+    chosen = [axes[check_count("An action axis", column, 0, len(axes) - 1)] for column in columns]
+    if not chosen or len(set(columns)) < len(chosen):
+        raise ValueError(f"Name at least one action axis, and each only once, not {list(columns)}.")
+    for axis in chosen:
+        if axis.low == axis.high:
+            raise ValueError(f"{axis.name} is always {axis.low:g}, so Q cannot be drawn along it. Choose another axis.")
+    return chosen
+
+
+def check_q_can_be_drawn(model: MaxEntAlgorithm) -> None:
+    """Refuse a model whose Q-function is not one surface for each observation."""
+    space = model.action_space
+    if not isinstance(space, spaces.Box) or space.shape != (2,):
+        raise ValueError(
+            f"A Q-function can be drawn over a Box of two actions, not {space}. Use plot_q_along_episode for others."
+        )
+    check_has_no_memory(model)
+
+
+def check_has_no_memory(model: MaxEntAlgorithm) -> None:
+    if model.policy.is_recurrent:
+        raise ValueError(
+            "A recurrent policy's Q-function depends on the episode so far, so it cannot be drawn for an observation alone. "
+            "Draw it along an episode, with plot_q_along_episode or with `sb3-maxent plot` without --state."
+        )
+
+
+def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: Any, n_samples: int = 100, seed: int = 0) -> QuadContourSet:
+    """
+    Draw the contours of Q(obs, a), darker where it is higher, and actions sampled from the policy.
+
+    :param ax: The axes to draw on
+    :param model: A model without memory, whose actions are a Box of two numbers
+    :param obs: One raw observation
+    :param n_samples: How many actions to draw
+    :param seed: Seed of the samples
+    :return: The filled contours, for a colour bar
+    """
+    check_q_can_be_drawn(model)
+    space: Any = model.action_space
+    obs = map_parts(partial(np.asarray, dtype=np.float32), obs)
+    x, y = np.meshgrid(*np.linspace(space.low, space.high, GRID_SIZE).T)
+    with seeded_samples(model, seed):
+        q_values = model.q_values(obs, np.stack([x.ravel(), y.ravel()], axis=-1)).reshape(x.shape)
+        actions = model.sample_actions(obs, n_samples)
+    filled = draw_surface(ax, x, y, q_values, actions)
+    ax.set(aspect="equal", xlabel="$a_1$", ylabel="$a_2$")
+    return filled
+
+
+def draw_surface(ax: Axes, x: np.ndarray, y: np.ndarray, q_values: np.ndarray, actions: np.ndarray) -> QuadContourSet:
+    """Draw Q-values on a grid as filled contours, and actions (N, 2) as dots."""
+    filled = ax.contourf(x, y, q_values, levels=14, cmap=Q_COLORS)
+    ax.contour(filled, colors="white", linewidths=0.5, linestyles="solid")
+    ax.scatter(
+        actions[:, 0], actions[:, 1], s=16, color=SAMPLE_COLOR, edgecolors="white", linewidths=0.5, clip_on=False, zorder=3
+    )
+    ax.locator_params(nbins=4)
+    return filled
+
+
+def add_color_bar(ax: Axes, contours: QuadContourSet, label: str = "") -> None:
+    bar = ax.inset_axes((1.04, 0, 0.04, 1))
+    ax.figure.colorbar(contours, cax=bar, ticks=MaxNLocator(4), label=label)
+    bar.tick_params(labelsize=8)
 
 
 class State(NamedTuple):

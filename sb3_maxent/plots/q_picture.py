@@ -20,12 +20,23 @@ from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.masks import MASK_KEY, has_mask_key
 from sb3_maxent.observations import map_parts
-from sb3_maxent.plots.action_axes import ActionAxis, action_axes, choose_axes
 from sb3_maxent.plots.episode import play_episode
-from sb3_maxent.plots.model_env import opened_env
-from sb3_maxent.plots.q_function import SAMPLE_COLOR, check_has_no_memory
-from sb3_maxent.plots.q_panels import BARS, FORBIDDEN, HELD, Q_COLOR, QSlices, State, draw_line, draw_plane
-from sb3_maxent.plots.rendering import make_current
+from sb3_maxent.plots.model_env import make_current, opened_env
+from sb3_maxent.plots.q_panels import (
+    BARS,
+    FORBIDDEN,
+    HELD,
+    Q_COLOR,
+    SAMPLE_COLOR,
+    ActionAxis,
+    QSlices,
+    State,
+    action_axes,
+    check_has_no_memory,
+    choose_axes,
+    draw_line,
+    draw_plane,
+)
 from sb3_maxent.plots.sampling import seeded_samples
 
 COLUMN_WIDTH, LEAST_WIDTH, LINE_HEIGHT, PLANE_HEIGHT, REWARD_HEIGHT = 3.8, 6, 1.6, 2.7, 1.1  # in inches

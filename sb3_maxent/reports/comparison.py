@@ -1,14 +1,16 @@
-"""Group runs that differ only in their seed. See docs/reports.md."""
+"""Group runs that differ only in their seed, give the groups the user's titles, and sum them up. See docs/reports.md."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 from operator import attrgetter
 
 import numpy as np
 
+from sb3_maxent.errors import did_you_mean
 from sb3_maxent.reports.differences import describe, differences, flattened
-from sb3_maxent.reports.estimates import Curves
+from sb3_maxent.reports.estimates import Curves, Estimate, bootstrap, interquartile_mean
 from sb3_maxent.runs.results import Curve, Run
 from sb3_maxent.runs.settings import Settings, differing_keys
 
@@ -207,3 +209,76 @@ def _curves(series: Series, curve_of: Callable[[Run], Curve | None]) -> Curves:
         if curve := curve_of(run):
             (curves.left_out if run.problem else curves.counted).append(curve)
     return curves
+
+
+def set_labels(tasks: list[Task], labels: Mapping[str, str]) -> None:
+    """
+    Set the titles of tasks and series.
+
+    :param labels: The text for an algorithm, an environment, or a whole automatic name such as ``sql (tau=0.1)``
+    """
+    all_series = [series for task in tasks for series in task.series]
+    known = {name for series in all_series for name in (series.label, series.algo, series.runs[0].env)}
+    known |= {task.env for task in tasks}
+    for name, text in labels.items():
+        if name not in known:
+            raise ValueError(f"The report has no algorithm or task {name!r} to label. {did_you_mean(name, known)}")
+        if not text.strip():
+            raise ValueError(f"The label of {name!r} is empty. Give it a text.")
+    for task in tasks:
+        task.title = _title(task.env, task.runs[0].env, labels)
+    for series in all_series:
+        series.title, series.algo_title = _title(series.label, series.algo, labels), labels.get(series.algo, series.algo)
+    _check_distinct(task.title for task in tasks)
+    _check_distinct({series.label: series.title for series in all_series}.values())
+    _check_distinct({series.algo: series.algo_title for series in all_series}.values())
+
+
+def _title(automatic: str, stem: str, labels: Mapping[str, str]) -> str:
+    """A label for the stem, such as ``sql``, keeps the settings that follow it."""
+    return labels.get(automatic) or labels.get(stem, stem) + automatic.removeprefix(stem)
+
+
+def _check_distinct(titles: Iterable[str]) -> None:
+    for title, count in Counter(titles).items():
+        if count > 1:
+            raise ValueError(f"The label {title!r} would stand for {count} different things. Give each its own.")
+
+
+@dataclass(frozen=True)
+class Overall:
+    """The interquartile mean of an algorithm's scores on all tasks, or ``None`` if it lacks a task."""
+
+    label: str
+    estimate: Estimate | None
+    n_runs: int
+    notes: list[str]
+
+
+def across_tasks(tasks: list[Task]) -> list[Overall]:
+    """Return each algorithm's interquartile mean, with a bootstrap that is stratified by task (Agarwal et al., 2021)."""
+    tasks = [task for task in tasks if task.measured]
+    counts = [Counter(series.algo for series in task.measured) for task in tasks]
+    has_variants = {algo for count in counts for algo in count if count[algo] > 1}
+    measured = [series for task in tasks for series in task.measured]
+    labels = {series.label if series.algo in has_variants else series.algo: series.algo for series in measured}
+    # Where an algorithm has variants on some task, they stand for it.
+    return [_overall(label, algo, tasks) for label, algo in labels.items() if label not in has_variants]
+
+
+def _overall(label: str, algo: str, tasks: list[Task]) -> Overall:
+    pairs = [(task, series) for task in tasks for series in task.measured if series.algo == algo]
+    chosen = [(task, series) for task, series in pairs if label == algo or series.label in (label, algo)]
+    n_runs = sum(len(series.counted) for _, series in chosen)
+    titles = {series.label: series.title for _, series in pairs}
+    title = pairs[0][1].algo_title if label == algo else titles[label]
+    if lacking := sorted({task.title for task in tasks} - {task.title for task, _ in chosen}):
+        return Overall(title, None, n_runs, [f"no finished run on {', '.join(lacking)}"])
+    notes = []
+    if unequal := [task.title for task in tasks if task.has_unequal_lengths]:
+        notes.append(f"unequal lengths on {', '.join(unequal)}")
+    if len({len(series.counted) for _, series in chosen}) > 1:
+        notes.append("tasks with more seeds weigh more")
+    if n_left_out := sum(len(series.runs) for _, series in chosen) - n_runs:
+        notes.append(f"{n_left_out} left out")
+    return Overall(title, bootstrap([task.scores(series) for task, series in chosen], interquartile_mean), n_runs, notes)

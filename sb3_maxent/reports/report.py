@@ -1,22 +1,29 @@
 """Write a comparison of runs as a page, figures, Markdown tables and CSV files."""
 
+import getpass
+import platform
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import jinja2
 
 from sb3_maxent.files import check_not_taken, checksum, write_atomically
-from sb3_maxent.reports.comparison import Task, group_runs
+from sb3_maxent.reports.comparison import Overall, Task, across_tasks, group_runs, set_labels
 from sb3_maxent.reports.estimates import FEWEST_SEEDS
-from sb3_maxent.reports.figures import Looks, draw_overall, draw_task
-from sb3_maxent.reports.labels import set_labels
-from sb3_maxent.reports.overall import Overall, across_tasks
-from sb3_maxent.reports.privacy import anonymized
-from sb3_maxent.reports.spreadsheets import write_spreadsheets
-from sb3_maxent.reports.style import FORMATS, choose_looks, undrawable
-from sb3_maxent.reports.tables import Section, overall_section, runs_section, settings_sections, task_section
+from sb3_maxent.reports.figures import FORMATS, Looks, choose_looks, draw_overall, draw_task, undrawable
+from sb3_maxent.reports.tables import (
+    Section,
+    overall_section,
+    runs_section,
+    settings_sections,
+    task_section,
+    write_spreadsheets,
+)
 from sb3_maxent.runs.results import Run
 
 PAGE, TABLES = "index.html", "results.md"
@@ -29,6 +36,15 @@ METHOD = (
 )
 # Markdown's marks, but for an underscore inside a word and a dot or colon that starts no link.
 MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+HIDDEN = "…"
+_WORD = r"""[^\s/\\'",;()\[\]{}]+"""
+PLACE = re.compile(
+    r"""(?P<scheme>\b[a-z][\w+]*://)[^\s'"]*[^\s'",.)\]}]"""
+    r"|\b\d{1,3}(\.\d{1,3}){3}\b"
+    # An absolute path, of any system. A folder's name may have a few words, as in C:\Users\Ann Lee.
+    rf"|(?<![\w.~/\\)\]])([A-Za-z]:|~\w+)?[/\\]+(?P<folders>({_WORD}( {_WORD}){{0,2}}[/\\]+)*)(?P<file>{_WORD})"
+)
+HOMES = re.compile(r"(.*[/\\])?(home|Users)[/\\]+")
 
 
 def write_report(
@@ -126,3 +142,38 @@ def _markdown(title: str, introduction: str, sections: list[Section]) -> str:
 def _escape(text: str) -> str:
     is_interval = re.fullmatch(r"[-\d.]+ \[[-\d., ]+\]", text)
     return text if is_interval else MARKDOWN_MARKS.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def anonymized(runs: list[Run]) -> list[Run]:
+    """Return the runs with only the last name of each absolute path, and without addresses. What differed still does."""
+    places: dict[str, list[str]] = {}  # by what is shown of them
+
+    def shown(place: re.Match[str]) -> str:
+        name = "" if not place["file"] or HOMES.fullmatch(place["folders"]) else f"/{without_own_names(place['file'])}"
+        text = f"{place['scheme'] or ''}{HIDDEN}{name}"
+        alike = places.setdefault(text, [])
+        if place[0] not in alike:
+            alike.append(place[0])
+        return f"{text}#{index + 1}" if (index := alike.index(place[0])) else text
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict) and len(value) == 1 and next(iter(value)).startswith("object/apply:pathlib."):
+            return cleaned("/".join(*value.values()))  # YAML holds a Path as its parts
+        if isinstance(value, dict):
+            return {key: cleaned(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        return PLACE.sub(shown, value) if isinstance(value, str) else value
+
+    runs = [replace(run, settings=cleaned(run.settings)) for run in runs]
+    return [replace(run, problem=run.problem and without_own_names(cleaned(run.problem))) for run in runs]
+
+
+def without_own_names(text: str) -> str:
+    """Return the text without the names of this user and this machine."""
+    names = [platform.node(), platform.node().partition(".")[0]]
+    with suppress(KeyError, OSError, RuntimeError):  # a container's user may have no name
+        names += [getpass.getuser(), Path.home().name]
+    for name in filter(None, names):
+        text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", HIDDEN, text)
+    return text

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.envs.vec_envs import call_on_env
 from sb3_maxent.saving.layers import (
     NOT_STATE,
     EnvStateError,

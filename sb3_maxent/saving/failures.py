@@ -10,7 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.envs.vec_envs import call_on_env
 from sb3_maxent.saving.plain_data import non_finite_names
 
 

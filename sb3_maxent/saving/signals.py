@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
-from sb3_maxent.envs.workers import call_on_env
+from sb3_maxent.envs.vec_envs import call_on_env
 
 # Launchers such as `timeout` deliver one signal twice. One that comes later than this is somebody insisting.
 REPEAT_SECONDS = 1.0

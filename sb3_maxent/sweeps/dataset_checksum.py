@@ -1,7 +1,7 @@
 """Tell whether a sweep's dataset has changed, without holding it in memory."""
 
 from sb3_maxent.datasets import minari_format
-from sb3_maxent.datasets.opening import locate
+from sb3_maxent.datasets.storage import locate
 from sb3_maxent.files import checksum, file_checksum
 
 N_DIGITS = 16  # a report may show them in a label

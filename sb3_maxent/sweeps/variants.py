@@ -4,7 +4,7 @@ import argparse
 from dataclasses import dataclass
 from itertools import product
 
-from sb3_maxent.pairs import check_given_once
+from sb3_maxent.checks import check_given_once
 from sb3_maxent.zoo.trials import open_study, ranked_trials
 from sb3_maxent.zoo.typography import letters
 

@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 from rl_zoo3.utils import StoreDict
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_maxent.pairs import MISREAD_NUMBER, check_env_kwargs, check_given_once
+from sb3_maxent.checks import MISREAD_NUMBER, check_env_kwargs, check_given_once
 from sb3_maxent.zoo.algos import ZOO_ALGOS, Algorithm
 from sb3_maxent.zoo.cleaning import known_keys, letters, path_keys
 from sb3_maxent.zoo.trials import BEST, check_no_password

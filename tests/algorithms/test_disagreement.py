@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from sb3_maxent.functional.disagreement import goal_probabilities
+from sb3_maxent.functional.values import goal_probabilities
 from sb3_maxent.networks.fourier import FourierExtractor
 from tests.algorithms.goal_runs import HORIZON, Line, tiny_vds
 from tests.oracles.fitting import take_step

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_maxent import KLPenaltyPPO, NonFiniteError
 from sb3_maxent.baselines import kl_penalty_ppo
-from sb3_maxent.baselines.trust_region import adapted_kl_coef, kl_divergence, kl_penalty, minimize_by_lbfgs
+from sb3_maxent.baselines.kl_penalty_ppo import adapted_kl_coef, kl_divergence, kl_penalty, minimize_by_lbfgs
 from tests.tasks import Bandit, box
 
 OBS = th.ones(1, 1)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sb3_maxent.datasets import minari_format, open_dataset, reading, save_dataset
+from sb3_maxent.datasets import containers, minari_format, open_dataset, save_dataset
 from tests.datasets.examples import (
     ACTION_SPACES,
     OBSERVATION_SPACES,
@@ -189,6 +189,6 @@ def test_what_minari_cannot_hold_or_read_is_refused(monkeypatch):
         with pytest.raises(ValueError, match="cannot be read as a Minari dataset"):
             open_dataset("demo")
     save_dataset(steps(**SPACES), "demo", overwrite=True)
-    monkeypatch.setattr(reading, "available_memory", lambda: 100)
+    monkeypatch.setattr(containers, "available_memory", lambda: 100)
     with pytest.raises(ValueError, match="GB of memory"):
         open_dataset("demo")

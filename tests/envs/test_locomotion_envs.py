@@ -97,7 +97,7 @@ def test_unknown_goal_is_refused():
 
 RENDER = """
 import gymnasium as gym, sys
-from sb3_maxent.plots.rendering import prepare_rendering
+from sb3_maxent.plots.model_env import prepare_rendering
 for name in sys.argv[1:]:
     env = gym.make(f"MaxEnt/{name}-v0", render_mode="rgb_array")
     prepare_rendering(env)

@@ -88,7 +88,7 @@ def test_run_resumes_exactly(tmp_path):
 
 
 RENDER = """
-from sb3_maxent.plots.rendering import prepare_rendering
+from sb3_maxent.plots.model_env import prepare_rendering
 from sb3_maxent.envs.pusher import PusherEnv
 for goal in [(-1, "any"), ("any", -1), (-1, -1)]:
     env = PusherEnv(goal, render_mode="rgb_array", width=200, height=200)

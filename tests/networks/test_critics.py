@@ -5,7 +5,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from sb3_maxent import SAC, SQL
-from sb3_maxent.functional.categorical import project
+from sb3_maxent.functional.values import project
 from sb3_maxent.networks.critics import CategoricalCritic, Critic, DuelingCritic, Target
 from tests.tasks import SpacesEnv, box
 

@@ -5,9 +5,8 @@ import math
 import pytest
 import torch as th
 
-from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det
-from sb3_maxent.functional.entropy import sample_entropy
-from sb3_maxent.functional.importance import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
+from sb3_maxent.functional.densities import normal_log_prob, sample_entropy, tanh_log_det
+from sb3_maxent.functional.resampling import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
 from sb3_maxent.functional.stein import adaptive_rbf_kernel, multiscale_rbf_kernel, pre_squash_score, stein_direction
 from tests.tasks import flat, gaussian, peaks
 

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC
 from sb3_maxent.callbacks import VideoCallback
-from sb3_maxent.plots import rendering
+from sb3_maxent.plots import model_env
 from sb3_maxent.plots.episode import estimate_entropy
 from sb3_maxent.plots.video import record_video
 from tests.tasks import box
@@ -220,14 +220,14 @@ def test_a_video_that_cannot_be_written_does_not_end_the_run():
 )
 def test_the_choice_of_backend(variables, working, outcome, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(variables))
-    monkeypatch.setattr(rendering, "_renders", working.__contains__)
+    monkeypatch.setattr(model_env, "_renders", working.__contains__)
     (env := Counter()).mujoco_renderer = None
     if outcome in working:
-        rendering.prepare_rendering(env)
+        model_env.prepare_rendering(env)
         assert os.environ["MUJOCO_GL"] == outcome
     else:
         with pytest.raises(ValueError, match=outcome):
-            rendering.prepare_rendering(env)
+            model_env.prepare_rendering(env)
 
 
 WITHOUT_A_DISPLAY = """

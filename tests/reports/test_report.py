@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 from matplotlib.text import Text
 
+from sb3_maxent.reports.comparison import across_tasks
 from sb3_maxent.reports.estimates import bootstrap, interquartile_mean
-from sb3_maxent.reports.overall import across_tasks
 from sb3_maxent.runs.folders import Record
 from sb3_maxent.runs.results import logged_steps, read_runs
 from tests.reports.reporting import Page, collect_figures, edit_monitor, report, tasks, write_run  # noqa: F401

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.text import Text
 
 from sb3_maxent.reports.differences import describe, differences, flattened
-from sb3_maxent.reports.style import COLORS, choose_looks
+from sb3_maxent.reports.figures import COLORS, choose_looks
 from sb3_maxent.runs.folders import Record
 from sb3_maxent.runs.results import read_runs
 from tests.reports.reporting import collect_figures, edit_monitor, report, tasks, write_run  # noqa: F401

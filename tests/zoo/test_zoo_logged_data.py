@@ -9,7 +9,7 @@ from rl_zoo3.train import train
 
 from sb3_maxent import CQL, SAC
 from sb3_maxent.cli import main
-from sb3_maxent.datasets import open_dataset, opening, save_dataset
+from sb3_maxent.datasets import open_dataset, save_dataset, storage
 from sb3_maxent.runs.results import read_runs
 from sb3_maxent.saving.run_folder import read_settings
 from tests.saving.runs import logs
@@ -104,8 +104,8 @@ def test_a_cloned_policy_goes_on_without_its_dataset(zoo, data):
 
 
 def test_a_study_reads_its_dataset_once(zoo, data, monkeypatch, capsys):
-    reads, read_npz = [], opening.read_npz
-    monkeypatch.setattr(opening, "read_npz", lambda path: reads.append(path) or read_npz(path))
+    reads, read_npz = [], storage.read_npz
+    monkeypatch.setattr(storage, "read_npz", lambda path: reads.append(path) or read_npz(path))
     zoo(train, f"--algo cql -optimize --n-trials 2 --n-evaluations 1 --no-optim-plots {TINY} dataset:{data} -n 1")
     assert len(reads) == 1 and "Number of finished trials:  2" in capsys.readouterr().out
 

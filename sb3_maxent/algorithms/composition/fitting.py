@@ -15,8 +15,7 @@ from sb3_maxent.algorithms.rates import apply_rate_factors
 from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.learning.auxiliary import Reward
 from sb3_maxent.learning.batch import Batch, Scalars
-from sb3_maxent.learning.learner import Batches, Learner, Phase
-from sb3_maxent.learning.metrics import mean_metrics
+from sb3_maxent.learning.learner import Batches, Learner, Phase, mean_metrics
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.networks.composed import FrozenCritic
 from sb3_maxent.observations import Observation, map_parts, standard_arrays

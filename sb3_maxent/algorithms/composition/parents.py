@@ -12,7 +12,7 @@ from sb3_maxent.acting.state_sample import MAX_STATES
 from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.buffers.chained import terminations
-from sb3_maxent.buffers.conversion import next_observations
+from sb3_maxent.buffers.state import next_observations
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.observations import Observation, map_parts, n_rows, subspaces
 from sb3_maxent.saving.finding import open_model

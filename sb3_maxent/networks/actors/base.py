@@ -14,8 +14,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_maxent.checks import check_count
-from sb3_maxent.functional.densities import tanh_log_det, unsquash
-from sb3_maxent.functional.entropy import sample_entropy
+from sb3_maxent.functional.densities import sample_entropy, tanh_log_det, unsquash
 from sb3_maxent.networks.base_model import ActingModel
 from sb3_maxent.networks.mlp import MLP, batch_statistics, make_mlp
 from sb3_maxent.networks.projection import project_layers, start_orthogonal
