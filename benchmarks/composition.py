@@ -87,8 +87,8 @@ def draw(paths: dict[str, np.ndarray]) -> None:
 
 def policies(folder: Path, algo: str, seed: int, start_turn: float) -> dict[str, SAC | SQL]:
     runs = {task: trained_run(folder, algo, task, seed, start_turn) for task in TASKS}
-    models = {task: open_model(run, with_replay=True) for task, run in runs.items()}
-    parents, settings = [models["x"], models["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": seed}
+    models = {task: open_model(run) for task, run in runs.items()}
+    parents, settings = [runs["x"], runs["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": seed}
     models["composed"] = compose(parents, **settings)
     models["composed_from_zips"] = compose([runs["x"] / ZIP_NAME, runs["y"] / ZIP_NAME], **settings)
     models["composed_with_correction"] = compose(parents, divergence_correction=True, **settings)

@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from sb3_maxent.plots import goal_shares
-from sb3_maxent.runs.results import Run, read_runs
+from sb3_maxent.reports.runs import Run, read_runs
 from sb3_maxent.zoo import ZOO_ALGOS
 
 RESULTS = Path(__file__).parent / "results"

@@ -13,7 +13,7 @@ from learning import RESULTS
 from matplotlib.figure import Figure
 
 from sb3_maxent.reports.report import write_report
-from sb3_maxent.runs.results import Curve, Run
+from sb3_maxent.reports.runs import Curve, Run
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "locomotion.png"
 TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]

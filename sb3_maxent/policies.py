@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import sac
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.sac.policies import SACPolicy
@@ -459,3 +460,17 @@ class LatentSpacePolicy(MaxEntPolicy):
         if np.size(array) != n_rows * width:
             raise ValueError(f"{name} needs {width} entries for each of {n_rows} observations, not shape {np.shape(array)}.")
         return th.as_tensor(np.reshape(array, (n_rows, width)).astype(np.float32), device=self.device)
+
+
+SB3_EQUIVALENTS = {sac.MlpPolicy: MlpPolicy, sac.CnnPolicy: CnnPolicy, sac.MultiInputPolicy: MultiInputPolicy}
+
+
+def as_maxent_policy(policy_class: Any) -> type[MaxEntPolicy]:
+    """The class itself, or our equivalent of one of SB3's."""
+    policy_class = SB3_EQUIVALENTS.get(policy_class, policy_class)
+    if not (isinstance(policy_class, type) and issubclass(policy_class, MaxEntPolicy)):
+        raise ValueError(
+            f"The policy {policy_class!r} is not a MaxEntPolicy. For a custom actor, subclass ContinuousActor from "
+            "sb3_maxent.networks.actors and pass policy_kwargs=dict(actor_class=...): see docs/architecture.md."
+        )
+    return policy_class

@@ -69,10 +69,11 @@ from sb3_maxent.networks.context import Context
 from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import Observation, standard_arrays
-from sb3_maxent.saving import unshared
+from sb3_maxent.policies import as_maxent_policy
 from sb3_maxent.saving.model_class import record_class
 from sb3_maxent.saving.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
-from sb3_maxent.saving.zips import as_maxent_policy, safe_destination
+from sb3_maxent.saving.run_folder import UNSHARED_ATTRIBUTES
+from sb3_maxent.saving.zips import safe_destination
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 
@@ -176,7 +177,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     _needs_dataset: ClassVar[bool] = False
     _logged_reward: ClassVar[float | None] = None
     # What a checkpoint keeps and a zip does not: visited states, and paths on the user's machine.
-    _private_params: ClassVar[tuple[str, ...]] = unshared.ATTRIBUTES
+    _private_params: ClassVar[tuple[str, ...]] = UNSHARED_ATTRIBUTES
     # Whether a Learner part reads the returns of logged transitions.
     _needs_returns: Any = False
     # Between choosing the envs' actions and storing their step: the masks and the memory with which they were chosen.

@@ -15,8 +15,7 @@ from sb3_maxent.algorithms.temperature import adopt_actor, share_temperature
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
-from sb3_maxent.policies import DrQPolicy, MlpLstmPolicy, MlpPolicy
-from sb3_maxent.saving.zips import as_maxent_policy
+from sb3_maxent.policies import DrQPolicy, MlpLstmPolicy, MlpPolicy, as_maxent_policy
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm

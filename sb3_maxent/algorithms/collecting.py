@@ -18,6 +18,7 @@ from sb3_maxent.acting.normalization import raw_observations, with_raw_final_obs
 from sb3_maxent.acting.state_sample import offer_state
 from sb3_maxent.algorithms import arguments, drop_in, masking, watching
 from sb3_maxent.buffers.chained import AFTER_RESET
+from sb3_maxent.buffers.checkpointing import end_episodes
 from sb3_maxent.envs.vec_envs import Trace
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.masks import masks_from
@@ -25,7 +26,6 @@ from sb3_maxent.networks.actors.base import using_noise
 from sb3_maxent.networks.base_model import is_replaced
 from sb3_maxent.networks.context import Context, as_arrays, initial_state, restarted
 from sb3_maxent.observations import check_from_env, is_finite, map_parts
-from sb3_maxent.saving.replay import end_episodes
 from sb3_maxent.saving.run import LearnCall
 
 if TYPE_CHECKING:

@@ -42,7 +42,7 @@ from sb3_maxent.networks.skills import (
     with_skill,
 )
 from sb3_maxent.observations import Observation, n_rows
-from sb3_maxent.saving.zips import as_maxent_policy
+from sb3_maxent.policies import as_maxent_policy
 
 # The arguments that a skill's own model does not inherit. It starts with its own actions, not with random ones.
 NOT_INHERITED = {"policy", "env", "learning_starts"}

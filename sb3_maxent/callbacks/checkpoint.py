@@ -10,7 +10,7 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.checks import check_count, check_number
 from sb3_maxent.saving.failures import statistics_mender
-from sb3_maxent.saving.run_lock import sole_writer
+from sb3_maxent.saving.files import sole_writer
 from sb3_maxent.saving.signals import SignalTrap, shielded_workers
 
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.logger import Image
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_count, check_flag
 from sb3_maxent.envs.multigoal import GOAL_NAMES
-from sb3_maxent.files import free_name
+from sb3_maxent.saving.files import free_name
 
 
 class MultiGoalCallback(BaseCallback):

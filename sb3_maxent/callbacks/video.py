@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecEnvWrapper,
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_seed
-from sb3_maxent.files import free_name
+from sb3_maxent.saving.files import free_name
 
 # A video does without these: the model normalizes and transposes by itself.
 NEEDLESS_WRAPPERS = (VecNormalize, VecTransposeImage, VecMonitor, VecCheckNan)

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_maxent.checks import check_env_kwargs
-from sb3_maxent.files import NO_SPACE, check_not_taken
+from sb3_maxent.saving.files import NO_SPACE, check_not_taken
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 from sb3_maxent.cli.common import add_env_arguments, add_overwrite_argument, check_device, one_line_errors
-from sb3_maxent.files import check_not_taken
+from sb3_maxent.saving.files import check_not_taken
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:

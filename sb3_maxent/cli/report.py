@@ -53,7 +53,7 @@ def report(
     overwrite: bool = False,
 ) -> None:
     from sb3_maxent.reports.report import PAGE, without_own_names, write_report
-    from sb3_maxent.runs.results import read_runs
+    from sb3_maxent.reports.runs import read_runs
 
     runs = read_runs(log_folder)
     if not runs:

@@ -15,7 +15,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from sb3_maxent.errors import CompilationError
-from sb3_maxent.files import checksum
+from sb3_maxent.saving.files import checksum
 
 VARIABLE, NAME = "TORCHINDUCTOR_CACHE_DIR", "sb3_maxent"
 CHECKSUM = "checksum"

@@ -29,7 +29,7 @@ from torch import fx
 from sb3_maxent.compiling import products
 from sb3_maxent.compiling.cache import VARIABLE, cache_folder, ensure, is_intact
 from sb3_maxent.errors import CompilationError
-from sb3_maxent.files import checksum, file_checksum
+from sb3_maxent.saving.files import checksum, file_checksum
 
 # Takes a graph's inputs, and returns its outputs.
 Library = Callable[[list[th.Tensor]], list[th.Tensor]]

@@ -12,9 +12,9 @@ from gymnasium import spaces
 
 from sb3_maxent.datasets.columns import find_jumps, map_arrays
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData, check_fits, refusing_damage
-from sb3_maxent.files import PARTIAL_SUFFIX, naming_full_disk, sync_folder
 from sb3_maxent.layout import members, n_bytes_of
 from sb3_maxent.masks import MASK_KEY
+from sb3_maxent.saving.files import PARTIAL_SUFFIX, naming_full_disk, sync_folder
 
 KIND = "a Minari dataset"
 DATA_FOLDER, METADATA_FILE = "data", "metadata.json"

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from sb3_maxent.datasets.columns import named_arrays
 from sb3_maxent.datasets.containers import ARRAY_KEYS, SPACE_KEYS, LoggedData, check_fits, refusing_damage
-from sb3_maxent.files import replace_atomically
+from sb3_maxent.saving.files import replace_atomically
 
 KIND = "an .npz file"
 # The arguments that rebuild each kind of space. Each is also its attribute.

@@ -17,7 +17,7 @@ from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.datasets.columns import map_arrays
 from sb3_maxent.datasets.recorder import Recorder
 from sb3_maxent.masks import has_mask_key, masks_from
-from sb3_maxent.saving.random_state import capture_random_state, restore_random_state
+from sb3_maxent.saving.plain_data import capture_random_state, restore_random_state
 
 
 def record(

@@ -16,7 +16,7 @@ from sb3_maxent.datasets.columns import Column, members_under, named_arrays
 from sb3_maxent.datasets.containers import ARRAY_KEYS, MASK_KEYS, SPACE_KEYS, LoggedData, refusing_damage
 from sb3_maxent.datasets.npz_format import read_npz, space_from_text, write_npz
 from sb3_maxent.datasets.replay_format import read_buffer, read_pickle
-from sb3_maxent.files import check_not_taken
+from sb3_maxent.saving.files import check_not_taken
 
 KINDS = (
     "A dataset is a dictionary of arrays or an .npz file, a replay buffer or its .pkl file, or a Minari dataset, its folder "

@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_maxent.export.graph import DeployedPolicy
 from sb3_maxent.export.ports import N_PROBES, Input, Output
-from sb3_maxent.files import write_atomically
+from sb3_maxent.saving.files import write_atomically
 
 ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 OPSET = 18

@@ -18,7 +18,7 @@ from sb3_maxent.masks import masks_from
 from sb3_maxent.plots.entropy import estimate_entropy
 from sb3_maxent.plots.model_env import make_current, prepare_rendering
 from sb3_maxent.plots.sampling import seeded_samples
-from sb3_maxent.saving.random_state import capture_random_state, restore_random_state
+from sb3_maxent.saving.plain_data import capture_random_state, restore_random_state
 
 DEFAULT_FPS = 30
 # Browsers play a faster GIF at 10 frames a second.

@@ -18,9 +18,9 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.diayn import using_skill
 from sb3_maxent.checks import check_count, check_flag, check_seed
-from sb3_maxent.files import write_atomically
 from sb3_maxent.plots.episode import Camera, Episode, film_episode
 from sb3_maxent.plots.model_env import opened_env
+from sb3_maxent.saving.files import write_atomically
 
 N_PALETTE_FRAMES = 8
 COLORS = {"Reward": "#009E73", "Soft value": "#0072B2", "Entropy (nats)": "#D55E00"}

@@ -11,8 +11,8 @@ import numpy as np
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.reports.differences import describe, differences, flattened
 from sb3_maxent.reports.estimates import Curves, Estimate, bootstrap, interquartile_mean
-from sb3_maxent.runs.results import Curve, Run
-from sb3_maxent.runs.settings import Settings, differing_keys
+from sb3_maxent.reports.runs import Curve, Run
+from sb3_maxent.saving.run_folder import Settings, differing_keys
 
 LENGTH_TOLERANCE = 0.02  # on-policy algorithms overshoot, to the end of a rollout
 DATASET_ID_DIGITS = 8

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from sb3_maxent.runs.settings import Settings, differing_keys
+from sb3_maxent.saving.run_folder import Settings, differing_keys
 
 MOST_NAMED = 3  # settings in a label, unless it takes more to tell the labels apart
 FEWEST_DIGITS, MOST_DIGITS = 3, 12  # beyond the latter, a difference is the noise of floating point

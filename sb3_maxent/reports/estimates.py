@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from sb3_maxent.runs.curves import Curve
+from sb3_maxent.reports.curves import Curve
 
 N_RESAMPLES = 5000
 # With three seeds the "95%" interval is just their range, which misses the true mean one time in four.

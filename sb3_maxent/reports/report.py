@@ -12,10 +12,10 @@ from typing import Any
 
 import jinja2
 
-from sb3_maxent.files import check_not_taken, checksum, write_atomically
 from sb3_maxent.reports.comparison import Overall, Task, across_tasks, group_runs, set_labels
 from sb3_maxent.reports.estimates import FEWEST_SEEDS
 from sb3_maxent.reports.figures import FORMATS, Looks, choose_looks, draw_overall, draw_task, undrawable
+from sb3_maxent.reports.runs import Run
 from sb3_maxent.reports.tables import (
     Section,
     overall_section,
@@ -24,7 +24,7 @@ from sb3_maxent.reports.tables import (
     task_section,
     write_spreadsheets,
 )
-from sb3_maxent.runs.results import Run
+from sb3_maxent.saving.files import check_not_taken, checksum, write_atomically
 
 PAGE, TABLES = "index.html", "results.md"
 # The page ends with the checksums of the report's files, its own without this line among them.

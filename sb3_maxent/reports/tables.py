@@ -14,7 +14,7 @@ import numpy as np
 from sb3_maxent.reports.comparison import Overall, Series, Task
 from sb3_maxent.reports.differences import abbreviated
 from sb3_maxent.reports.estimates import FEWEST_SEEDS, Estimate
-from sb3_maxent.runs.results import Curve, Run
+from sb3_maxent.reports.runs import Curve, Run
 
 OFFLINE = (
     " Offline updates learn from logged data and take no step of the environment. A run makes them first, and the curves "

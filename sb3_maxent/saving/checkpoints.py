@@ -10,9 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.buffers import ReplayBuffer
-
-from sb3_maxent.files import (
+from sb3_maxent.saving.files import (
     PARTIAL_SUFFIX,
     checksum,
     exclusive_use,
@@ -21,10 +19,10 @@ from sb3_maxent.files import (
     sync_folder,
     write_atomically,
 )
-from sb3_maxent.saving.replay import Segment, write_segments
+from sb3_maxent.saving.segments import Ring, Segment, write_segments
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, STATE_FILE, PICKLED_FILE = "manifest.json", "state.safetensors", "pickled.json"
 REPLAY_FOLDER = "replay"
 _CHECKPOINT_NAME = re.compile(r"checkpoint-(\d{6,})")
 _UNFINISHED_NAME = re.compile(rf"checkpoint-\d{{6,}}\{PARTIAL_SUFFIX}")
@@ -92,14 +90,14 @@ class Lineage:
 
 
 def add_checkpoint(
-    folder: Path, files: dict[str, bytes], buffer: ReplayBuffer, lineage: Lineage, keep: int, overwrite: bool, **about: Any
+    folder: Path, files: dict[str, bytes], ring: Ring, lineage: Lineage, keep: int, overwrite: bool, **about: Any
 ) -> None:
     """
     Add a checkpoint, which appears whole or not at all, and only then remove older ones.
 
     :param folder: The folder of checkpoints
     :param files: Content of the checkpoint's own files, by name
-    :param buffer: The replay buffer, whose new rows are written to the shared segments
+    :param ring: The replay buffer, whose new rows are written to the shared segments
     :param lineage: Tells the model's own checkpoints from others, and learns of the new one
     :param keep: How many of its own remain, the new one included. The newest exact one remains in any case.
     :param overwrite: Whether all others are removed
@@ -113,7 +111,7 @@ def add_checkpoint(
         own = [other for other in _described(paths) if other.run == lineage.run] if lineage.continues(folder) else []
         intact = [other for other in own if _is_intact(other.path)]
         path = folder / f"checkpoint-{_number(paths[0]) + 1 if paths else 1:06d}"
-        latest = _write(Checkpoint(path, lineage.run, segments=intact[0].segments if intact else [], **about), files, buffer)
+        latest = _write(Checkpoint(path, lineage.run, segments=intact[0].segments if intact else [], **about), files, ring)
         lineage.known.add(latest.identity)
 
         exact = [other for other in (latest, *intact) if not other.is_cut_short]
@@ -125,14 +123,14 @@ def add_checkpoint(
         _remove_unfinished(folder, sweeps_replay=overwrite)
 
 
-def _write(checkpoint: Checkpoint, files: dict[str, bytes], buffer: ReplayBuffer) -> Checkpoint:
+def _write(checkpoint: Checkpoint, files: dict[str, bytes], ring: Ring) -> Checkpoint:
     """Take a checkpoint with its predecessor's segments, and return it with its own."""
     folder, unfinished = checkpoint.path.parent, checkpoint.path.with_suffix(PARTIAL_SUFFIX)
     checkpoint.replay_folder.mkdir(exist_ok=True)
     _remove_unfinished(folder)
     try:
         unfinished.mkdir()
-        segments = write_segments(checkpoint.replay_folder, unfinished, buffer, checkpoint.segments, checkpoint.num_timesteps)
+        segments = write_segments(checkpoint.replay_folder, unfinished, ring, checkpoint.segments, checkpoint.num_timesteps)
         for name, content in {**files, MANIFEST: _manifest(replace(checkpoint, segments=segments), files)}.items():
             write_atomically(unfinished / name, content)
         # Only now, so that a manifest says whose each file among the shared ones is, even after a kill.

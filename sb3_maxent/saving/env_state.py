@@ -29,8 +29,7 @@ from sb3_maxent.saving.layers import (
     has_own_state_methods,
     restore_layer,
 )
-from sb3_maxent.saving.plain_data import fingerprint, is_plain
-from sb3_maxent.saving.random_state import capture_random_state, restore_random_state
+from sb3_maxent.saving.plain_data import capture_random_state, fingerprint, is_plain, restore_random_state
 from sb3_maxent.saving.settings import note_training
 
 

@@ -4,8 +4,6 @@ import warnings
 from pkgutil import resolve_name
 from typing import Any
 
-from sb3_maxent.networks.base_model import OWN_PACKAGES
-
 # The model's attribute, and so the key in a zip's data and among a checkpoint's attributes. It is "module:name".
 CLASS_KEY = "_model_class"
 # Only a model whose class overrides ``predict`` has this one.
@@ -46,7 +44,7 @@ def recorded_class(attributes: dict[str, Any]) -> Any:
 
 
 def _is_ours(name: str) -> bool:
-    return name.startswith(OWN_PACKAGES)
+    return name.startswith(("sb3_maxent.", "stable_baselines3."))
 
 
 def _bare(name: str) -> str:

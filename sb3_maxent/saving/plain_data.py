@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import torch as th
+from gymnasium import spaces
 from gymnasium.wrappers.utils import RunningMeanStd as GymnasiumRunningMeanStd
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
@@ -148,3 +150,26 @@ def _put_together(kind: str, content: list[Any], device: th.device | str) -> Any
     random_state = np.random.RandomState(bit_generator)
     random_state.set_state(state)
     return random_state
+
+
+def capture_random_state(action_space: spaces.Space, device: th.device) -> dict[str, Any]:
+    """Return the state of Python's, NumPy's and PyTorch's global generators, and that of the warm-up actions."""
+    torch_states = {"cpu": th.get_rng_state().numpy()}
+    if device.type != "cpu":
+        torch_states[device.type] = th.get_device_module(device).get_rng_state(device).numpy()
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch_states,
+        "action_space": action_space.np_random.bit_generator.state,
+    }
+
+
+def restore_random_state(state: dict[str, Any], action_space: spaces.Space, device: th.device) -> None:
+    """Undo ``capture_random_state``. The generator of a device that the state has not seen is left alone."""
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    th.set_rng_state(th.tensor(state["torch"]["cpu"]))
+    if device.type != "cpu" and device.type in state["torch"]:
+        th.get_device_module(device).set_rng_state(th.tensor(state["torch"][device.type]), device)
+    action_space.np_random.bit_generator.state = state["action_space"]

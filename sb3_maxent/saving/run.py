@@ -16,22 +16,27 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_device
 
+from sb3_maxent.buffers.checkpointing import end_episodes, restore_replay, ring_of
 from sb3_maxent.buffers.state import read_bookkeeping
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import NonFiniteError
-from sb3_maxent.files import NO_SPACE
-from sb3_maxent.saving.checkpoints import Checkpoint, Lineage, add_checkpoint, newest_intact_checkpoint
+from sb3_maxent.saving.checkpoints import (
+    PICKLED_FILE,
+    STATE_FILE,
+    Checkpoint,
+    Lineage,
+    add_checkpoint,
+    newest_intact_checkpoint,
+)
 from sb3_maxent.saving.env_state import capture_env, detached_normalizer, restore_env, training_on
 from sb3_maxent.saving.failures import is_from_callback, is_from_env, is_from_train
+from sb3_maxent.saving.files import NO_SPACE
 from sb3_maxent.saving.model_state import capture_model, rebuild_model
-from sb3_maxent.saving.plain_data import from_bytes, non_finite_names, to_bytes
-from sb3_maxent.saving.random_state import capture_random_state, restore_random_state
-from sb3_maxent.saving.replay import NOT_WRITTEN, end_episodes, restore_replay
+from sb3_maxent.saving.plain_data import capture_random_state, from_bytes, non_finite_names, restore_random_state, to_bytes
+from sb3_maxent.saving.segments import NOT_WRITTEN
 
 Model = TypeVar("Model", bound=OffPolicyAlgorithm)
 
-STATE_FILE = "state.safetensors"
-PICKLED_FILE = "pickled.json"
 NO_ENV = {"normalization": None, "obstacle": "it was trained without an env"}
 
 
@@ -165,7 +170,7 @@ class Run:
         files = {STATE_FILE: to_bytes(state), PICKLED_FILE: pickled.encode()}
         is_cut_short = self.has_failed or (model._last_obs is None and _has_stepped(model))
         about = dict(algorithm=type(model).__name__, num_timesteps=model.num_timesteps, is_cut_short=is_cut_short)
-        add_checkpoint(Path(folder), files, buffer, self.lineage, keep, overwrite, **about)
+        add_checkpoint(Path(folder), files, ring_of(buffer), self.lineage, keep, overwrite, **about)
 
     def restore(self, model: OffPolicyAlgorithm, checkpoint: Checkpoint, state: dict[str, Any], replay: bool) -> None:
         """Put the env, the replay buffer and the generators where the checkpoint had them."""

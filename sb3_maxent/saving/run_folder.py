@@ -3,17 +3,34 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import yaml
+from safetensors import SafetensorError
 
 from sb3_maxent.saving.checkpoints import checkpoint_paths
+from sb3_maxent.saving.files import write_atomically
+from sb3_maxent.saving.plain_data import from_bytes, to_bytes
 
 CHECKPOINT_FOLDER = "checkpoints"
+# A sweep's record of the run, and the folder of its unfinished attempts.
+RECORD, EARLIER = "sweep.json", "earlier"
+# A zip is meant for sharing, so a run keeps the model's visited states and its dataset's path in a file of their own.
+UNSHARED_FILE = "unshared.safetensors"
+UNSHARED_ATTRIBUTES = ("_state_sample", "_n_states_offered", "_dataset_location")
+
+Settings = dict[str, Any]
+
+# Of the Zoo's other flags, some end up in the hyperparameters and the rest say where and how loudly to train.
+DECISIVE_FLAGS = (
+    *("env_kwargs", "eval_env_kwargs", "gym_packages", "trained_agent", "truncate_last_trajectory"),
+    *("eval_freq", "eval_episodes", "n_eval_envs", "save_replay_buffer"),
+)
 
 
 def settings_folder(run_folder: Path) -> Path | None:
@@ -40,6 +57,11 @@ def read_attributes(path: str | Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
 
 
+def checkpoint_folder(path: Path) -> Path | None:
+    """Return the folder with a run's checkpoints, or ``path`` if it holds some itself."""
+    return next(filter(checkpoint_paths, (path / CHECKPOINT_FOLDER, path)), None)
+
+
 def locate_model(path: Path) -> Path:
     """
     Return the zip or the folder of checkpoints that a path stands for.
@@ -55,9 +77,8 @@ def locate_model(path: Path) -> Path:
     for pattern in _zip_patterns(settings.name) if settings else ():
         if models := list(path.glob(pattern)):
             return _newest(models)
-    for folder in (path / CHECKPOINT_FOLDER, path):
-        if checkpoint_paths(folder):
-            return folder
+    if folder := checkpoint_folder(path):
+        return folder
     if settings:
         raise ValueError(f"{path} holds no model yet. Let the run finish, or train with --save-freq.")
     runs = [file.parents[1] for pattern in ("*/*/args.yml", "*/*/*/args.yml") for file in path.glob(pattern)]
@@ -109,3 +130,85 @@ def _zip_patterns(env_name: str) -> tuple[str, ...]:
 
 def _newest(paths: list[Path]) -> Path:
     return max(paths, key=lambda path: path.stat().st_mtime)
+
+
+class InertLoader(yaml.SafeLoader):
+    """Reads the Python objects in the Zoo's files as descriptions of them, so that nothing is imported or run."""
+
+    def describe(self, kind: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return {kind: self.construct_mapping(node, deep=True)}
+        if isinstance(node, yaml.ScalarNode):
+            return node.value or kind.removeprefix("name:")
+        assert isinstance(node, yaml.SequenceNode)
+        items = self.construct_sequence(node, deep=True)
+        if kind == "object/apply:collections.OrderedDict":
+            return dict(*items)
+        return items if kind == "tuple" else {kind: items}
+
+
+InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", InertLoader.describe)
+
+
+def read_plain(text: str | bytes) -> Any:
+    """Return the contents of a YAML file of the Zoo in a form that a trip through JSON leaves equal."""
+    return json.loads(json.dumps(yaml.load(text, InertLoader), default=repr), parse_constant=str)
+
+
+def settings_of(args: dict[str, Any], hyperparams: dict[str, Any]) -> Settings:
+    """
+    Join a run's hyperparameters and its decisive flags.
+
+    :param args: The contents of its ``args.yml``
+    :param hyperparams: The contents of its ``config.yml``, where the length is the file's even if ``-n`` was given
+    """
+    length = args["n_timesteps"] if args.get("n_timesteps", 0) > 0 else float(hyperparams["n_timesteps"])
+    flags = {f"--{name.replace('_', '-')}": args.get(name) for name in DECISIVE_FLAGS}
+    return hyperparams | {"n_timesteps": int(length)} | flags
+
+
+def differing_keys(all_settings: Sequence[Settings]) -> list[str]:
+    """Return the keys on which the settings disagree."""
+    first, keys = all_settings[0], sorted(set().union(*all_settings))
+    return [key for key in keys if any(other.get(key, ...) != first.get(key, ...) for other in all_settings)]
+
+
+def write_unshared(model: Any, run_folder: Path) -> None:
+    write_atomically(run_folder / UNSHARED_FILE, to_bytes({name: getattr(model, name) for name in UNSHARED_ATTRIBUTES}))
+
+
+def read_unshared(model_zip: str | Path) -> dict[str, Any]:
+    """Those attributes, if the zip lies in a run that has them."""
+    path = Path(model_zip).parent / UNSHARED_FILE
+    if not (path.is_file() and settings_folder(path.parent)):
+        return {}
+    try:
+        return from_bytes(path.read_bytes())
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged. Restore it, or remove it and name the states or the dataset.") from error
+
+
+@dataclass
+class Record:
+    """What a run folder is for, and how its last attempt ended."""
+
+    env: str
+    seed: int
+    settings: Settings
+    # The final zip would be no proof: the Zoo also writes it after a Ctrl-C, and a kill can cut it short.
+    finished: bool = False
+    failure: str | None = None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RECORD, json.dumps(asdict(self), indent=1).encode())
+
+
+def read_record(folder: Path) -> Record | None:
+    """Return a folder's record, or ``None`` if it has no readable one. Sweeps never touch such a folder."""
+    try:
+        record = Record(**json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError, TypeError):
+        return None
+    kinds = {"env": str, "seed": int, "settings": dict, "finished": bool, "failure": (str, type(None))}
+    is_sound = all(isinstance(getattr(record, name), kind) for name, kind in kinds.items())  # type: ignore[arg-type]
+    return record if is_sound and isinstance(record.settings.get("n_timesteps", 0), int) else None

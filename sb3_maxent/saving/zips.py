@@ -9,31 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch as th
-from stable_baselines3 import sac
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 
-from sb3_maxent import policies
 from sb3_maxent.errors import ParameterMismatchError
-from sb3_maxent.files import replace_atomically
+from sb3_maxent.saving.files import replace_atomically
 
-SB3_EQUIVALENTS: dict[type, type[policies.MaxEntPolicy]] = {
-    sac.MlpPolicy: policies.MlpPolicy,
-    sac.CnnPolicy: policies.CnnPolicy,
-    sac.MultiInputPolicy: policies.MultiInputPolicy,
-}
 COMPILED_LEVEL = "_orig_mod."
-
-
-def as_maxent_policy(policy_class: Any) -> type[policies.MaxEntPolicy]:
-    """The class itself, or our equivalent of one of SB3's."""
-    policy_class = SB3_EQUIVALENTS.get(policy_class, policy_class)
-    if not (isinstance(policy_class, type) and issubclass(policy_class, policies.MaxEntPolicy)):
-        raise ValueError(
-            f"The policy {policy_class!r} is not a MaxEntPolicy. For a custom actor, subclass ContinuousActor from "
-            "sb3_maxent.networks.actors and pass policy_kwargs=dict(actor_class=...): see docs/architecture.md."
-        )
-    return policy_class
 
 
 @contextmanager

@@ -17,10 +17,9 @@ import dask.config
 from distributed import Client, Status, get_worker
 from filelock import Timeout
 
-from sb3_maxent.files import write_atomically
-from sb3_maxent.runs.folders import EARLIER, ENTRY, LOG, RECORD, is_finished, set_aside
-from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
-from sb3_maxent.saving.run_lock import LOCK, lock
+from sb3_maxent.saving.files import LOCK, lock, write_atomically
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, EARLIER, RECORD
+from sb3_maxent.sweeps.folders import ENTRY, LOG, is_finished, set_aside
 from sb3_maxent.sweeps.job import Job, Runner
 from sb3_maxent.sweeps.process import POLL_SECONDS, killed_by, run_job
 

@@ -2,7 +2,7 @@
 
 from sb3_maxent.datasets import minari_format
 from sb3_maxent.datasets.storage import locate
-from sb3_maxent.files import checksum, file_checksum
+from sb3_maxent.saving.files import checksum, file_checksum
 
 N_DIGITS = 16  # a report may show them in a label
 

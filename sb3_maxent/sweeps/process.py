@@ -15,9 +15,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from sb3_maxent.runs.folders import LOG, read_record
-from sb3_maxent.saving.run_lock import lock
+from sb3_maxent.saving.files import lock
+from sb3_maxent.saving.run_folder import read_record
 from sb3_maxent.saving.signals import is_signal_held
+from sb3_maxent.sweeps.folders import LOG
 from sb3_maxent.sweeps.job import Job
 
 POLL_SECONDS = 0.2

@@ -12,11 +12,10 @@ from unittest.mock import patch
 from filelock import Timeout
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from sb3_maxent.files import write_atomically
-from sb3_maxent.runs.folders import ENTRY, LOG, Record, assign_folders, is_finished, numbered_runs, read_record
-from sb3_maxent.runs.results import logged_steps
-from sb3_maxent.runs.settings import differing_keys
-from sb3_maxent.saving.run_lock import lock
+from sb3_maxent.reports.runs import logged_steps
+from sb3_maxent.saving.files import lock, write_atomically
+from sb3_maxent.saving.run_folder import Record, differing_keys, read_record
+from sb3_maxent.sweeps.folders import ENTRY, LOG, assign_folders, is_finished, numbered_runs
 from sb3_maxent.sweeps.job import Job, Runner
 from sb3_maxent.sweeps.process import one_line
 from sb3_maxent.sweeps.training import Plan, make_plan

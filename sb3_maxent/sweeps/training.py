@@ -18,13 +18,11 @@ from rl_zoo3.utils import ALGOS
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.errors import did_you_mean
-from sb3_maxent.files import file_checksum, write_atomically
-from sb3_maxent.runs.folders import ENTRY, set_aside
-from sb3_maxent.runs.settings import Settings, read_plain, settings_of
 from sb3_maxent.saving.checkpoints import DamagedCheckpointError, checkpoint_paths
-from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, locate_model
-from sb3_maxent.saving.run_lock import lock
+from sb3_maxent.saving.files import file_checksum, lock, write_atomically
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, Settings, locate_model, read_plain, settings_of
 from sb3_maxent.sweeps.dataset_checksum import dataset_checksum
+from sb3_maxent.sweeps.folders import ENTRY, set_aside
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.cleaning import path_keys

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from sb3_maxent.runs.folders import ENTRY
-from sb3_maxent.runs.results import Run, read_runs
+from sb3_maxent.reports.runs import Run, read_runs
+from sb3_maxent.sweeps.folders import ENTRY
 from sb3_maxent.sweeps.variants import Variant
 
 # The flags that change what is trained, and that an entry does not hold.

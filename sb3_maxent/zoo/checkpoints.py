@@ -16,12 +16,11 @@ from stable_baselines3.common.logger import configure
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback, all_callbacks
 from sb3_maxent.envs.vec_envs import call_on_env
-from sb3_maxent.files import naming_full_disk, replace_atomically
 from sb3_maxent.saving.checkpoints import checkpoint_paths
 from sb3_maxent.saving.env_state import capture_env, restore_env, training_on
+from sb3_maxent.saving.files import naming_full_disk, replace_atomically, sole_writer
 from sb3_maxent.saving.layers import has_own_state_methods
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
-from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.monitor_files import (
     capture_monitors,

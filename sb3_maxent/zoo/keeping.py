@@ -7,7 +7,7 @@ from typing import Any
 from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.saving.unshared import write_unshared
+from sb3_maxent.saving.run_folder import write_unshared
 
 
 def learn(original: Callable[..., None], manager: ExperimentManager, model: Any) -> None:

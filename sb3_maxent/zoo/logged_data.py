@@ -11,8 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_maxent.algorithms import logged
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.datasets import LoggedData, open_dataset
-from sb3_maxent.saving.run_folder import read_attributes
-from sb3_maxent.saving.unshared import read_unshared
+from sb3_maxent.saving.run_folder import read_attributes, read_unshared
 from sb3_maxent.zoo.algos import NEED_DATASET, ZOO_ALGOS
 
 ADVICE = "Pass --hyperparams dataset:PATH, with an .npz file, a replay buffer's .pkl file, or a Minari folder or id."

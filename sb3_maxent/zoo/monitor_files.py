@@ -14,8 +14,8 @@ from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_maxent.envs.vec_envs import call_on_env
-from sb3_maxent.files import checksum, naming_full_disk, write_atomically
 from sb3_maxent.saving.env_state import env_layers
+from sb3_maxent.saving.files import checksum, naming_full_disk, write_atomically
 
 HISTORY = ("episode_returns", "episode_lengths", "episode_times")
 

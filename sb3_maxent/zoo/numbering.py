@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rl_zoo3.exp_manager import ExperimentManager
 
-from sb3_maxent.saving.run_lock import lock
+from sb3_maxent.saving.files import lock
 from sb3_maxent.zoo.monitor_files import monitor_file
 
 

@@ -18,11 +18,10 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.files import naming_full_disk
 from sb3_maxent.saving.checkpoints import checkpoint_paths
+from sb3_maxent.saving.files import naming_full_disk, sole_writer
 from sb3_maxent.saving.plain_data import fingerprint
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, read_settings, working_directory
-from sb3_maxent.saving.run_lock import sole_writer
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.checkpoints import is_resumable, roll_back
 from sb3_maxent.zoo.logged_data import open_runs_dataset

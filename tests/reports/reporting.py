@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from sb3_maxent.cli import main
 from sb3_maxent.reports.comparison import group_runs
-from sb3_maxent.runs.results import read_runs
+from sb3_maxent.reports.runs import read_runs
 
 
 @pytest.fixture(name="figures")

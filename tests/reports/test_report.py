@@ -18,8 +18,8 @@ from matplotlib.text import Text
 
 from sb3_maxent.reports.comparison import across_tasks
 from sb3_maxent.reports.estimates import bootstrap, interquartile_mean
-from sb3_maxent.runs.folders import Record
-from sb3_maxent.runs.results import logged_steps, read_runs
+from sb3_maxent.reports.runs import logged_steps, read_runs
+from sb3_maxent.saving.run_folder import Record
 from tests.reports.reporting import Page, collect_figures, edit_monitor, report, tasks, write_run  # noqa: F401
 
 

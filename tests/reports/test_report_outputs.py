@@ -11,8 +11,8 @@ from matplotlib.text import Text
 
 from sb3_maxent.reports.differences import describe, differences, flattened
 from sb3_maxent.reports.figures import COLORS, choose_looks
-from sb3_maxent.runs.folders import Record
-from sb3_maxent.runs.results import read_runs
+from sb3_maxent.reports.runs import read_runs
+from sb3_maxent.saving.run_folder import Record
 from tests.reports.reporting import collect_figures, edit_monitor, report, tasks, write_run  # noqa: F401
 
 

@@ -14,9 +14,9 @@ import pytest
 from sb3_maxent import SAC, SQL
 from sb3_maxent.callbacks import ExactCheckpointCallback
 from sb3_maxent.errors import NonFiniteError
-from sb3_maxent.files import replace_atomically, write_atomically
 from sb3_maxent.saving.checkpoints import FORMAT_VERSION, checkpoint_paths
-from sb3_maxent.saving.replay import write_segments
+from sb3_maxent.saving.files import replace_atomically, write_atomically
+from sb3_maxent.saving.segments import write_segments
 from tests.saving.runs import AtStep, short_pendulum, tiny_model, weights
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -188,7 +188,7 @@ def test_a_folder_that_a_run_is_about_to_save_in_is_refused(tmp_path, monkeypatc
             pool.submit(tiny_model().learn, 1, ExactCheckpointCallback(100, tmp_path)).result()  # a thread is like a process
 
     if not has_locks:
-        monkeypatch.setattr("sb3_maxent.saving.run_lock.lock", Mock(side_effect=NotImplementedError))
+        monkeypatch.setattr("sb3_maxent.saving.files.lock", Mock(side_effect=NotImplementedError))
     tiny_model().learn(3, [ExactCheckpointCallback(100, tmp_path), AtStep(1, train_another)])
     load(tmp_path).learn(1, ExactCheckpointCallback(100, tmp_path))
 

@@ -14,8 +14,9 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent import SAC, SQL
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
+from sb3_maxent.buffers.checkpointing import read_segments, ring_of
 from sb3_maxent.buffers.state import read_bookkeeping, read_rows, write_bookkeeping
-from sb3_maxent.saving import replay
+from sb3_maxent.saving import segments
 from sb3_maxent.saving.checkpoints import Lineage, add_checkpoint, checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.saving.plain_data import fingerprint, from_bytes
 
@@ -43,13 +44,15 @@ class Ring:
 
     def save(self):
         """Add a checkpoint and return the number of rows that it wrote."""
-        with patch.object(replay, "_write_segment", wraps=replay._write_segment) as write:
-            add_checkpoint(self.folder, {}, self.buffer, self.lineage, 2, False, algorithm="", num_timesteps=self.count)
+        with patch.object(segments, "_write_segment", wraps=segments._write_segment) as write:
+            add_checkpoint(
+                self.folder, {}, ring_of(self.buffer), self.lineage, 2, False, algorithm="", num_timesteps=self.count
+            )
         return sum(call.args[3] - call.args[2] for call in write.call_args_list)
 
     def assert_stored(self):
         checkpoint, loaded = newest_intact_checkpoint(self.folder), self.new_buffer()
-        replay.read_segments(checkpoint.replay_folder, loaded, checkpoint.segments)
+        read_segments(checkpoint.replay_folder, loaded, checkpoint.segments)
         write_bookkeeping(loaded, read_bookkeeping(self.buffer))
         assert fingerprint(read_rows(loaded, 0, loaded.size())) == fingerprint(read_rows(self.buffer, 0, self.buffer.size()))
 
@@ -76,7 +79,7 @@ def test_a_wrapping_ring_is_stored_incrementally_in_bounded_space(n_rows, compac
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(compact=st.booleans(), events=st.lists(st.integers(0, 20) | st.sampled_from(["reset", "replace", "edit"]), max_size=8))
 def test_the_stored_ring_is_right_whatever_a_user_did_to_it(compact, events):
-    with tempfile.TemporaryDirectory() as folder, patch.multiple(replay, MAX_SEGMENTS=3, MAX_SEGMENT_ROWS=5):
+    with tempfile.TemporaryDirectory() as folder, patch.multiple(segments, MAX_SEGMENTS=3, MAX_SEGMENT_ROWS=5):
         ring = Ring(folder, 10, compact)
         for event in [13, *events]:
             if event == "reset":
@@ -93,7 +96,7 @@ def test_the_stored_ring_is_right_whatever_a_user_did_to_it(compact, events):
 
 
 def test_frequent_checkpoints_leave_a_bounded_number_of_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(replay, "MAX_SEGMENTS", 8)
+    monkeypatch.setattr(segments, "MAX_SEGMENTS", 8)
     ring, n_written = Ring(tmp_path, 1000), 0
     for _ in range(60):
         ring.add(1)

@@ -13,7 +13,7 @@ import pytest
 
 from sb3_maxent import SAC
 from sb3_maxent.cli import main
-from sb3_maxent.runs.folders import is_finished
+from sb3_maxent.sweeps.folders import is_finished
 from sb3_maxent.sweeps.sweep import sweep
 from tests.sweeps.processes import SHORT, free_port, has_ended, held_processes, wait_until
 from tests.sweeps.test_sweep_processes import ENV_ID, MODEL, NAME, planned_job, start_steps

@@ -14,8 +14,9 @@ from torch import nn
 
 from sb3_maxent.cli import main
 from sb3_maxent.datasets import save_dataset
-from sb3_maxent.runs.folders import Record, assign_folders, read_record, set_aside
+from sb3_maxent.saving.run_folder import Record, read_record
 from sb3_maxent.sweeps import process
+from sb3_maxent.sweeps.folders import assign_folders, set_aside
 from sb3_maxent.sweeps.job import Job
 from sb3_maxent.sweeps.training import make_plan, train
 from sb3_maxent.zoo.cleaning import evaluate

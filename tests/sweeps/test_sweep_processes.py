@@ -13,8 +13,9 @@ import torch as th
 
 from sb3_maxent import SAC
 from sb3_maxent.cli import main
-from sb3_maxent.runs.folders import Record, assign_folders, is_finished
-from sb3_maxent.runs.results import read_runs
+from sb3_maxent.reports.runs import read_runs
+from sb3_maxent.saving.run_folder import Record
+from sb3_maxent.sweeps.folders import assign_folders, is_finished
 from sb3_maxent.sweeps.process import run_job
 from sb3_maxent.sweeps.training import make_plan, train
 from tests.sweeps.processes import SHORT, has_ended, held_processes, wait_until

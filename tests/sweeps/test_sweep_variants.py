@@ -16,8 +16,8 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution
 from sb3_maxent import SAC
 from sb3_maxent.cli import main
 from sb3_maxent.reports.comparison import group_runs
-from sb3_maxent.runs.folders import read_record
-from sb3_maxent.runs.results import read_runs
+from sb3_maxent.reports.runs import read_runs
+from sb3_maxent.saving.run_folder import read_record
 from sb3_maxent.sweeps import process
 from sb3_maxent.sweeps.training import train
 from sb3_maxent.zoo.config_files import read_entry

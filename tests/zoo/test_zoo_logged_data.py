@@ -10,7 +10,7 @@ from rl_zoo3.train import train
 from sb3_maxent import CQL, SAC
 from sb3_maxent.cli import main
 from sb3_maxent.datasets import open_dataset, save_dataset, storage
-from sb3_maxent.runs.results import read_runs
+from sb3_maxent.reports.runs import read_runs
 from sb3_maxent.saving.run_folder import read_settings
 from tests.saving.runs import logs
 

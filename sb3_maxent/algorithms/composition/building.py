@@ -181,7 +181,7 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
                 f"The divergence correction needs transitions, but model {number} has no replay buffer, as a zip holds "
                 "none. Pass its checkpoint folder instead."
             )
-        if (n_steps := getattr(parent.replay_buffer, "n_steps", 1)) > 1:
+        if (n_steps := parent.replay_buffer_kwargs.get("n_steps", parent.n_steps)) > 1:
             warnings.warn(
                 f"Model {number} learned from {n_steps}-step returns, but the divergence correction reads rewards from "
                 "the one-step equation of its Q. So the correction is biased. Train the parents with n_steps=1.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from sb3_maxent.acting.state_sample import MAX_STATES
 from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.buffers.chained import terminations
+from sb3_maxent.buffers.checkpointing import read_replay
 from sb3_maxent.buffers.state import next_observations
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.observations import Observation, map_parts, n_rows, subspaces
@@ -24,9 +26,13 @@ def open_parents(models: Sequence[Parent], device: str) -> list[MaxEntAlgorithm]
     """Load those that are given as paths, and refuse any that cannot be composed with the first."""
     if not isinstance(models, list | tuple) or not models:
         raise ValueError(f"models must be a list of models or of their paths, not {models!r}.")
-    parents = [open_model(model, device, with_replay=True) if isinstance(model, str | PathLike) else model for model in models]
+    parents = [open_model(model, device) if isinstance(model, str | PathLike) else model for model in models]
     for number, parent in enumerate(parents, start=1):
         _check(f"Model {number}", parent, parents[0])
+    for path, parent in zip(models, parents, strict=True):
+        if isinstance(path, str | PathLike):
+            stored_spaces = parent.observation_space, parent.policy.codec.stored_space
+            parent.replay_buffer = read_replay(Path(path).expanduser(), *stored_spaces)
     return parents
 
 

@@ -9,11 +9,11 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 PARTIAL_SUFFIX = ".partial"
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -162,3 +162,35 @@ def forget_checksums() -> None:
 @lru_cache(maxsize=16384)
 def _remembered_checksum(path: Path, *status: int) -> str:
     return checksum(path.read_bytes())
+
+
+LOCK = "sweep.lock"
+# Where the file system has no locks, this file exists while somebody writes.
+MARKER = "training.lock"
+
+
+def lock(folder: Path) -> BaseFileLock:
+    """Return the lock of whoever writes to a folder. Its thread may take it again, and the system frees it at any exit."""
+    return _lock_of_process(folder.resolve(), os.getpid())
+
+
+@cache
+def _lock_of_process(folder: Path, process_id: int, is_marker: bool = False) -> BaseFileLock:
+    return SoftFileLock(folder / MARKER) if is_marker else FileLock(folder / LOCK)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold a folder's lock, or refuse if another process has it."""
+    refusal = f"Another process is training in {folder}. Wait until it has ended, or stop it."
+    try:
+        held = lock(folder).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(refusal) from None
+    except (NotImplementedError, OSError):
+        try:
+            held = _lock_of_process(folder.resolve(), os.getpid(), is_marker=True).acquire(timeout=0)
+        except Timeout:
+            raise ValueError(f"{refusal} If it was killed, delete {folder / MARKER}.") from None
+    with held:
+        yield

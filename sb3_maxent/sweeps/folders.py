@@ -1,43 +1,13 @@
 """The run folders of a sweep: the Zoo's layout, plus a record of what each folder is for, a log and a lock."""
 
-import json
 import re
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sb3_maxent.files import write_atomically
-from sb3_maxent.runs.settings import Settings
-from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
-from sb3_maxent.saving.run_lock import LOCK, lock
+from sb3_maxent.saving.files import LOCK, lock
+from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, EARLIER, RECORD, Record, Settings, read_record
 
-RECORD, LOG, ENTRY, EARLIER = "sweep.json", "sweep.log", "hyperparams.yml", "earlier"
-
-
-@dataclass
-class Record:
-    """What a run folder is for, and how its last attempt ended."""
-
-    env: str
-    seed: int
-    settings: Settings
-    # The final zip would be no proof: the Zoo also writes it after a Ctrl-C, and a kill can cut it short.
-    finished: bool = False
-    failure: str | None = None
-
-    def write(self, folder: Path) -> None:
-        write_atomically(folder / RECORD, json.dumps(asdict(self), indent=1).encode())
-
-
-def read_record(folder: Path) -> Record | None:
-    """Return a folder's record, or ``None`` if it has no readable one. Sweeps never touch such a folder."""
-    try:
-        record = Record(**json.loads((folder / RECORD).read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError, TypeError):
-        return None
-    kinds = {"env": str, "seed": int, "settings": dict, "finished": bool, "failure": (str, type(None))}
-    is_sound = all(isinstance(getattr(record, name), kind) for name, kind in kinds.items())  # type: ignore[arg-type]
-    return record if is_sound and isinstance(record.settings.get("n_timesteps", 0), int) else None
+LOG, ENTRY = "sweep.log", "hyperparams.yml"
 
 
 def is_finished(folder: Path) -> bool:

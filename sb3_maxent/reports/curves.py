@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_maxent.runs.monitors import LARGEST_COUNT, SUCCESS, read_episodes
+from sb3_maxent.reports.monitors import LARGEST_COUNT, SUCCESS, read_episodes
 
 EVALUATIONS = "evaluations.npz"
 MOST_SMOOTHED_EPISODES = 100

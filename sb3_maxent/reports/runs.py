@@ -10,11 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_maxent.runs.curves import EVALUATIONS, Curve, Log, read_evaluations, read_training, success_curve, timed
-from sb3_maxent.runs.folders import EARLIER, RECORD, Record, read_record
-from sb3_maxent.runs.monitors import MONITORS
-from sb3_maxent.runs.settings import Settings, read_plain, settings_of
-from sb3_maxent.saving.run_folder import read_attributes
+from sb3_maxent.reports.curves import EVALUATIONS, Curve, Log, read_evaluations, read_training, success_curve, timed
+from sb3_maxent.reports.monitors import MONITORS
+from sb3_maxent.saving.run_folder import (
+    EARLIER,
+    RECORD,
+    Record,
+    Settings,
+    read_attributes,
+    read_plain,
+    read_record,
+    settings_of,
+)
 
 ARGUMENTS = "*/args.yml"
 
