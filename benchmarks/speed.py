@@ -183,9 +183,9 @@ def report(task: str, results: dict[Any, list[float]]) -> None:
 def supports_bf16(device: str) -> bool:
     import torch as th
 
-    from sb3_maxent.networks import precision
+    from sb3_maxent.networks import mlp
 
-    return precision.supports_bf16(th.device(device))
+    return mlp.supports_bf16(th.device(device))
 
 
 def pin(n_cores: int) -> None:

@@ -1,11 +1,12 @@
-"""An observation is one array or a flat dictionary of arrays. These functions treat both alike."""
+"""An observation is one array or a flat dictionary of arrays. These functions treat both alike, and tell which are images."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_maxent.errors import NonFiniteError
 
@@ -41,6 +42,11 @@ def parts(structure: T | dict[str, T]) -> list[T]:
 def subspaces(space: Any) -> Any:
     """Return a space in the form of its observations: a dictionary of a ``Dict``'s spaces, or else the space itself."""
     return space.spaces if isinstance(space, spaces.Dict) else space
+
+
+def without_keys(space: Any, keys: Collection[str]) -> spaces.Space:
+    """The space with its other entries, in their order."""
+    return spaces.Dict([(key, part) for key, part in space.items() if key not in keys]) if keys else space
 
 
 def as_entries(structure: Any) -> dict[str, Any]:
@@ -119,3 +125,27 @@ def check_from_env(quantity: str, value: Any, step: int) -> None:
             check_from_env(f"{quantity} {key!r}", part, step)
     elif not is_finite(np.asarray(value)):
         raise NonFiniteError(quantity, step, "The environment returned it: mend it there.")
+
+
+def is_stack(space: spaces.Space) -> bool:
+    """Whether the space holds T images, (T, H, W, C) or (T, C, H, W), as Gymnasium's ``FrameStackObservation`` gives them."""
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 4):
+        return False
+    return is_image_space(spaces.Box(space.low[0], space.high[0], dtype=space.dtype))  # type: ignore[arg-type]
+
+
+def is_channels_first(space: spaces.Box) -> bool:
+    """As in SB3, an image's channels are its first axis if that is the shortest."""
+    return bool(np.argmin(space.shape[-3:]) == 0)
+
+
+def side_axes(space: spaces.Space, is_scaled: bool = False) -> tuple[int, ...]:
+    """
+    The axes of the height and the width, counted from the end. A space that holds no images has none.
+
+    :param space: The space of one part of an observation
+    :param is_scaled: Whether images may have any type and range, and not only uint8 from 0 to 255
+    """
+    if not (isinstance(space, spaces.Box) and (is_stack(space) or is_image_space(space, normalized_image=is_scaled))):
+        return ()
+    return (-2, -1) if is_channels_first(space) else (-3, -2)

@@ -22,11 +22,10 @@ from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_
 from sb3_maxent.networks.drq import DrQExtractor
 from sb3_maxent.networks.masked import MaskedExtractor
 from sb3_maxent.networks.optimizers import make_optimizer
-from sb3_maxent.networks.privileged import check_critic_only_keys, without_keys
 from sb3_maxent.networks.recurrent import RecurrentExtractor
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
-from sb3_maxent.observations import Observation
+from sb3_maxent.observations import Observation, without_keys
 from sb3_maxent.spaces import HybridCodec
 
 ModelT = TypeVar("ModelT", bound=Model)
@@ -136,7 +135,7 @@ class MaxEntPolicy(ActingModel):
         )
         is_boltzmann = issubclass(actor_class, actors.BoltzmannActor)
         self.share_features_extractor = check_flag("share_features_extractor", share_features_extractor) or is_boltzmann
-        self.critic_only_keys = check_critic_only_keys(critic_only_keys, observation_space)
+        self.critic_only_keys = choosing.check_critic_only_keys(critic_only_keys, observation_space)
         self._check_acts_without_critic(actor_class)
         self.lstm_hidden_size = self.default_lstm_hidden_size if lstm_hidden_size is None else lstm_hidden_size
         self.n_lstm_layers, self.action_masking = n_lstm_layers, action_masking

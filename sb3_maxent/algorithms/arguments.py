@@ -26,7 +26,7 @@ from sb3_maxent.checks import (
     flag_or_auto,
 )
 from sb3_maxent.masks import WITHOUT_MASKS
-from sb3_maxent.networks.precision import supports_bf16
+from sb3_maxent.networks.mlp import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sb3_maxent.buffers.shifts import ShiftedSource, Shifts
 from sb3_maxent.checks import check_count
-from sb3_maxent.images import side_axes
-from sb3_maxent.observations import as_entries, subspaces
+from sb3_maxent.observations import as_entries, side_axes, subspaces
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm

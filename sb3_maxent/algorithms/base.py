@@ -57,7 +57,7 @@ from sb3_maxent.buffers.sources import Source, as_batch
 from sb3_maxent.checks import auto_number, check_choice, check_count, check_known, inherited_arguments
 from sb3_maxent.compiling import ActingSwitch, CompileSwitch
 from sb3_maxent.envs.vec_envs import Trace
-from sb3_maxent.export import GreedyPolicy
+from sb3_maxent.export.graph import GreedyPolicy
 from sb3_maxent.learning.actor_losses import ActorLoss
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.hybrid import DiscreteTemperature

@@ -32,7 +32,7 @@ from sb3_maxent.layout import check_same_order
 from sb3_maxent.learning.auxiliary import ClassifierStep, SkillReward
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
-from sb3_maxent.networks.privileged import check_critic_only_keys
+from sb3_maxent.networks.choosing import check_critic_only_keys
 from sb3_maxent.networks.skills import (
     FixedSkill,
     SkillClassifier,

@@ -19,13 +19,13 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.checks import check_count
-from sb3_maxent.export import DeployedPolicy, write_onnx
+from sb3_maxent.export.graph import DeployedPolicy
+from sb3_maxent.export.writing import write_onnx
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, is_replaced, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
 from sb3_maxent.networks.normalization import observation_moments
-from sb3_maxent.networks.privileged import without_keys
-from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch
+from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch, without_keys
 from sb3_maxent.spaces import make_codec
 
 if TYPE_CHECKING:

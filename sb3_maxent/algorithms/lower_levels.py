@@ -12,7 +12,7 @@ from sb3_maxent.networks.actors import FlowActor
 from sb3_maxent.networks.actors.upper import UpperActor
 from sb3_maxent.networks.levels import Level, LevelStack, SkillLevel, is_part_of
 from sb3_maxent.networks.normalization import observation_moments
-from sb3_maxent.networks.privileged import without_keys
+from sb3_maxent.observations import without_keys
 from sb3_maxent.saving.finding import open_model
 
 Blueprint = dict[str, Any]

@@ -28,7 +28,7 @@ from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss, TransportLos
 from sb3_maxent.learning.temperature import parse_ent_coef
 from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, ResampledValue, SamplerValue, Value
 from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor, ParticleActor, unwrapped
-from sb3_maxent.networks.discriminator import Discriminator
+from sb3_maxent.networks.actors.implicit import Discriminator
 from sb3_maxent.saving.zips import read_parameters
 from sb3_maxent.spaces import is_continuous
 

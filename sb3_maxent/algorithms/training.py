@@ -8,8 +8,7 @@ from sb3_maxent.algorithms import arguments, drop_in, logged, replay, statistics
 from sb3_maxent.buffers import can_sample
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import mean_metrics
-from sb3_maxent.networks.optimizers import all_weights
-from sb3_maxent.networks.threads import suitable_threads
+from sb3_maxent.networks.optimizers import all_weights, suitable_threads
 
 if TYPE_CHECKING:
     from sb3_maxent.algorithms.base import MaxEntAlgorithm

@@ -28,7 +28,7 @@ from sb3_maxent.learning.auxiliary import EnsembleStep
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
-from sb3_maxent.networks.ensemble import ValueEnsemble
+from sb3_maxent.networks.value import ValueEnsemble
 from sb3_maxent.observations import check_from_env
 
 

@@ -30,7 +30,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 def export(path: Path, args: argparse.Namespace) -> None:
     from sb3_maxent.algorithms.diayn import using_skill
-    from sb3_maxent.export import check_onnx_is_installed
+    from sb3_maxent.export.writing import check_onnx_is_installed
     from sb3_maxent.saving.finding import open_model
     from sb3_maxent.saving.run_folder import locate_model, read_settings
 

@@ -11,7 +11,7 @@ from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_versi
 from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.tracing import StatelessGraph, flatten, trace_function
-from sb3_maxent.networks.threads import one_thread
+from sb3_maxent.networks.optimizers import one_thread
 
 # Acting gains less than a millisecond a step, so only a run that has made this many updates waits for the compiler.
 UPDATES_BEFORE_COMPILING = 2000

@@ -12,8 +12,8 @@ from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, Scalars
 from sb3_maxent.networks.actors import BoltzmannActor
 from sb3_maxent.networks.base_model import set_mode
 from sb3_maxent.networks.critics import Critic, DiscreteCritic
-from sb3_maxent.networks.ensemble import ValueEnsemble
 from sb3_maxent.networks.skills import SkillClassifier
+from sb3_maxent.networks.value import ValueEnsemble
 from sb3_maxent.policies import MaxEntPolicy
 
 

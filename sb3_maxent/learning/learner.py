@@ -16,8 +16,8 @@ from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
 from sb3_maxent.networks.masked import freedom
+from sb3_maxent.networks.mlp import dense_path
 from sb3_maxent.networks.optimizers import minimize
-from sb3_maxent.networks.precision import dense_path
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.spaces import DiscreteCodec
 

@@ -14,9 +14,9 @@ from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, St
 from sb3_maxent.learning.batch import Loss, Metrics, subsample
 from sb3_maxent.networks.actors import ContinuousActor
 from sb3_maxent.networks.actors.base import squash
+from sb3_maxent.networks.actors.implicit import Discriminator
 from sb3_maxent.networks.actors.particles import ParticleActor, Particles, Pool, QFunction
 from sb3_maxent.networks.critics import Critic
-from sb3_maxent.networks.discriminator import Discriminator
 
 # The scouts' pull. It has to outweigh SVGD, which holds a particle back as it leaves its mode.
 RELOCATION = 5.0

@@ -1,6 +1,6 @@
 """Choose the classes and sizes of a policy's networks from its spaces and arguments, or say why those do not fit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 
-from sb3_maxent.checks import check_count, check_flag
+from sb3_maxent.checks import check_count, check_flag, did_you_mean
 from sb3_maxent.errors import NotAnImageError
 from sb3_maxent.masks import MASK_KEY, WITHOUT_MASKS, has_mask_key
 from sb3_maxent.networks import actors
@@ -108,3 +108,20 @@ def actor_layers(arguments: dict[str, Any], has_weights: bool) -> dict[str, bool
     if norms and not any(arguments[name] for name in norms):
         raise ValueError(f"normalize_actor gives the actor the critics' normalization. Turn on one of {', '.join(norms)}.")
     return {name: True for name in ("residual", *norms) if arguments.get(name) and has_weights}
+
+
+def check_critic_only_keys(keys: Sequence[str] | str | None, space: spaces.Space) -> tuple[str, ...]:
+    """Return the entries that a simulator knows and a robot does not (Pinto et al., 2018). A single one may be given bare."""
+    if keys is not None and not isinstance(keys, str | list | tuple):
+        raise ValueError(f"critic_only_keys must be a list of the observation's keys, not {keys!r}.")
+    if not (keys := (keys,) if isinstance(keys, str) else tuple(keys or ())):
+        return ()
+    if not isinstance(space, spaces.Dict):
+        raise ValueError(f"critic_only_keys needs Dict observations, not {space}. Give what only the critics see a key.")
+    known = list(space.keys())
+    for key in keys:
+        if key not in known:
+            raise ValueError(f"critic_only_keys names {key!r}, which the observation lacks. {did_you_mean(str(key), known)}")
+    if set(keys) == set(known):
+        raise ValueError("critic_only_keys names every key of the observation. Leave the actor at least one.")
+    return keys

@@ -11,8 +11,7 @@ from torch import nn
 from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.functional.values import project
 from sb3_maxent.networks.base_model import Model
-from sb3_maxent.networks.mlp import batch_statistics, make_mlp, run_ensemble
-from sb3_maxent.networks.projection import project_layers, start_orthogonal
+from sb3_maxent.networks.mlp import batch_statistics, make_mlp, project_layers, run_ensemble, start_orthogonal
 from sb3_maxent.spaces import DiscreteCodec, is_reversed_identity
 
 # A categorical critic's atoms span this far to either side of zero.

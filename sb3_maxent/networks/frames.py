@@ -7,8 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 
-from sb3_maxent.images import is_channels_first, is_stack
-from sb3_maxent.observations import map_parts, parts, subspaces
+from sb3_maxent.observations import is_channels_first, is_stack, map_parts, parts, subspaces
 
 # The convolutions of SB3's CNN leave nothing of a shorter side.
 SMALLEST_SIDE = 36

@@ -1,7 +1,8 @@
-"""The multilayer perceptron that every actor and critic is built from."""
+"""The multilayer perceptron that every actor and critic is built from, its products in bf16, and its weight projection."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
 
@@ -10,10 +11,11 @@ from torch import nn
 from torch.nn.functional import linear
 
 from sb3_maxent.networks.base_model import is_plain, module_hooks
-from sb3_maxent.networks.precision import hidden_linear
 
 # A residual block is this many times as wide inside.
 EXPANSION = 4
+_dtype: ContextVar[th.dtype | None] = ContextVar("dense_dtype", default=None)
+NORMS = (nn.BatchNorm1d, nn.LayerNorm, nn.RMSNorm)
 
 
 class MLP(nn.Sequential):
@@ -168,3 +170,71 @@ def _joined_linear(
     width = context.shape[1]
     per_state = product(context, layer.weight[:, :width], layer.bias)
     return (per_state.unsqueeze(1) + product(particles, layer.weight[:, width:])).flatten(0, 1)
+
+
+@contextmanager
+def dense_path(dtype: th.dtype | None) -> Iterator[None]:
+    """
+    Choose the type in which ``MLP`` modules multiply in this thread.
+
+    :param dtype: ``torch.bfloat16`` rounds the factors of their hidden products. ``torch.float32`` and None do not.
+    """
+    token = _dtype.set(dtype)
+    try:
+        yield
+    finally:
+        _dtype.reset(token)
+
+
+def hidden_linear(inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None) -> th.Tensor:
+    """A linear layer whose product is in the active type. The bias and the result keep the weight's own."""
+    if _dtype.get() is not th.bfloat16:
+        return linear(inputs, weight, bias)
+    product = linear(inputs.bfloat16(), weight.bfloat16()).to(weight.dtype)
+    return product if bias is None else product + bias
+
+
+def supports_bf16(device: th.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return th.cuda.get_device_capability(device)[0] >= 8
+    if device.type != "cpu" or not th.backends.mkldnn.is_available():
+        return False
+    if hasattr(th.cpu, "get_capabilities"):
+        capabilities = th.cpu.get_capabilities()
+        return any(capabilities.get(name, False) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return getattr(th.cpu, "_is_avx512_bf16_supported", lambda: False)()
+
+
+def start_orthogonal(layers: Iterable[nn.Module]) -> None:
+    for layer in _all_in(layers):
+        if isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight)
+
+
+@th.no_grad()
+def project_layers(layers: Iterable[nn.Module]) -> None:
+    """
+    Rescale each unit's weights to length 1, which holds their effective learning rate steady (Lee et al., 2025).
+
+    In a residual network, as in FlashSAC, hold the norms' gains as well.
+    """
+    found = list(_all_in(layers))
+    is_residual = any(isinstance(layer, ResidualBlock) for layer in found)
+    for layer in found:
+        if isinstance(layer, nn.Linear):
+            layer.weight.div_(layer.weight.norm(dim=1, keepdim=True))
+        elif is_residual and isinstance(layer, NORMS):
+            _project_gains(list(layer.parameters()))
+
+
+def _project_gains(vectors: list[nn.Parameter]) -> None:
+    """A norm's gains and offsets together keep the length that they start with, √width."""
+    # Inductor compiles the backward pass before this wrongly if the vectors are joined here.
+    factor = (len(vectors[0]) / sum(vector.square().sum() for vector in vectors)) ** 0.5
+    for vector in vectors:
+        vector.mul_(factor)
+
+
+def _all_in(layers: Iterable[nn.Module]) -> Iterator[nn.Module]:
+    return (inner for layer in layers for inner in layer.modules())

@@ -1,11 +1,15 @@
-"""Build optimizers, and take their steps."""
+"""Build optimizers and take their steps, on one thread where they are small."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch as th
+from torch import nn
 
 MOMENTS = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
+# In multiplications. A second thread slows 2x128 networks with batches of 128, whose products are of this size.
+LARGEST_SERIAL_PRODUCT = 2**21
 
 
 def make_optimizer(
@@ -50,3 +54,30 @@ def trained_weights(optimizers: Iterable[th.optim.Optimizer]) -> list[th.Tensor]
 
 def all_weights(optimizers: Iterable[th.optim.Optimizer]) -> Iterator[th.Tensor]:
     return (weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"])
+
+
+def suitable_threads(encoder: nn.Module, weights: Iterable[th.Tensor], batch_size: int) -> AbstractContextManager[None]:
+    """
+    Inside, PyTorch uses one thread if every product is small: waking others would take longer than the operation.
+
+    :param encoder: The features extractor. If it has weights, such as a convolution's, their size does not tell their cost.
+    :param weights: Those of the optimizers
+    :param batch_size: Rows in each product
+    """
+    may_limit = th.get_num_threads() > 1 and next(encoder.parameters(), None) is None
+    is_small = may_limit and batch_size * max(map(th.Tensor.numel, weights), default=0) <= LARGEST_SERIAL_PRODUCT
+    return one_thread() if is_small else nullcontext()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Inside, PyTorch uses one thread. That needs OpenMP: no other thread count can be changed after its first use."""
+    if not th.backends.openmp.is_available():
+        yield
+        return
+    n_threads = th.get_num_threads()
+    th.set_num_threads(1)
+    try:
+        yield
+    finally:
+        th.set_num_threads(n_threads)

@@ -13,8 +13,7 @@ from torch.nn.functional import one_hot
 from sb3_maxent.checks import check_count, check_number
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import make_mlp
-from sb3_maxent.networks.privileged import without_keys
-from sb3_maxent.observations import PLAIN_KEY, as_entries, subspaces
+from sb3_maxent.observations import PLAIN_KEY, as_entries, subspaces, without_keys
 
 SKILL_KEY = "skill"
 

@@ -14,8 +14,9 @@ from torch import nn
 
 from sb3_maxent import SAC
 from sb3_maxent.algorithms import arguments
-from sb3_maxent.networks import fast
-from sb3_maxent.networks.mlp import make_mlp, run_ensemble
+from sb3_maxent.networks.mlp import dense_path, make_mlp, run_ensemble
+from sb3_maxent.networks.optimizers import make_optimizer, minimize
+from sb3_maxent.networks.targets import lerp_all
 
 
 def reference(networks, context, particles):
@@ -58,25 +59,13 @@ def test_outputs_and_gradients(dtype, n_networks, batch_size, width, n_particles
     for network in networks:
         network.requires_grad_(frozen != "weights")
     expected = results(reference, networks, context, particles)
-    with fast.dense_path(dtype):
+    with dense_path(dtype):
         actual = results(run_ensemble, networks, context, particles)
         with th.no_grad():
             th.testing.assert_close(run_ensemble(networks, context, particles), actual[0])
     for ours, theirs in zip(actual, expected, strict=True):
         assert ours.shape == theirs.shape
         assert relative_error(ours, theirs) < 1e-4
-
-
-@pytest.mark.parametrize("output_dim", [None, 2])
-@pytest.mark.parametrize("n_particles", [None, 4])
-def test_run_stacks_equals_the_networks_whose_weights_it_gets(output_dim, n_particles):
-    def run(networks, context, particles):
-        layout = fast.Layout(3 if output_dim else 2, ends_in_relu=not output_dim, has_head=bool(output_dim), is_ensemble=True)
-        return fast.run_stacks(layout, [weight for net in networks for weight in net.parameters()], context, particles)
-
-    networks = [make_mlp(8 if n_particles else 5, output_dim, [16, 16]) for _ in range(2)]
-    inputs = th.randn(6, 5, requires_grad=True), th.randn(6, n_particles, 3, requires_grad=True) if n_particles else None
-    th.testing.assert_close(results(run, networks, *inputs), results(reference, networks, *inputs))
 
 
 @pytest.mark.parametrize("output_dim", [None, 2])
@@ -88,7 +77,7 @@ def test_one_network_alone_and_a_write_into_its_outputs(output_dim, n_particles)
 
     networks = [make_mlp(8 if n_particles else 5, output_dim, [16, 16])]
     inputs = th.randn(6, 5, requires_grad=True), th.randn(6, n_particles, 3, requires_grad=True) if n_particles else None
-    with fast.dense_path(th.float32):
+    with dense_path(th.float32):
         actual = results(run, networks, *inputs)
     th.testing.assert_close(actual, results(reference, networks, *inputs))
 
@@ -100,7 +89,7 @@ def test_bf16_rounds_only_hidden_products(n_particles):
         nn.init.constant_(network[-1].bias, 3000.0)
     inputs = th.randn(64, 100, requires_grad=True), th.randn(64, n_particles, 3, requires_grad=True)
     expected = results(reference, networks, *inputs)
-    with fast.dense_path(th.bfloat16):
+    with dense_path(th.bfloat16):
         actual = results(run_ensemble, networks, *inputs)
     assert all(tensor.dtype == th.float32 for tensor in actual)
     # Neighbouring bf16 numbers near 3000 lie 16 apart.
@@ -114,7 +103,7 @@ def test_hooks_and_subclasses_still_run():
     network[2].register_forward_pre_hook(lambda *_: calls.append(2))
     nn.utils.parametrizations.weight_norm(network[0])
     inputs = th.randn(4, 3)
-    with fast.dense_path(th.float32):
+    with dense_path(th.float32):
         outputs = network(inputs)
     assert calls == [1, 2]
     th.testing.assert_close(outputs, nn.Sequential.forward(network, inputs))
@@ -123,26 +112,21 @@ def test_hooks_and_subclasses_still_run():
 @pytest.mark.parametrize("dtype", [None, th.float32])
 def test_second_derivatives_work(dtype):
     network, inputs = make_mlp(3, 1, [8]), th.randn(4, 3, requires_grad=True)
-    with fast.dense_path(dtype):
+    with dense_path(dtype):
         (slope,) = th.autograd.grad(network(inputs).sum(), inputs, create_graph=True)
     slope.square().sum().backward()
     assert network[0].weight.grad.abs().sum() > 0
 
 
-def step_along_the_gradient(optimizer, loss):
-    fast.step(optimizer, th.autograd.grad(loss, optimizer.param_groups[0]["params"]))
-
-
 @pytest.mark.parametrize("kwargs", [{}, {"betas": (0.5, 0.9), "eps": 1e-3}, {"weight_decay": 0.1}, {"amsgrad": True}])
-@pytest.mark.parametrize("take_step", [fast.minimize, step_along_the_gradient])
-def test_steps_equal_pytorchs(take_step, kwargs):
+def test_steps_equal_pytorchs(kwargs):
     ours = nn.Linear(4, 3)
     theirs, inputs = deepcopy(ours), th.randn(5, 4)
-    lean = fast.make_optimizer(th.optim.Adam, list(ours.parameters()), lr=0.1, **kwargs)
+    lean = make_optimizer(th.optim.Adam, list(ours.parameters()), lr=0.1, **kwargs)
     plain = th.optim.Adam(theirs.parameters(), lr=0.1, **kwargs)
     for _ in range(4):
         # This form gives the weight a transposed gradient.
-        take_step(lean, (inputs @ ours.weight.T.contiguous() + ours.bias).square().sum())
+        minimize(lean, (inputs @ ours.weight.T.contiguous() + ours.bias).square().sum())
         plain.zero_grad()
         theirs(inputs).square().sum().backward()
         plain.step()
@@ -150,7 +134,7 @@ def test_steps_equal_pytorchs(take_step, kwargs):
     th.testing.assert_close(lean.state_dict()["state"], plain.state_dict()["state"])
 
     expected = 0.75 * ours.weight.detach() + 0.25
-    fast.lerp_all([ours.weight], [th.ones(3, 4)], 0.25)
+    lerp_all([ours.weight], [th.ones(3, 4)], 0.25)
     th.testing.assert_close(ours.weight.detach(), expected)
 
 

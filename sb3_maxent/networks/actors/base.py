@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch as th
 from gymnasium import spaces
@@ -16,8 +16,7 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import sample_entropy, tanh_log_det, unsquash
 from sb3_maxent.networks.base_model import ActingModel
-from sb3_maxent.networks.mlp import MLP, batch_statistics, make_mlp
-from sb3_maxent.networks.projection import project_layers, start_orthogonal
+from sb3_maxent.networks.mlp import MLP, batch_statistics, make_mlp, project_layers, start_orthogonal
 from sb3_maxent.spaces import BoxCodec
 
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
@@ -247,6 +246,40 @@ class MultimodalActor(ContinuousActor):
         distances = (candidates.unsqueeze(1) - candidates.unsqueeze(2)).square().sum(-1)
         n_neighbours = len(self.noise_bank) // 8 + 1
         return pick(candidates, -distances.topk(n_neighbours, largest=False).values.sum(-1))
+
+
+class TemperatureOwner(Protocol):
+    """What holds α in a model."""
+
+    def __call__(self) -> th.Tensor: ...
+
+    def continue_from(self, value: th.Tensor) -> None: ...
+
+
+class TemperedActor(Actor):
+    """An actor that stands for exp(Q / α) itself, and so needs α to act."""
+
+    #: The owner of α in the model that this actor belongs to. An actor that was loaded alone has none.
+    temperature: TemperatureOwner | None = None
+    #: α as it is saved with the weights, so that such an actor predicts the same
+    ent_coef: th.Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.register_buffer("ent_coef", th.ones(()))
+
+    def current_ent_coef(self) -> th.Tensor:
+        return self.ent_coef if self.temperature is None else self.temperature().to(self.ent_coef.device)
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        if self.temperature is not None:
+            self.ent_coef.copy_(self.temperature())
+        super()._save_to_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        if self.temperature is not None and f"{prefix}ent_coef" in state_dict:
+            self.temperature.continue_from(self.ent_coef)
 
 
 @contextmanager

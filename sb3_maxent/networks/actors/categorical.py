@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_maxent.networks.actors.base import ActionSample, Actor
-from sb3_maxent.networks.actors.tempered import TemperedActor
+from sb3_maxent.networks.actors.base import ActionSample, Actor, TemperedActor
 from sb3_maxent.networks.critics import DiscreteCritic, pessimistic
 from sb3_maxent.spaces import MOST_JOINT_ACTIONS, DiscreteCodec, reversed_identity
 

@@ -11,8 +11,7 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det, unsquash
 from sb3_maxent.functional.resampling import Weighing, gumbel, pool_log_prob
 from sb3_maxent.functional.transport import even_homes
-from sb3_maxent.networks.actors.base import ContinuousActor, bounded_log_std, pick
-from sb3_maxent.networks.actors.tempered import TemperedActor
+from sb3_maxent.networks.actors.base import ContinuousActor, TemperedActor, bounded_log_std, pick
 
 # From actions (B, N, A) to their values (B, N).
 QFunction = Callable[[th.Tensor], th.Tensor]
