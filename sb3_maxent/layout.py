@@ -1,7 +1,7 @@
-"""``Dict`` and ``Tuple`` actions, as flat arrays: first the values of all discrete parts, then those of all ``Box`` parts."""
+"""Nested dictionaries and tuples: of spaces, of arrays with a row for each step, and of an action's parts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -12,11 +12,14 @@ from gymnasium import spaces
 DEEPEST_NESTING = 16
 # The keys and indices that lead from a whole action to one of its parts.
 Path = tuple[Any, ...]
+# Arrays are walked in blocks of about this many numbers, so that temporary arrays stay small.
+BLOCK_SIZE = 2**18
 
 
 class Layout:
     """
-    Where each part of a structured action lies in the flat array. Parts of one kind keep the space's order.
+    Where each part of a ``Dict`` or ``Tuple`` action lies in one flat array: first all discrete parts, then all ``Box`` parts.
+    Parts of one kind keep the space's order.
 
     :param space: The action space
 
@@ -86,3 +89,38 @@ def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     else:
         for key, member in members(space).items():
             yield from _leaves(member, (*path, key))
+
+
+def blocks(array: np.ndarray) -> Iterator[slice]:
+    """Slices that cover the array's rows."""
+    length = max(BLOCK_SIZE // max(math.prod(array.shape[1:]), 1), 1)
+    return (slice(start, start + length) for start in range(0, len(array), length))
+
+
+def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply a function to the arrays in nested dictionaries and tuples."""
+    if isinstance(first, dict):
+        return {key: map_arrays(function, part, *(other[key] for other in others)) for key, part in first.items()}
+    if isinstance(first, tuple):
+        return tuple(map_arrays(function, *members) for members in zip(first, *others, strict=True))
+    return function(first, *others)
+
+
+def named_arrays(key: str, values: Any) -> Iterator[tuple[str, Any]]:
+    """The arrays in nested dictionaries and tuples, each with a flat name that starts with ``key``."""
+    if isinstance(values, Mapping | tuple):
+        for name, part in values.items() if isinstance(values, Mapping) else enumerate(values):
+            yield from named_arrays(f"{key}/{name}", part)
+    else:
+        yield key, values
+
+
+def find_jumps(obs: Any, next_obs: Any) -> np.ndarray:
+    """Flag the last row, and each whose next observation is not the one that the following row starts from, (N,)."""
+    all_starts, all_ends = dict(named_arrays("", obs)), dict(named_arrays("", next_obs))
+    jumps = np.zeros(len(next(iter(all_ends.values()))), bool)
+    for name, ends in all_ends.items():
+        for rows in blocks(ends[:-1]):
+            jumps[:-1][rows] |= (all_starts[name][1:][rows] != ends[:-1][rows]).any(axis=tuple(range(1, ends.ndim)))
+    jumps[-1] = True
+    return jumps

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.sources import Source
-from sb3_maxent.datasets.columns import find_jumps
+from sb3_maxent.layout import find_jumps
 from sb3_maxent.learning.batch import RETURNS, Batch
 from sb3_maxent.observations import Windowed, map_parts
 

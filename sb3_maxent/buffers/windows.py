@@ -95,10 +95,11 @@ class Windows:
             return window
 
         obs = map_parts(gather, buffer.observations, buffer.next_observations_at(self._rows(ends - 1), envs))
+        obs = obs if normalizer is None else normalizer.normalize_obs(obs)
         actions = self.codec.encode(buffer.to_torch(buffer.actions[previous_rows, envs]))
         has_previous, is_real = (self._flags(each) for each in (steps > firsts, (steps >= firsts) & (steps <= ends)))
         return Windowed(
-            map_parts(lambda part: buffer.to_torch(part, copy=False), buffer._normalize_obs(obs, normalizer)),
+            map_parts(lambda part: buffer.to_torch(part, copy=False), obs),
             th.cat([actions * has_previous, has_previous], dim=2),
             is_real,
             self.burn_in,

@@ -1,22 +1,15 @@
 """One array of a dataset: check its shape and its numbers, and give it the type that replay holds."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-# Arrays are checked in blocks of about this many numbers, so that temporary arrays stay small.
-BLOCK_SIZE = 2**18
+from sb3_maxent.layout import blocks
+
 # An action may exceed its bound by this share of the larger bound's magnitude, as float32 arithmetic can make it.
 ROUNDING = 1e-5
-
-
-def blocks(array: np.ndarray) -> Iterator[slice]:
-    """Slices that cover the array's rows."""
-    length = max(BLOCK_SIZE // max(math.prod(array.shape[1:]), 1), 1)
-    return (slice(start, start + length) for start in range(0, len(array), length))
 
 
 def refuse_rows(key: str, array: np.ndarray, is_good: Callable[[np.ndarray], np.ndarray], problem: str) -> None:
@@ -148,35 +141,6 @@ def members_under(values: Mapping, name: Any) -> dict[str, Any]:
     """The entries that are named ``name/REST``, by their ``REST``."""
     prefix = f"{name}/"
     return {key.removeprefix(prefix): values[key] for key in values if str(key).startswith(prefix)}
-
-
-def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Apply a function to the arrays in nested dictionaries and tuples."""
-    if isinstance(first, dict):
-        return {key: map_arrays(function, part, *(other[key] for other in others)) for key, part in first.items()}
-    if isinstance(first, tuple):
-        return tuple(map_arrays(function, *members) for members in zip(first, *others, strict=True))
-    return function(first, *others)
-
-
-def named_arrays(key: str, values: Any) -> Iterator[tuple[str, Any]]:
-    """The arrays in nested dictionaries and tuples, each with a flat name that starts with ``key``."""
-    if isinstance(values, Mapping | tuple):
-        for name, part in values.items() if isinstance(values, Mapping) else enumerate(values):
-            yield from named_arrays(f"{key}/{name}", part)
-    else:
-        yield key, values
-
-
-def find_jumps(obs: Any, next_obs: Any) -> np.ndarray:
-    """Flag the last row, and each whose next observation is not the one that the following row starts from, (N,)."""
-    all_starts, all_ends = dict(named_arrays("", obs)), dict(named_arrays("", next_obs))
-    jumps = np.zeros(len(next(iter(all_ends.values()))), bool)
-    for name, ends in all_ends.items():
-        for rows in blocks(ends[:-1]):
-            jumps[:-1][rows] |= (all_starts[name][1:][rows] != ends[:-1][rows]).any(axis=tuple(range(1, ends.ndim)))
-    jumps[-1] = True
-    return jumps
 
 
 def _first_odd_row(rows: Any) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_maxent.buffers.checks import available_memory
-from sb3_maxent.datasets.columns import Column, named_arrays
+from sb3_maxent.datasets.columns import Column
+from sb3_maxent.layout import named_arrays
 from sb3_maxent.masks import WITHOUT_MASKS, has_mask_key
 from sb3_maxent.observations import Observation
 

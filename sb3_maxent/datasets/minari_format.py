@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_maxent.datasets.columns import find_jumps, map_arrays
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData, check_fits, refusing_damage
-from sb3_maxent.layout import members, n_bytes_of
+from sb3_maxent.layout import find_jumps, map_arrays, members, n_bytes_of
 from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.saving.files import PARTIAL_SUFFIX, naming_full_disk, sync_folder
 

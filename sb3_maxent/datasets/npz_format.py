@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.lib import format as npy
 
-from sb3_maxent.datasets.columns import named_arrays
 from sb3_maxent.datasets.containers import ARRAY_KEYS, SPACE_KEYS, LoggedData, check_fits, refusing_damage
+from sb3_maxent.layout import named_arrays
 from sb3_maxent.saving.files import replace_atomically
 
 KIND = "an .npz file"

@@ -14,8 +14,8 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 
 from sb3_maxent.checks import check_count, check_flag, check_seed
-from sb3_maxent.datasets.columns import map_arrays
 from sb3_maxent.datasets.recorder import Recorder
+from sb3_maxent.layout import map_arrays
 from sb3_maxent.masks import has_mask_key, masks_from
 from sb3_maxent.saving.plain_data import capture_random_state, restore_random_state
 

@@ -12,10 +12,11 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_maxent.datasets import minari_format
-from sb3_maxent.datasets.columns import Column, members_under, named_arrays
+from sb3_maxent.datasets.columns import Column, members_under
 from sb3_maxent.datasets.containers import ARRAY_KEYS, MASK_KEYS, SPACE_KEYS, LoggedData, refusing_damage
 from sb3_maxent.datasets.npz_format import read_npz, space_from_text, write_npz
 from sb3_maxent.datasets.replay_format import read_buffer, read_pickle
+from sb3_maxent.layout import named_arrays
 from sb3_maxent.saving.files import check_not_taken
 
 KINDS = (

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space
 
-from sb3_maxent.datasets.columns import Column, blocks, find_jumps, map_arrays, named_arrays, refuse_rows
+from sb3_maxent.datasets.columns import Column, refuse_rows
 from sb3_maxent.datasets.containers import MASK_KEYS, LoggedData, Transitions, check_fits
-from sb3_maxent.layout import Layout
+from sb3_maxent.layout import Layout, blocks, find_jumps, map_arrays, named_arrays
 from sb3_maxent.masks import MASK_KEY, has_mask_key, with_masks
 from sb3_maxent.observations import PLAIN_KEY
 from sb3_maxent.saving.plain_data import fingerprint
@@ -85,7 +84,9 @@ def _observations(column: Column, space: spaces.Space) -> Any:
 
 
 def _empty_actions(n_rows: int, codec: ActionCodec) -> np.ndarray:
-    return np.empty((n_rows, math.prod(codec.shape)), ReplayBuffer._maybe_cast_dtype(codec.stored_space.dtype))
+    """Like SB3's buffers, it holds no float64."""
+    dtype = codec.stored_space.dtype
+    return np.empty((n_rows, math.prod(codec.shape)), np.float32 if dtype == np.float64 else dtype)
 
 
 def _scaled_actions(column: Column, codec: ActionCodec) -> np.ndarray:

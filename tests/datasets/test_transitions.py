@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_maxent.datasets import columns, identify
+from sb3_maxent import layout
+from sb3_maxent.datasets import identify
 from sb3_maxent.spaces import make_codec
 from tests.buffers.streams import quick
 from tests.datasets.examples import ACTION_SPACES, HYBRID, IMAGE, VECTOR, assert_same, convert, recorded, steps
@@ -65,7 +66,7 @@ def test_rounding_beyond_a_bound_and_redundant_flags_change_nothing():
 
 
 def test_a_jump_without_a_flag_ends_the_episode(monkeypatch):
-    monkeypatch.setattr(columns, "BLOCK_SIZE", 3)
+    monkeypatch.setattr(layout, "BLOCK_SIZE", 3)
     assert convert(steps(terminations=[0] * 5)).truncations.tolist() == [0, 1, 0, 0, 1]
 
 
@@ -81,7 +82,7 @@ def test_rewards_may_be_missing_if_they_are_not_needed():
 @pytest.mark.parametrize("space", ACTION_SPACES, ids=str)
 def test_actions_are_stored_as_the_codec_defines(space):
     data, codec = recorded(VECTOR, space), make_codec(space)
-    rows = [columns.map_arrays(lambda array, row=row: array[row], data["actions"]) for row in range(12)]
+    rows = [layout.map_arrays(lambda array, row=row: array[row], data["actions"]) for row in range(12)]
     buffer = ReplayBuffer(12, VECTOR, codec.stored_space)
     buffer.actions[:] = codec.from_env(codec.as_array(rows)).reshape(12, 1, -1)
     result = convert(data, VECTOR, space)
@@ -125,7 +126,7 @@ def test_images_get_their_channels_first_and_keys_the_spaces_order():
     ],
 )
 def test_bad_data_is_refused_with_its_key_and_row(data, message, monkeypatch):
-    monkeypatch.setattr(columns, "BLOCK_SIZE", 2)
+    monkeypatch.setattr(layout, "BLOCK_SIZE", 2)
     with pytest.raises(ValueError, match=message):
         convert(data)
 
