@@ -10,7 +10,6 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_maxent.checks import check_choice, check_known, flag_or_auto, inherited_arguments, named_arguments
 from sb3_maxent.evaluations import played_env
 from sb3_maxent.masks import WITHOUT_MASKS, has_masks
-from sb3_maxent.observations import check_from_env
 
 DEFAULT_TIMESTEPS = 100_000
 
@@ -30,6 +29,11 @@ class Baseline(BaseAlgorithm):
         check_known(type(self).__name__, unknown, self.argument_names())
         if env is None and builds_now:
             raise ValueError("env is None. Pass an environment or its id, or use load to open a saved model without one.")
+
+    def _build(self, action_masking: bool | str) -> None:
+        self.action_masking = action_masking
+        self._check_masks(self.env)
+        self._setup_model()
 
     def _check_masks(self, env: GymEnv | None) -> None:
         """These policies cannot obey masks, so an env that has some is refused, unless they are to be ignored."""
@@ -55,6 +59,3 @@ class Baseline(BaseAlgorithm):
             raise ValueError("The model has no environment. Pass env to load, or call set_env, before learn.")
         self._check_masks(self.env)
         return super()._setup_learn(*args, **kwargs)
-
-    def _check_from_env(self, quantity: str, values: Any) -> None:
-        check_from_env(quantity, values, self.num_timesteps)

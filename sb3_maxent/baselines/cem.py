@@ -1,21 +1,22 @@
 """The noisy cross-entropy method (Szita and Lőrincz, 2006)."""
 
-import time
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import obs_as_tensor, safe_mean
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.baselines.base import DEFAULT_TIMESTEPS, Baseline
 from sb3_maxent.baselines.cem_policy import CEMPolicy
 from sb3_maxent.checks import check_count, check_number
 from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.observations import check_from_env
 
 SelfCEM = TypeVar("SelfCEM", bound="CEM")
 
@@ -87,9 +88,7 @@ class CEM(Baseline):
         self.extra_std = extra_std
         self.extra_decay_generations = extra_decay_generations
         if _init_setup_model:
-            self.action_masking = action_masking
-            self._check_masks(self.env)
-            self._setup_model()
+            self._build(action_masking)
 
     def _setup_model(self) -> None:
         self._check_arguments()
@@ -138,7 +137,7 @@ class CEM(Baseline):
         playing = np.arange(env.num_envs)  # each env's candidate; an index beyond the population means that it is idle
         new_obs: Any = env.reset()
         while (is_scored := playing < len(population)).any():
-            self._check_from_env("observation", new_obs)
+            check_from_env("observation", new_obs, self.num_timesteps)
             weights = population[playing % len(population)]
             actions = self.policy.act(obs_as_tensor(new_obs, self.device), weights).cpu().numpy()
             new_obs, rewards, dones, infos = env.step(actions)
@@ -149,7 +148,7 @@ class CEM(Baseline):
 
             # A running reward scale would favour some candidates for their place in the queue.
             rewards = rewards if self._vec_normalize_env is None else self._vec_normalize_env.get_original_reward()
-            self._check_from_env("reward", rewards)
+            check_from_env("reward", rewards, self.num_timesteps)
             returns[playing[is_scored]] += rewards[is_scored]
             lengths[playing[is_scored]] += 1
             if lengths.max() > LONGEST_EPISODE:
@@ -208,17 +207,8 @@ class CEM(Baseline):
         return self
 
     def dump_logs(self) -> None:
-        seconds = max(time.time_ns() - self.start_time, 1) / 1e9
-        if self.ep_info_buffer:
-            for key, name in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
-                self.logger.record(name, safe_mean([episode[key] for episode in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            self.logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        counts = {"iterations": self._n_updates, "time_elapsed": int(seconds), "total_timesteps": self.num_timesteps}
-        for name, count in counts.items():
-            self.logger.record(f"time/{name}", count, exclude="tensorboard")
-        self.logger.dump(step=self.num_timesteps)
+        # It reads only what all of SB3's algorithms have.
+        OnPolicyAlgorithm.dump_logs(self, self._n_updates)  # type: ignore[arg-type]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], ["variance"]

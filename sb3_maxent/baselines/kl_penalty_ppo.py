@@ -22,6 +22,7 @@ from torch.distributions import Bernoulli, Categorical
 from sb3_maxent.baselines.base import DEFAULT_TIMESTEPS, Baseline
 from sb3_maxent.checks import check_choice, check_count, check_number, check_rate
 from sb3_maxent.errors import NonFiniteError
+from sb3_maxent.observations import check_from_env
 
 SelfKLPenaltyPPO = TypeVar("SelfKLPenaltyPPO", bound="KLPenaltyPPO")
 # Takes a batch, and gives a function that computes its loss at the current weights.
@@ -119,9 +120,7 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
         self.lbfgs_iterations = lbfgs_iterations
         self.vf_step_size = vf_step_size
         if _init_setup_model:
-            self.action_masking = action_masking
-            self._check_masks(self.env)
-            self._setup_model()
+            self._build(action_masking)
 
     def _setup_model(self) -> None:
         for name in ("n_steps", "batch_size", "n_epochs", "lbfgs_iterations"):
@@ -141,15 +140,15 @@ class KLPenaltyPPO(OnPolicyAlgorithm, Baseline):
         try:
             return super().collect_rollouts(*args, **kwargs)
         except ValueError:  # PyTorch refuses a distribution with NaN in it, without saying where that came from.
-            self._check_from_env("observation", self._last_obs)
+            check_from_env("observation", self._last_obs, self.num_timesteps)
             raise
 
     def train(self) -> None:
         """Update the policy, the value network and the penalty's coefficient."""
         buffer = self.rollout_buffer
-        self._check_from_env("observation", buffer.observations)
-        self._check_from_env("observation", self._last_obs)
-        self._check_from_env("reward", buffer.rewards)
+        check_from_env("observation", buffer.observations, self.num_timesteps)
+        check_from_env("observation", self._last_obs, self.num_timesteps)
+        check_from_env("reward", buffer.rewards, self.num_timesteps)
         buffer.advantages = (buffer.advantages - buffer.advantages.mean()) / (buffer.advantages.std() + 1e-8)
         self._update_learning_rate(self.policy.optimizer)
         # Both policies stay in evaluation mode: dropout or batch statistics would make the KL positive before any step.

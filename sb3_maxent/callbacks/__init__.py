@@ -1,7 +1,6 @@
 """Callbacks for ``learn``, and for the ``callback`` key of a Zoo hyperparameter file."""
 
 from sb3_maxent.callbacks.checkpoint import ExactCheckpointCallback
-from sb3_maxent.callbacks.multigoal import MultiGoalCallback
-from sb3_maxent.callbacks.video import VideoCallback
+from sb3_maxent.callbacks.pictures import MultiGoalCallback, VideoCallback
 
 __all__ = ["ExactCheckpointCallback", "MultiGoalCallback", "VideoCallback"]

@@ -73,12 +73,10 @@ def _read(dataset: Any, location: str | None) -> LoggedData:
     with refusing_damage(name, KIND):
         episodes = [_steps(episode) for episode in dataset.iterate_episodes() if len(episode.rewards)]
         keys = [key for key in episodes[0] if all(key in episode for episode in episodes)]
-        arrays = {key: map_arrays(_join, *[episode.pop(key) for episode in episodes]) for key in keys}
+        arrays = {
+            key: map_arrays(lambda *parts: np.concatenate(parts), *[episode.pop(key) for episode in episodes]) for key in keys
+        }
     return LoggedData(arrays, dataset.observation_space, dataset.action_space, location)
-
-
-def _join(*arrays: np.ndarray) -> np.ndarray:
-    return np.concatenate(arrays)
 
 
 def _steps(episode: Any) -> dict[str, Any]:

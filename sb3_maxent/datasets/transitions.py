@@ -40,14 +40,14 @@ def as_transitions(
     :param needs_rewards: If False, missing rewards are zeros
     """
     check_observation_space(observation_space)
-    codec, data = make_codec(action_space), separate_masks(data, observation_space)
+    codec, data = make_codec(action_space), _separate_masks(data, observation_space)
     is_stored = data.replay_spaces is not None
     found = data.replay_spaces or (data.observation_space, data.action_space)
     if is_stored and data.action_space is not None and codec.layout is not None:
-        check_spaces((found[0], data.action_space), (observation_space, action_space))
+        _check_spaces((found[0], data.action_space), (observation_space, action_space))
     else:
-        check_spaces(found, (observation_space, codec.stored_space if is_stored else action_space))
-    data = in_order_of(data, observation_space, codec, needs_masks)
+        _check_spaces(found, (observation_space, codec.stored_space if is_stored else action_space))
+    data = _in_order_of(data, observation_space, codec, needs_masks)
 
     terminations = data.column("terminations").flags()
     obs = _observations(data.column("observations"), observation_space)
@@ -57,7 +57,7 @@ def as_transitions(
     rewards = data.column("rewards").floats((), np.float32) if has_rewards else np.zeros(len(actions), np.float32)
     truncations = (data.column("truncations").flags() | find_jumps(obs, next_obs)) & ~terminations
     transitions = Transitions(obs, actions, rewards, next_obs, terminations, truncations)
-    transitions = add_masks(transitions, data, observation_space, codec) if needs_masks else transitions
+    transitions = _add_masks(transitions, data, observation_space, codec) if needs_masks else transitions
     return transitions if data.location else _copied(transitions)
 
 
@@ -119,7 +119,7 @@ def _checked_actions(column: Column, codec: ActionCodec) -> np.ndarray:
     return stored
 
 
-def check_spaces(found: tuple[spaces.Space | None, ...], wanted: tuple[spaces.Space, ...]) -> None:
+def _check_spaces(found: tuple[spaces.Space | None, ...], wanted: tuple[spaces.Space, ...]) -> None:
     """Refuse a dataset whose observation space or action space, if it has them, is not the model's."""
     for name, theirs, ours in zip(("observation_space", "action_space"), found, wanted, strict=True):
         if theirs is not None and not fits(theirs, ours):
@@ -143,7 +143,7 @@ def fits(theirs: Any, ours: Any) -> bool:
     return theirs.shape == ours.shape and np.allclose([theirs.low, theirs.high], [ours.low, ours.high])
 
 
-def separate_masks(data: LoggedData, observation_space: spaces.Space) -> LoggedData:
+def _separate_masks(data: LoggedData, observation_space: spaces.Space) -> LoggedData:
     """Take the masks out of a replay buffer's observations, unless they belong to the model's observation space."""
     if data.replay_spaces is None or not has_mask_key(data.replay_spaces[0]) or has_mask_key(observation_space):
         return data
@@ -160,20 +160,25 @@ def separate_masks(data: LoggedData, observation_space: spaces.Space) -> LoggedD
     return replace(data, arrays=arrays, replay_spaces=(without_masks(stored_observations, spaces.Dict), stored_actions))
 
 
-def add_masks(transitions: Transitions, data: LoggedData, observation_space: Any, codec: ActionCodec) -> Transitions:
+def _add_masks(transitions: Transitions, data: LoggedData, observation_space: Any, codec: ActionCodec) -> Transitions:
     """Give both observations their masks. After a termination no action is needed, so all are allowed there."""
-    if codec.discrete is None:
+    if (discrete := codec.discrete) is None:
         raise ValueError("Action masks need an action space with a discrete part.")
     if has_mask_key(observation_space):
         columns = [data.column(key).part(MASK_KEY) for key in OBSERVATION_KEYS]
         dtype = observation_space[MASK_KEY].dtype
     else:
         columns, dtype = [data.column(key) for key in MASK_KEYS], np.int8
-    masks, next_masks = (_allowed(column, sum(codec.discrete.sizes)) for column in columns)
+    masks, next_masks = (_allowed(column, sum(discrete.sizes)) for column in columns)
     next_masks = next_masks | transitions.terminations[:, None]
-    _check_not_empty(columns[0].key, masks, codec.discrete)
-    _check_not_empty(columns[1].key, next_masks, codec.discrete)
-    _check_allowed(columns[0].key, masks, transitions.actions, codec.discrete)
+    for column, allowed in zip(columns, (masks, next_masks), strict=True):
+        if not (has_choice := np.logical_or.reduceat(allowed, discrete.offsets, axis=1).all(axis=1)).all():
+            row = has_choice.argmin()
+            raise ValueError(f"The dataset's {column.key!r} forbids every value of a discrete component in row {row}.")
+    choices = transitions.actions[:, : len(discrete.sizes)].astype(np.int64)
+    if not (is_allowed := np.take_along_axis(masks, choices - discrete.starts + discrete.offsets, axis=1).all(axis=1)).all():
+        row = is_allowed.argmin()
+        raise ValueError(f"The dataset's 'actions' holds {choices[row]} in row {row}, which its {columns[0].key!r} forbids.")
     return transitions._replace(
         observations=with_masks(transitions.observations, masks.astype(dtype)),
         next_observations=with_masks(transitions.next_observations, next_masks.astype(dtype)),
@@ -188,22 +193,8 @@ def _allowed(column: Column, width: int) -> np.ndarray:
     return masks.reshape(-1, width) > 0
 
 
-def _check_not_empty(key: str, masks: np.ndarray, codec: DiscreteCodec) -> None:
-    has_choice = np.logical_or.reduceat(masks, codec.offsets, axis=1).all(axis=1)
-    if not has_choice.all():
-        raise ValueError(f"The dataset's {key!r} forbids every value of a discrete component in row {has_choice.argmin()}.")
-
-
-def _check_allowed(key: str, masks: np.ndarray, actions: np.ndarray, codec: DiscreteCodec) -> None:
-    choices = actions[:, : len(codec.sizes)].astype(np.int64)
-    is_allowed = np.take_along_axis(masks, choices - codec.starts + codec.offsets, axis=1).all(axis=1)
-    if not is_allowed.all():
-        row = is_allowed.argmin()
-        raise ValueError(f"The dataset's 'actions' holds {choices[row]} in row {row}, which its {key!r} forbids.")
-
-
-def in_order_of(data: LoggedData, observation_space: spaces.Space, codec: ActionCodec, needs_masks: bool) -> LoggedData:
-    """The data, whose action space has the codec's keys, with its columns in the codec's order."""
+def _in_order_of(data: LoggedData, observation_space: spaces.Space, codec: ActionCodec, needs_masks: bool) -> LoggedData:
+    """Flat actions and masks follow the order of a ``Dict``'s keys. Bring the dataset's into the codec's order."""
     if codec.layout is None or not isinstance(data.action_space, spaces.Dict | spaces.Tuple):
         return data
     theirs, arrays = Layout(data.action_space), dict(data.arrays)

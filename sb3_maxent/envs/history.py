@@ -12,11 +12,11 @@ from stable_baselines3.common.preprocessing import is_image_space
 from sb3_maxent.checks import check_count
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.layout import members
+from sb3_maxent.observations import PLAIN_KEY
+from sb3_maxent.spaces import FLAT_SPACES
 
 MAX_LENGTH = 1000
 ACTIONS_KEY = "last_actions"
-# The name given to an observation that is not a Dict.
-OBSERVATION_KEY = "observation"
 # Hindsight replay and action masking read these, and need the present value alone.
 UNSTACKED_KEYS = ("achieved_goal", "desired_goal", "action_mask")
 
@@ -49,7 +49,8 @@ class History(gym.Wrapper[Observation, Any, Any, Any], gym.utils.RecordConstruct
 
         shown = {key: _unnested_space(key, space) for key, space in entries.items()}
         shown |= {key: _stacked_space(key, shown[key], self.length) for key in self.keys}
-        shown[ACTIONS_KEY] = _stacked_space(ACTIONS_KEY, _encoded_action_space(env.action_space), self.length)
+        limits = np.where(np.isfinite(_action_bounds(env.action_space)[0]), 1, np.inf).astype(np.float32)
+        shown[ACTIONS_KEY] = _stacked_space(ACTIONS_KEY, spaces.Box(-limits, limits), self.length)
         self.observation_space = spaces.Dict(shown)
         self.past: dict[str, deque[np.ndarray]] = {}
 
@@ -68,10 +69,10 @@ class History(gym.Wrapper[Observation, Any, Any, Any], gym.utils.RecordConstruct
 
     def _observe(self, obs: Any, encoded_action: np.ndarray, repeats: int = 1) -> Observation:
         """Record an observation with the action that led to it, and return the history."""
-        values = obs if isinstance(self.env.observation_space, spaces.Dict) else {OBSERVATION_KEY: obs}
+        values = obs if isinstance(self.env.observation_space, spaces.Dict) else {PLAIN_KEY: obs}
         shown = {}
         for key, space in _entries(self.env.observation_space).items():
-            value = values[key] if _is_array_space(space) else spaces.flatten(space, values[key])
+            value = values[key] if isinstance(space, FLAT_SPACES) else spaces.flatten(space, values[key])
             if key in self.keys:
                 self.past[key].extend([_frame(space, value)] * repeats)
                 dtype = _entries(self.observation_space)[key].dtype
@@ -82,7 +83,7 @@ class History(gym.Wrapper[Observation, Any, Any, Any], gym.utils.RecordConstruct
 
 
 def _entries(space: spaces.Space) -> dict[str, spaces.Space]:
-    return space.spaces if isinstance(space, spaces.Dict) else {OBSERVATION_KEY: space}
+    return space.spaces if isinstance(space, spaces.Dict) else {PLAIN_KEY: space}
 
 
 def _choose_keys(keys: str | Iterable[str] | None, entries: dict[str, spaces.Space]) -> list[str]:
@@ -97,12 +98,8 @@ def _choose_keys(keys: str | Iterable[str] | None, entries: dict[str, spaces.Spa
     return [key for key in entries if key in chosen]
 
 
-def _is_array_space(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
-
-
 def _unnested_space(key: str, space: spaces.Space) -> spaces.Space:
-    if _is_array_space(space):
+    if isinstance(space, FLAT_SPACES):
         return space
     if not space.is_np_flattenable:
         raise ValueError(f"History needs observations of a fixed size, but {key!r} is {space}.")
@@ -138,30 +135,23 @@ def _stacked_space(key: str, space: Any, length: int) -> spaces.Space:
     return stacked
 
 
-def _encoded_action_space(space: spaces.Space) -> spaces.Box:
-    """The space of what ``_encode_action`` returns."""
-    limit = _encoded_limits(space).astype(np.float32)
-    return spaces.Box(-limit, limit)
-
-
-def _encoded_limits(space: spaces.Space) -> np.ndarray:
+def _action_bounds(space: spaces.Space) -> np.ndarray:
+    """What becomes -1 and 1 in each entry of a flattened action, (2, size). An axis that is not bounded has infinite ones."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.concatenate([_encoded_limits(part) for part in members(space).values()])
+        return np.hstack([_action_bounds(part) for part in members(space).values()])
     if isinstance(space, spaces.Box):
-        return np.where(space.bounded_below & space.bounded_above, 1.0, np.inf).ravel()
-    if not _is_array_space(space):
+        is_bounded = np.ravel(space.bounded_below & space.bounded_above)
+        return np.where(is_bounded, [space.low.ravel(), space.high.ravel()], np.array([[-np.inf], [np.inf]]))
+    if not isinstance(space, FLAT_SPACES):
         raise ValueError(f"History cannot record actions from {space}. Use array spaces, or a Dict or Tuple of them.")
-    return np.ones(spaces.flatdim(space))
+    return np.tile([[-1.0], [1.0]], spaces.flatdim(space))
 
 
 def _encode_action(space: spaces.Space, action: Any) -> np.ndarray:
     """Return ``action`` as a float32 vector, laid out as by ``gymnasium.spaces.flatten``."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.concatenate([_encode_action(part, action[key]) for key, part in members(space).items()])
-    flat = np.asarray(spaces.flatten(space, action), dtype=np.float64)
-    if isinstance(space, spaces.Box):
-        bounded = np.ravel(space.bounded_below & space.bounded_above)
-        low, high = (np.ravel(bound)[bounded].astype(np.float64) for bound in (space.low, space.high))
-        # An axis with equal bounds becomes 0.
-        flat[bounded] = np.clip((2 * flat[bounded] - low - high) / np.where(high > low, high - low, np.inf), -1.0, 1.0)
+    flat, bounds = np.array(spaces.flatten(space, action), dtype=np.float64), _action_bounds(space)
+    bounded = np.isfinite(bounds[0])
+    low, high = bounds[:, bounded]
+    # An axis with equal bounds becomes 0.
+    flat[bounded] = np.clip((2 * flat[bounded] - low - high) / np.where(high > low, high - low, np.inf), -1.0, 1.0)
     return flat.astype(np.float32)

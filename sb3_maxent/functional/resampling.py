@@ -3,6 +3,7 @@ Sampling importance resampling (Rubin, 1987): what a pool of weighted actions te
 
 A pool holds one draw from each of a sampler's K Gaussians, followed by U uniform actions. Each action is weighed against
 the density q of the whole pool (the balance heuristic of Veach and Guibas, 1995), which is exact in any dimension.
+A sampler without a density has no pool, and weighs the actions of one of the two proposals instead.
 """
 
 import math
@@ -14,6 +15,7 @@ from sb3_maxent.functional.densities import LOG_2, normal_log_prob, tanh_log_det
 
 # Keeps Gumbel noise finite.
 SMALLEST_PROBABILITY = 1e-7
+# The fitted proposal's share of uniform actions, and how its Gaussian is widened.
 UNIFORM_SHARE = 0.25
 STD_INFLATION = 1.5
 SMALLEST_STD = 1e-3
@@ -71,16 +73,6 @@ def pool_log_prob(sampler_log_prob: th.Tensor, own_share: float, dim: int) -> th
 def gumbel(normal_noise: th.Tensor) -> th.Tensor:
     """Gumbel noise from standard normal noise. With it added to log weights, the largest is a draw from their softmax."""
     return -(-th.special.ndtr(normal_noise).clamp(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY).log()).log()
-
-
-def importance_soft_value(q_values: th.Tensor, proposal_log_prob: th.Tensor, ent_coef: th.Tensor | float) -> th.Tensor:
-    """Equation 10 of Haarnoja et al. (2017), (B, N) -> (B,)."""
-    return ent_coef * Weighing.of(q_values, proposal_log_prob, ent_coef).log_partition()
-
-
-def effective_sample_size(q_values: th.Tensor, proposal_log_prob: th.Tensor, ent_coef: th.Tensor | float) -> th.Tensor:
-    """How many of the N samples carry the importance weight, (B, N) -> (B,)."""
-    return Weighing.of(q_values, proposal_log_prob, ent_coef).effective_sample_size()
 
 
 def uniform_proposal(shape: tuple[int, int, int], device: th.device) -> tuple[th.Tensor, th.Tensor]:

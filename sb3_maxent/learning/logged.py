@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch as th
 from torch import nn
 
+from sb3_maxent.functional.resampling import uniform_proposal
 from sb3_maxent.learning.auxiliary import CriticPenalty, Reward
 from sb3_maxent.learning.batch import RETURNS, Batch, Metrics, Number, Scalars, logged_part, logged_share
 from sb3_maxent.networks.actors import ActionSample, Actor
@@ -96,8 +97,7 @@ class ConservativePenalty(CriticPenalty):
     def _uniform(self, features: th.Tensor) -> ActionSample:
         discrete, continuous = self.critic.codec.discrete, self.critic.codec.continuous
         n_axes = 0 if continuous is None else continuous.dim
-        actions = 2 * th.rand(len(features), self.n_samples, n_axes, device=features.device) - 1
-        log_prob = features.new_full(actions.shape[:2], -n_axes * math.log(2))
+        actions, log_prob = uniform_proposal((len(features), self.n_samples, n_axes), features.device)
         if discrete is None:
             return ActionSample(actions, log_prob)
         logits = features.new_zeros(len(features), discrete.dim)

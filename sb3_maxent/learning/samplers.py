@@ -7,7 +7,7 @@ import torch as th
 from torch.nn.functional import huber_loss
 
 from sb3_maxent.functional.densities import standard_normal_log_prob, standardize
-from sb3_maxent.functional.resampling import Weighing, effective_sample_size
+from sb3_maxent.functional.resampling import Weighing
 from sb3_maxent.functional.stein import Kernel, pre_squash_score, stein_direction
 from sb3_maxent.functional.transport import climb, is_spare, relocation_loss, shortage, width_loss
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
@@ -115,7 +115,7 @@ def particle_metrics(particles: th.Tensor, q_values: th.Tensor, ent_coef: th.Ten
     # A Gaussian fit, up to a constant, stands in for the sampler's density.
     fitted = squash(particles, standard_normal_log_prob(standardize(particles)[0]))
     assert fitted.log_prob is not None
-    sample_sizes = effective_sample_size(q_values, fitted.log_prob[:, : q_values.shape[1]], ent_coef)
+    sample_sizes = Weighing.of(q_values, fitted.log_prob[:, : q_values.shape[1]], ent_coef).effective_sample_size()
     return {"particle_spread": fitted.actions.std(1).mean(), "effective_sample_size": sample_sizes.mean()}
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch as th
 
-from sb3_maxent.functional.resampling import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
+from sb3_maxent.functional.resampling import Weighing, fitted_proposal, uniform_proposal
 from sb3_maxent.learning.batch import Batch, Metrics, PyTorchObs
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor, ParticleActor
 from sb3_maxent.networks.actors.base import squash
@@ -168,8 +168,8 @@ class ImportanceValue(SoftValue):
 
     def combine(self, sample: ActionSample, q_values: th.Tensor, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
         assert sample.log_prob is not None
-        metrics = {"effective_sample_size": effective_sample_size(q_values, sample.log_prob, ent_coef).mean()}
-        return importance_soft_value(q_values, sample.log_prob, ent_coef), metrics
+        weighing = Weighing.of(q_values, sample.log_prob, ent_coef)
+        return ent_coef * weighing.log_partition(), {"effective_sample_size": weighing.effective_sample_size().mean()}
 
     def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
         sample = self._propose(obs, n_samples)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from sb3_maxent.algorithms.vds import VDS
+from sb3_maxent.buffers.state import held_rows
 from sb3_maxent.checks import check_count
 from sb3_maxent.envs.goal_maze import pixel_positions, to_cells
 
@@ -45,7 +46,7 @@ def curriculum_snapshot(model: VDS, n_goals: int = 100) -> CurriculumSnapshot:
     spread = np.where(walls[to_cells(pixels, len(walls))], np.nan, values.std(0).reshape(pixels.shape[:2]))
 
     buffer = model.replay_buffer
-    oldest_first = np.arange(buffer.pos - buffer.size(), buffer.pos) % buffer.buffer_size
+    oldest_first = held_rows(buffer)
     is_first_step = buffer.ep_start[oldest_first] == oldest_first[:, None]
     goals = buffer.observations["desired_goal"][oldest_first][is_first_step]
     return CurriculumSnapshot(model.num_timesteps, start, spread, goals[-check_count("n_goals", n_goals) :])

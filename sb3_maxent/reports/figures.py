@@ -1,6 +1,7 @@
 """The report's figures, how they look, and the files that they are written to."""
 
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
@@ -121,8 +122,11 @@ def undrawable(labels: Iterable[str]) -> list[str]:
     return [label for label in dict.fromkeys(labels) if not codes.issuperset(map(ord, _printable(label)))]
 
 
-def draw_task(task: Task, looks: Looks, path: Path) -> None:
-    """Draw a row for the return and one for the success rate: curves against steps and wall time, and the final values."""
+def draw_task(task: Task, number: int, looks: Looks, output: Path) -> str | None:
+    """Draw curves against steps and wall time, and the final values, in a row for each quantity. Return the file's name."""
+    if not any(series.returns.drawn for series in task.series):
+        return None
+    path = output / f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', task.env)[:80]}.png"
     drawn = [series for series in task.series if series.returns.drawn or series.successes.drawn]
     legend = _legend(drawn, looks)
     n_columns = _n_columns(legend)
@@ -145,11 +149,15 @@ def draw_task(task: Task, looks: Looks, path: Path) -> None:
         figure.suptitle(wrap(task.title, 90) + (" (unequal lengths)" if task.has_unequal_lengths else ""))
         figure.align_ylabels()
         _add_legend(figure, legend, n_columns)
+    return path.name
 
 
-def draw_overall(rows: list[Overall], looks: Looks, path: Path) -> None:
-    """Draw the interquartile means of the algorithms that have one."""
+def draw_overall(rows: list[Overall], looks: Looks, output: Path) -> str | None:
+    """Draw the interquartile means of the algorithms that have one, and return the file's name."""
     estimates = {row.label: row.estimate for row in rows if row.estimate}
+    if not estimates:
+        return None
+    path = output / "interquartile-mean.png"
     names = [wrap(label, LABEL_LENGTH) for label in estimates]
     n_lines = max(name.count("\n") + 1 for name in names)
     with saved_figure(path, 0.75 + (0.05 + LINE_HEIGHT * max(n_lines, 1.5)) * len(names)) as figure:
@@ -159,6 +167,7 @@ def draw_overall(rows: list[Overall], looks: Looks, path: Path) -> None:
         axes.set_yticks(range(len(names)), names)
         axes.set(xlabel="Interquartile mean of the normalized final returns", ylabel="Algorithm")
         axes.set_ylim(len(names) - 0.4, -0.6)
+    return path.name
 
 
 def _legend(drawn: list[Series], looks: Looks) -> Legend:

@@ -12,18 +12,11 @@ from typing import Any
 
 import jinja2
 
-from sb3_maxent.reports.comparison import Overall, Task, across_tasks, group_runs, set_labels
+from sb3_maxent.reports import tables
+from sb3_maxent.reports.comparison import across_tasks, group_runs, set_labels
 from sb3_maxent.reports.estimates import FEWEST_SEEDS
-from sb3_maxent.reports.figures import FORMATS, Looks, choose_looks, draw_overall, draw_task, undrawable
+from sb3_maxent.reports.figures import FORMATS, choose_looks, draw_overall, draw_task, undrawable
 from sb3_maxent.reports.runs import Run
-from sb3_maxent.reports.tables import (
-    Section,
-    overall_section,
-    runs_section,
-    settings_sections,
-    task_section,
-    write_spreadsheets,
-)
 from sb3_maxent.saving.files import check_not_taken, checksum, write_atomically
 
 PAGE, TABLES = "index.html", "results.md"
@@ -36,6 +29,7 @@ METHOD = (
 )
 # Markdown's marks, but for an underscore inside a word and a dot or colon that starts no link.
 MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+# A report is made to be passed on, so it must not tell on whose machine, or where on it, the runs were trained.
 HIDDEN = "…"
 _WORD = r"""[^\s/\\'",;()\[\]{}]+"""
 PLACE = re.compile(
@@ -89,9 +83,9 @@ def _write_files(runs: list[Run], title: str, output: Path, labels: Mapping[str,
     looks = choose_looks([[series.title for series in task.series] for task in tasks] + [[row.label] for row in overall])
     sections = []
     for number, task in enumerate(tasks, 1):
-        sections += [task_section(task, _task_picture(task, number, looks, output)), *settings_sections(task)]
-    sections = [overall_section(overall, _overall_picture(overall, looks, output)), *sections, runs_section(runs)]
-    files = [*write_spreadsheets(tasks, overall, output), TABLES]
+        sections += [tables.task_section(task, draw_task(task, number, looks, output)), *tables.settings_sections(task)]
+    sections = [tables.overall_section(overall, draw_overall(overall, looks, output)), *sections, tables.runs_section(runs)]
+    files = [*tables.write_spreadsheets(tasks, overall, output), TABLES]
 
     summary = _summary(runs, [*(task.title for task in tasks), *looks])
     template = jinja2.Template((Path(__file__).parent / "page.html").read_text(encoding="utf-8"), autoescape=True)
@@ -114,21 +108,7 @@ def _summary(runs: list[Run], labels: list[str]) -> str:
     return summary
 
 
-def _overall_picture(overall: list[Overall], looks: Looks, output: Path) -> str | None:
-    if not any(row.estimate for row in overall):
-        return None
-    draw_overall(overall, looks, path := output / "interquartile-mean.png")
-    return path.name
-
-
-def _task_picture(task: Task, number: int, looks: Looks, output: Path) -> str | None:
-    if not any(series.returns.drawn for series in task.series):
-        return None
-    draw_task(task, looks, path := output / f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', task.env)[:80]}.png")
-    return path.name
-
-
-def _markdown(title: str, introduction: str, sections: list[Section]) -> str:
+def _markdown(title: str, introduction: str, sections: list[tables.Section]) -> str:
     lines = [f"# {_escape(title)}", "", introduction]
     for section in sections:
         lines += ["", f"## {_escape(section.title)}", "", section.caption, ""]

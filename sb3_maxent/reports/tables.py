@@ -13,8 +13,8 @@ import numpy as np
 
 from sb3_maxent.reports.comparison import Overall, Series, Task
 from sb3_maxent.reports.differences import abbreviated
-from sb3_maxent.reports.estimates import FEWEST_SEEDS, Estimate
-from sb3_maxent.reports.runs import Curve, Run
+from sb3_maxent.reports.estimates import FEWEST_SEEDS, Curves, Estimate
+from sb3_maxent.reports.runs import Run
 
 OFFLINE = (
     " Offline updates learn from logged data and take no step of the environment. A run makes them first, and the curves "
@@ -26,7 +26,12 @@ SUCCESS = {
     "Training": " The success rate is that of the last tenth of a run's training episodes, 100 at most, exploration included.",
 }
 Row = list[Any]
-
+HEADERS = {
+    "results.csv": "task algorithm quantity seeds mean low high left_out unequal_lengths",
+    "curves.csv": "task algorithm quantity seeds step seconds mean low high",
+    "runs.csv": "task algorithm folder seed counts steps offline_updates final_return final_success_rate differences notes",
+    "interquartile-mean.csv": "algorithm runs interquartile_mean low high notes",
+}
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # A spreadsheet may take text for a formula, a number or a date unless it starts with a letter. A few words are values too.
 NOT_TEXT = re.compile(rf"[\W\d]|(true|false)$|({MONTHS})[a-z]*[-/. ]*\d[-/.,\d ]*$", re.IGNORECASE)
@@ -163,19 +168,18 @@ def _format(estimate: Estimate | None, is_rate: bool = False, with_points: bool 
 
 def write_spreadsheets(tasks: list[Task], overall: list[Overall], output: Path) -> list[str]:
     """Write the CSV files into ``output``, and return their names."""
+    pairs = [(task, series) for task in tasks for series in task.series]
+    measures = [(task, series, name, of(series)) for task, series in pairs for name, of in task.quantities.items()]
     tables = {
-        "results.csv": ("task algorithm quantity seeds mean low high left_out unequal_lengths", _results(tasks)),
-        "curves.csv": ("task algorithm quantity seeds step seconds mean low high", _curves(tasks)),
-        "runs.csv": (
-            "task algorithm folder seed counts steps offline_updates final_return final_success_rate differences notes",
-            _runs(tasks),
-        ),
-        "interquartile-mean.csv": ("algorithm runs interquartile_mean low high notes", _overall(overall)),
+        "results.csv": [_result(*measure) for measure in measures],
+        "curves.csv": [row for measure in measures for row in _curve(*measure)],
+        "runs.csv": [_run(task, series, run) for task, series in pairs for run in series.runs],
+        "interquartile-mean.csv": [[row.label, row.n_runs, *_numbers(row.estimate), "; ".join(row.notes)] for row in overall],
     }
-    for name, (header, rows) in tables.items():
+    for name, rows in tables.items():
         # Excel reads UTF-8 only after a byte order mark.
         with (output / name).open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-            csv.writer(file).writerows([header.split(), *(map(_cell, row) for row in rows)])
+            csv.writer(file).writerows([HEADERS[name].split(), *(map(_cell, row) for row in rows)])
     return list(tables)
 
 
@@ -187,44 +191,24 @@ def _cell(value: Any) -> Any:
     return None if value is None or not math.isfinite(value) else str(value)
 
 
-def _all_series(tasks: list[Task]) -> list[tuple[Task, Series]]:
-    return [(task, series) for task in tasks for series in task.series]
-
-
 def _numbers(estimate: Estimate | None) -> Row:
     return [estimate.value, estimate.low, estimate.high] if estimate else [None] * 3
 
 
-def _results(tasks: list[Task]) -> Iterator[Row]:
-    for task, series in _all_series(tasks):
-        for name, curves_of in task.quantities.items():
-            curves = curves_of(series)
-            cautions = len(series.runs) - len(curves.counted), task.has_unequal_lengths
-            yield [task.title, series.title, name, len(curves.counted), *_numbers(curves.final), *cautions]
+def _result(task: Task, series: Series, quantity: str, curves: Curves) -> Row:
+    cautions = len(series.runs) - len(curves.counted), task.has_unequal_lengths
+    return [task.title, series.title, quantity, len(curves.counted), *_numbers(curves.final), *cautions]
 
 
-def _curves(tasks: list[Task]) -> Iterator[Row]:
-    for task, series in _all_series(tasks):
-        for name, curves_of in task.quantities.items():
-            if (curves := curves_of(series)).counted:
-                steps, seconds, mean = curves.mean_curve
-                for point in zip(steps, seconds.mean(axis=-1), *_numbers(mean), strict=True):
-                    yield [task.title, series.title, name, len(curves.counted), *point]
+def _curve(task: Task, series: Series, quantity: str, curves: Curves) -> Iterator[Row]:
+    if curves.counted:
+        steps, seconds, mean = curves.mean_curve
+        for point in zip(steps, seconds.mean(axis=-1), *_numbers(mean), strict=True):
+            yield [task.title, series.title, quantity, len(curves.counted), *point]
 
 
-def _runs(tasks: list[Task]) -> Iterator[Row]:
-    for task, series in _all_series(tasks):
-        settings = ", ".join(f"{key}={value}" for key, value in series.differences.items())
-        for run in series.runs:
-            facts = run.name, run.seed, not run.problem, run.steps, run.offline_updates
-            finals = _last(task.returns_of(run)), _last(task.successes_of(run))
-            yield [task.title, series.title, *facts, *finals, settings, run.remarks]
-
-
-def _last(curve: Curve | None) -> float | None:
-    return None if curve is None else curve.returns[-1]
-
-
-def _overall(overall: list[Overall]) -> Iterator[Row]:
-    for row in overall:
-        yield [row.label, row.n_runs, *_numbers(row.estimate), "; ".join(row.notes)]
+def _run(task: Task, series: Series, run: Run) -> Row:
+    facts = run.name, run.seed, not run.problem, run.steps, run.offline_updates
+    finals = [None if curve is None else curve.returns[-1] for curve in (task.returns_of(run), task.successes_of(run))]
+    settings = ", ".join(f"{key}={value}" for key, value in series.differences.items())
+    return [task.title, series.title, *facts, *finals, settings, run.remarks]

@@ -6,7 +6,7 @@ import pytest
 import torch as th
 
 from sb3_maxent.functional.densities import normal_log_prob, sample_entropy, tanh_log_det
-from sb3_maxent.functional.resampling import effective_sample_size, fitted_proposal, importance_soft_value, uniform_proposal
+from sb3_maxent.functional.resampling import Weighing, fitted_proposal, uniform_proposal
 from sb3_maxent.functional.stein import adaptive_rbf_kernel, multiscale_rbf_kernel, pre_squash_score, stein_direction
 from tests.tasks import flat, gaussian, peaks
 
@@ -66,11 +66,15 @@ def test_normal_density():
     th.testing.assert_close(normal_log_prob(value, mean, log_std), expected)
 
 
+def importance_soft_value(q_values, log_prob, ent_coef):
+    return ent_coef * Weighing.of(q_values, log_prob, ent_coef).log_partition()
+
+
 @pytest.mark.parametrize("n", [1, 16])
 def test_uniform_soft_value_of_a_flat_q_is_exact(n):
     actions, log_prob = uniform_proposal((2, n, 3), CPU)
     th.testing.assert_close(importance_soft_value(flat(actions), log_prob, 0.5), th.full((2,), 0.5 * 3 * math.log(2)))
-    th.testing.assert_close(effective_sample_size(flat(actions), log_prob, 0.5), th.full((2,), float(n)))
+    th.testing.assert_close(Weighing.of(flat(actions), log_prob, 0.5).effective_sample_size(), th.full((2,), float(n)))
 
 
 @pytest.mark.parametrize("proposal", ["uniform", "fitted"])
