@@ -3,65 +3,27 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
-import gymnasium as gym
-import imageio_ffmpeg
 import numpy as np
 import pytest
-import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
-from PIL import Image, ImageSequence
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC
-from sb3_maxent.callbacks import VideoCallback
 from sb3_maxent.plots import model_env
 from sb3_maxent.plots.episode import estimate_entropy
 from sb3_maxent.plots.video import record_video
-from tests.tasks import box
+from tests.plots.filming import SMALL, Counter, read_video
 
-SMALL = dict(learning_starts=4, batch_size=4, buffer_size=50, policy_kwargs=dict(net_arch=[8]), seed=0, device="cpu")
 HEADLESS = {name: value for name, value in os.environ.items() if not name.endswith(("DISPLAY", "_GL", "_PLATFORM", "DRIVER"))}
-
-
-class Counter(gym.Env):
-    """Five steps. The picture's grey is 40 times the step, and the reward is the action, with noise if it is ``noisy``."""
-
-    OBSERVATIONS = np.float32([[10 * step, 1] for step in range(6)])
-
-    def __init__(self, render_mode="rgb_array", action_space=None, fps=10, noisy=False):
-        self.observation_space, self.action_space = box(2, 100.0), action_space or box(1, 3.0)
-        self.render_mode, self.metadata, self.noisy = render_mode, {"render_modes": ["rgb_array"], "render_fps": fps}, noisy
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.steps = 0
-        return self.OBSERVATIONS[0] + self.noisy * np.random.rand(), {}
-
-    def step(self, action):
-        self.steps += 1
-        return self.OBSERVATIONS[self.steps], np.sum(action) + self.noisy * np.random.rand(), self.steps == 5, False, {}
-
-    def render(self):
-        return np.full((31, 45, 3), 40 * self.steps, np.uint8)
 
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def read_video(path):
-    """The frames (T, H, W, 3) and their rate."""
-    if path.lower().endswith(".gif"):
-        with Image.open(path) as gif:
-            return np.stack([frame.convert("RGB") for frame in ImageSequence.Iterator(gif)]), 1000 / gif.info["duration"]
-    about, *frames = imageio_ffmpeg.read_frames(path)
-    return np.stack([Image.frombytes("RGB", about["size"], frame) for frame in frames]), about["fps"]
 
 
 @pytest.mark.parametrize(
@@ -154,56 +116,6 @@ def test_bad_arguments_are_named(changes, message):
     with pytest.raises(ValueError, match=message):
         record_video(SAC("MlpPolicy", Counter(), **SMALL), **{"env": Counter(), "path": "video.mp4", **changes})
     assert not os.listdir()
-
-
-@pytest.mark.parametrize(("algorithm", "kwargs"), [(SAC, dict(use_sde=True)), (DIAYN, dict(action_smoothing=0.5))])
-def test_the_callback_leaves_training_alone(algorithm, kwargs):
-    def weights(callback):
-        env = VecNormalize(make_vec_env(Counter, 2, env_kwargs=dict(noisy=True)))
-        return algorithm("MlpPolicy", env, **SMALL, **kwargs).learn(16, callback).policy.parameters_to_vector()
-
-    callback = VideoCallback(7, "videos", Counter(noisy=True), "gif", deterministic=False, n_timesteps=2)
-    np.testing.assert_array_equal(weights(callback), weights(None))
-    assert sorted(os.listdir("videos")) == ["video_seed0_14.gif", "video_seed0_8.gif"]
-
-
-def test_the_callback_rebuilds_the_training_env():
-    env = gym.wrappers.TimeAwareObservation(gym.make("MaxEnt/MultiGoal-v0", max_episode_steps=3))
-    SQL("MlpPolicy", env, **SMALL).learn(2, VideoCallback(2))
-    assert len(read_video("videos/video_seed0_2.mp4")[0]) == 4
-
-
-def test_the_callback_refuses_at_the_start_what_it_cannot_film():
-    env = Counter()
-    for model, callback, message in [
-        (SAC("MlpPolicy", env, **SMALL), VideoCallback(env=env), "an env of its own"),
-        (SAC("MlpPolicy", env, **SMALL), VideoCallback(), "gymnasium.make did not make"),
-        (SAC("MlpPolicy", VecFrameStack(make_vec_env("Pendulum-v1"), 2), **SMALL), VideoCallback(), "rebuild VecFrameStack"),
-        (DIAYN("MlpPolicy", env, **SMALL), VideoCallback(env=Counter(), skill=8), "from 0 to 7"),
-        (sb3.A2C("MlpPolicy", env), VideoCallback(), "no soft value"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            model.learn(1, callback)
-
-
-def test_the_callback_replaces_the_video_of_another_run_only_when_told_to():
-    def train(**kwargs):
-        callback = VideoCallback(1, env=Counter(), video_format="gif", n_timesteps=1, **kwargs)
-        SAC("MlpPolicy", Counter(), **SMALL).learn(1, callback)
-        return {path.name: path.read_bytes()[:3] for path in Path("videos").iterdir()}
-
-    os.mkdir("videos")
-    Path("videos/video_seed0_1.gif").write_bytes(b"old")
-    assert train() == {"video_seed0_1.gif": b"old", "video_seed0_1_2.gif": b"GIF"}
-    assert train(overwrite=True) == {"video_seed0_1.gif": b"GIF", "video_seed0_1_2.gif": b"GIF"}
-
-
-def test_a_video_that_cannot_be_written_does_not_end_the_run():
-    os.mkdir("videos")
-    os.symlink("unmounted/video.gif", "videos/video_seed0_1.gif")
-    with pytest.warns(UserWarning, match="training goes on"):
-        SAC("MlpPolicy", Counter(), **SMALL).learn(2, VideoCallback(1, env=Counter(), video_format="gif", n_timesteps=1))
-    assert os.path.isfile("videos/video_seed0_2.gif")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a display")

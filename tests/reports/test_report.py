@@ -177,12 +177,13 @@ def test_every_format_is_written_and_names_stay_text_in_each(monkeypatch):
         ("-f nowhere", "nowhere is not a folder. Pass"),
         ("-f empty", "empty holds no runs. Pass"),
         ("--algos sqll", "Did you mean 'sql'"),
-        ("-o small.yml", "Cannot write the report"),
+        ("-o notes.txt", "Cannot write the report"),
     ],
 )
 def test_a_wrong_path_gets_one_line(arguments, message):
     write_run("sql", 0, 10)
     Path("empty/sql/Task-v0_1/Task-v0").mkdir(parents=True)  # as -optimize leaves it
+    Path("notes.txt").touch()
     with pytest.raises(SystemExit, match=message) as stop:
         report(*arguments.split())
     assert "\n" not in stop.value.code
