@@ -16,13 +16,16 @@ from torch import nn
 
 from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
 from sb3_maxent.functional.densities import unsquash
+from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.networks import actors, choosing, context
 from sb3_maxent.networks.actors.base import pick
 from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
 from sb3_maxent.networks.drq import DrQExtractor
 from sb3_maxent.networks.masked import MaskedExtractor
+from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.networks.recurrent import RecurrentExtractor
+from sb3_maxent.networks.skills import SKILL_KEY, SkillExtractor
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation, without_keys
@@ -34,6 +37,7 @@ ModelT = TypeVar("ModelT", bound=Model)
 POOLS_AT_ONCE = 512
 CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection", "residual")
 LSTM_HIDDEN_SIZE = 64
+NETWORKS = ("actor", "critic", "critic_target", "value_net", "value_net_target")
 
 
 @SACPolicy.register
@@ -50,6 +54,8 @@ class MaxEntPolicy(ActingModel):
     :param features_extractor_class: Encoder of observations; by default the one that the policy's name or the space suggests
     :param features_extractor_kwargs: Its arguments
     :param normalize_images: Whether images are divided by 255
+    :param normalize_observations: Whether the networks standardize the other continuous entries of their observations, by
+        statistics that are saved with the weights. A new ``SQL`` turns it on.
     :param optimizer_class: Optimizer of every network
     :param optimizer_kwargs: Its arguments, apart from the learning rate
     :param n_critics: Number of Q-functions
@@ -93,6 +99,7 @@ class MaxEntPolicy(ActingModel):
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
+        normalize_observations: bool = False,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         n_critics: int = 2,
@@ -125,6 +132,7 @@ class MaxEntPolicy(ActingModel):
             optimizer_kwargs=optimizer_kwargs,
         )
         self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
+        self.set_standardizing(check_flag("normalize_observations", normalize_observations))
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
         n_critics, residual = check_count("n_critics", n_critics), check_flag("residual", residual)
@@ -208,9 +216,11 @@ class MaxEntPolicy(ActingModel):
 
     def _make(self, network: Callable[..., ModelT], net_arch: list[int], extractor: nn.Module | None, **kwargs: Any) -> ModelT:
         extractor = self.make_features_extractor() if extractor is None else extractor
-        return network(
+        made = network(
             self.observation_space, self.action_space, net_arch, extractor, self.activation_fn, self.normalize_images, **kwargs
         )
+        made.use_standardizer(self.standardizer)
+        return made
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """The encoder of observations, inside those that add the action mask and the memory."""
@@ -243,6 +253,37 @@ class MaxEntPolicy(ActingModel):
         parameters = [parameter for parameter in network.parameters() if parameter not in claimed]
         network.optimizer = make_optimizer(self.optimizer_class, parameters, lr=learning_rate, **self.optimizer_kwargs)
 
+    def observe(self, obs: Observation) -> None:
+        """Count a batch of observations into the statistics of ``normalize_observations``. Training does, acting does not."""
+        if (standardizer := self.standardizer) is not None:
+            standardizer.observe(obs)
+
+    def set_standardizing(self, is_on: bool) -> None:
+        """Turn ``normalize_observations`` off, or on with blank statistics, for weights that were trained in that way."""
+        skipped = (MASK_KEY, SKILL_KEY) if self.features_extractor_class is SkillExtractor else (MASK_KEY,)
+        self._arguments["normalize_observations"] = is_on
+        self.use_standardizer(ObservationStandardizer(self.observation_space, skipped) if is_on else None)
+
+    def use_standardizer(self, standardizer: ObservationStandardizer | None) -> None:
+        self.standardizer = standardizer
+        for name in NETWORKS:
+            if hasattr(network := getattr(self, name, None), "use_standardizer"):
+                network.use_standardizer(standardizer)  # type: ignore[union-attr]
+
+    def _adopt(self, name: str, network: nn.Module) -> None:
+        """A network that is assigned must read observations as the others do. A new one or a copy can be made to."""
+        reader = next((module for module in network.modules() if isinstance(module, Model)), None)
+        ours, theirs = self.standardizer, getattr(reader, "standardizer", None)
+        if theirs is ours:
+            return
+        is_new = theirs is None and not getattr(getattr(network, "optimizer", None), "state", None)
+        if reader is None or ours is None or not (is_new or ours.equals(theirs)):
+            raise ValueError(
+                f"This {name} would not standardize observations as the policy's other networks do. Take over a model's "
+                "networks with set_parameters, or build both with policy_kwargs=dict(normalize_observations=False)."
+            )
+        reader.use_standardizer(ours)
+
     def other_actor(self, actor_class: type[actors.Actor]) -> actors.Actor:
         """An untrained actor of another kind for ``use_actor``, with the same encoder, layer sizes and learning rate."""
         self._check_acts_without_critic(actor_class)
@@ -266,6 +307,8 @@ class MaxEntPolicy(ActingModel):
         return {name: value for name, value in self._arguments.items() if name in known or value is not unused.get(name, ...)}
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in NETWORKS and isinstance(value, nn.Module):
+            self._adopt(name, value)
         super().__setattr__(name, value)
         if name == "critic" and isinstance(self.actor, actors.BoltzmannActor):
             self.actor.critic, self.actor.features_extractor = value, value.features_extractor
@@ -343,6 +386,10 @@ class MaxEntPolicy(ActingModel):
     def greedy_actions(self, obs: PyTorchObs) -> th.Tensor:
         """The deterministic actions, coded as the critics read them, (B, 1, A)."""
         return self.codec.encode(self(obs, deterministic=True)).unsqueeze(1)
+
+    def act(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        """The actions of ``predict`` for a batch of tensors, in their stored form. A subclass changes them in ``_predict``."""
+        return self._predict(obs, deterministic)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)

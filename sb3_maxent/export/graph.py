@@ -12,6 +12,7 @@ from sb3_maxent.export.ports import N_PROBES, Input, ObservationReader, Output, 
 from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.networks.context import Context, initial_state
 from sb3_maxent.networks.normalization import Moments
+from sb3_maxent.observations import PLAIN_KEY
 
 # The parts of a recurrent policy's state, in their order. It has the last two only if acting needs the critic's own memory.
 STATE_NAMES = ("h", "c", "previous_action", "critic_h", "critic_c")
@@ -27,7 +28,7 @@ class GreedyPolicy(nn.Module):
         self.policy = policy
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
-        return self.policy._predict(obs, deterministic=True)
+        return self.policy.act(obs, deterministic=True)
 
 
 class DeployedPolicy(nn.Module):
@@ -58,6 +59,8 @@ class DeployedPolicy(nn.Module):
         self.readers = {key: ObservationReader(part, moments.get(key), channels_last) for key, part in parts.items()}
         self.is_recurrent, self.is_masked = (getattr(policy, name, False) for name in ("is_recurrent", "action_masking"))
         self.policy: Any = policy if self.is_recurrent or self.is_masked else None
+        standardizer = getattr(policy, "standardizer", None)
+        self.spreads = {} if standardizer is None or standardizer.is_blank else standardizer.spreads()
         self.period = network.below.periods[-1] if hasattr(network, "below") else 1
 
     def forward(self, *arrays: th.Tensor) -> tuple[th.Tensor, ...]:
@@ -84,7 +87,7 @@ class DeployedPolicy(nn.Module):
 
     def inputs(self) -> list[Input]:
         """The arguments of ``forward``."""
-        probes = {key: reader.probes() for key, reader in self.readers.items()}
+        probes = {key: read.probes(self.spreads.get(key or PLAIN_KEY, (0, 1))) for key, read in self.readers.items()}
         if self.is_masked:
             # A mask that is an entry of the observation keeps its place and its type.
             dtype = probes[MASK_KEY].dtype if MASK_KEY in probes else bool

@@ -59,13 +59,13 @@ class ObservationReader(nn.Module):
             return ((values.double() - mean) / std).clamp(-bound, bound).float()
         return values.permute(0, 3, 1, 2) if self.transposes else values
 
-    def probes(self) -> np.ndarray:
-        """Raw observations to try the graph on, (N_PROBES, ...)."""
+    def probes(self, spread: tuple[Any, Any]) -> np.ndarray:
+        """Raw observations to try the graph on, (N_PROBES, ...), for the mean and deviation that the policy knows of."""
         space = deepcopy(self.space)
         space.seed(0)
         if isinstance(space, spaces.Box) and space.dtype.kind == "f":
             # Bounds say little about the values that occur, and may be too far apart to sample between.
-            mean, std, _ = self.moments or (0, 1, None)
+            mean, std, *_ = self.moments or spread
             return (mean + std * space.np_random.normal(size=(N_PROBES, *space.shape))).astype(space.dtype)
         values = np.stack([space.sample() for _ in range(N_PROBES)])
         return np.ascontiguousarray(values.transpose(0, 2, 3, 1)) if self.transposes else values

@@ -13,6 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays, subspaces
 from sb3_maxent.spaces import make_codec
 
@@ -29,7 +30,7 @@ OWN_PACKAGES = ("sb3_maxent.", "stable_baselines3.")
 
 
 class Model(BaseModel):
-    """A network with a features extractor and an action codec."""
+    """A network with a features extractor and an action codec. It reads observations through its policy's ``standardizer``."""
 
     features_extractor: BaseFeaturesExtractor
 
@@ -37,12 +38,30 @@ class Model(BaseModel):
         super().__init__(*args, **kwargs)
         self.codec = make_codec(self.action_space)
         self._reads_vectors = isinstance(self.observation_space, spaces.Box) and len(self.observation_space.shape) == 1
+        self.standardizer: ObservationStandardizer | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.standardizer = getattr(self, "standardizer", None)
+
+    def use_standardizer(self, standardizer: ObservationStandardizer | None) -> None:
+        """From now on, read observations through this, or as they are."""
+        self.standardizer = standardizer
+        if isinstance(self.features_extractor, WrappingExtractor):
+            self.features_extractor.inner.use_standardizer(standardizer)
+
+    def standardized(self, obs: Any) -> Any:
+        standardizer = self.standardizer
+        return obs if standardizer is None else standardizer.forward(obs)
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        return super().extract_features(self.standardized(obs), features_extractor)
 
     def features(self, obs: PyTorchObs) -> th.Tensor:
         """Encode a batch of observations, (B, F)."""
         extractor = self.features_extractor
         if self._reads_vectors and is_plain(extractor, FlattenExtractor) and not is_replaced(self, "extract_features"):
-            return obs.float()  # type: ignore[union-attr]
+            return self.standardized(obs).float()
         if isinstance(extractor, WrappingExtractor):
             return extractor(obs)
         return self.extract_features(_as_sb3_expects(obs, self.observation_space), extractor)

@@ -17,6 +17,7 @@ from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import sample_entropy, tanh_log_det, unsquash
 from sb3_maxent.networks.base_model import ActingModel
 from sb3_maxent.networks.mlp import MLP, batch_statistics, make_mlp, project_layers, start_orthogonal
+from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.spaces import BoxCodec
 
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
@@ -69,6 +70,7 @@ class Actor(ActingModel):
     :param normalize_images: Whether images are divided by 255
     :param layer_options: Which of the critics' ``residual``, ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply
         to the networks from ``make_network``
+    :param standardizer: That of the policy which the actor was saved from
     :param settings: The arguments of the subclass's ``build``
     """
 
@@ -87,11 +89,13 @@ class Actor(ActingModel):
         normalize_images: bool = True,
         *,
         layer_options: dict[str, bool] | None = None,
+        standardizer: ObservationStandardizer | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
         )
+        self.use_standardizer(standardizer)
         self.net_arch = net_arch
         self.features_dim = features_extractor.features_dim
         self.activation_fn = activation_fn
@@ -173,6 +177,7 @@ class Actor(ActingModel):
             "features_extractor": self.features_extractor,
             "activation_fn": self.activation_fn,
             **({"layer_options": self._layer_options} if self._layer_options else {}),
+            **({"standardizer": self.standardizer} if self.standardizer else {}),
             **self._settings,
         }
 
