@@ -29,6 +29,7 @@ from sb3_maxent.networks.skills import SKILL_KEY, SkillExtractor
 from sb3_maxent.networks.targets import TargetUpdater
 from sb3_maxent.networks.value import ValueNet
 from sb3_maxent.observations import Observation, without_keys
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.spaces import HybridCodec
 
 ModelT = TypeVar("ModelT", bound=Model)
@@ -314,8 +315,7 @@ class MaxEntPolicy(ActingModel):
             self.actor.critic, self.actor.features_extractor = value, value.features_extractor
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A policy that the first release pickled whole holds what are properties now.
-        super().__setstate__({name: value for name, value in state.items() if name not in ("follower", "trained")})
+        super().__setstate__(migrate("policy", state))
 
     def set_training_mode(self, mode: bool) -> None:
         """As in SB3, the target stays in evaluation mode. With ``dropout_rate`` only its encoder does, as in DroQ."""

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.checks import check_number
 from sb3_maxent.observations import map_parts
+from sb3_maxent.saving.migrations import migrate
 
 MAX_REDRAWS = 8
 CANDIDATES_PER_SAMPLE = 8
@@ -27,11 +28,12 @@ class HindsightReplayBuffer(HerReplayBuffer):
         their episode's end. Where nothing moves, every hindsight goal is met already and teaches nothing.
     """
 
-    motion_share = 0.0  # for buffers that were pickled without it
-
     def __init__(self, *args: Any, motion_share: float = 0.0, **kwargs: Any) -> None:
         self.motion_share = check_number("motion_share", motion_share, 0, 1)
         super().__init__(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrate("hindsight_buffer", state))
 
     def add(self, *args: Any, **kwargs: Any) -> None:
         if (self.pos + 1) % self.buffer_size in self._current_ep_start:

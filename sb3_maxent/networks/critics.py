@@ -12,6 +12,7 @@ from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.functional.values import project
 from sb3_maxent.networks.base_model import Model
 from sb3_maxent.networks.mlp import batch_statistics, make_mlp, project_layers, run_ensemble, start_orthogonal
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.spaces import DiscreteCodec, is_reversed_identity
 
 # A categorical critic's atoms span this far to either side of zero.
@@ -97,12 +98,7 @@ class Critic(Model):
         self.project_weights()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A critic that the first release pickled whole lists its layers instead.
-        flags = {
-            "_has_batch_norm": bool(state.pop("_batch_norms", None)),
-            "_is_projected": bool(state.pop("_projected", None)),
-        }
-        super().__setstate__(flags | state)
+        super().__setstate__(migrate("critic", state))
 
     def _sizes(self, features_dim: int) -> tuple[int, int]:
         """Each network's number of inputs and outputs."""

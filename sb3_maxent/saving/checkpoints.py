@@ -19,6 +19,7 @@ from sb3_maxent.saving.files import (
     sync_folder,
     write_atomically,
 )
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.segments import Ring, Segment, write_segments
 
 FORMAT_VERSION = 1
@@ -204,7 +205,7 @@ def _describe(path: Path) -> tuple[Checkpoint, dict[Path, str]]:
     manifest = _read_manifest(path)
     segments = [Segment(**fields) for fields in manifest["segments"]]
     about = manifest["run"], manifest["algorithm"], manifest["num_timesteps"]
-    checkpoint = Checkpoint(path, *about, segments, manifest.get("cut_short", False), manifest["checksum"])
+    checkpoint = Checkpoint(path, *about, segments, manifest["cut_short"], manifest["checksum"])
     return checkpoint, {path / name: value for name, value in manifest["files"].items()}
 
 
@@ -252,7 +253,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         )
     if manifest.get("checksum") != _manifest_checksum(manifest):
         raise DamagedCheckpointError(f"{path.name} is damaged: {path / MANIFEST} does not match its checksum.")
-    return manifest
+    return migrate("manifest", manifest)
 
 
 def _holds_only(path: Path, names: set[str]) -> bool:

@@ -29,6 +29,7 @@ from sb3_maxent.saving.layers import (
     has_own_state_methods,
     restore_layer,
 )
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.plain_data import capture_random_state, fingerprint, is_plain, restore_random_state
 from sb3_maxent.saving.settings import note_training
 
@@ -185,10 +186,11 @@ def _capture_episodes(venv: VecEnv) -> dict[str, Any]:
 def _restore_episodes(venv: VecEnv, state: dict[str, Any]) -> None:
     (layers, _), base = _simulated_parts(venv), venv.unwrapped
     _check_same([name for name, _ in state["vec_layers"]], [type(layer).__name__ for layer in layers])
-    layer_states = list(zip(layers, (saved for _, saved in state["vec_layers"]), strict=True))
+    layer_states = list(zip(layers, (migrate("layer", saved) for _, saved in state["vec_layers"]), strict=True))
+    env_states = [migrate("env", saved) for saved in state["envs"]]
     for layer, saved in layer_states:
         check_settings(layer, saved)
-    for index, saved in enumerate(state["envs"]):
+    for index, saved in enumerate(env_states):
         call_on_env(base, index, _check_one, saved)
 
     options = base._options
@@ -196,7 +198,7 @@ def _restore_episodes(venv: VecEnv, state: dict[str, Any]) -> None:
         # Much of an environment exists only after its first reset.
         base.reset()
         base._options = options if any(options) else state["next_reset"][1]
-        for index, saved in enumerate(state["envs"]):
+        for index, saved in enumerate(env_states):
             call_on_env(base, index, _restore_one, saved, isinstance(base, SubprocVecEnv))
         for layer, saved in layer_states:
             restore_layer(layer, saved)
@@ -243,7 +245,7 @@ def _restore_one(env: gym.Env, state: dict[str, Any], is_in_worker: bool) -> Non
     # The task comes first. A wrapper's views of its simulation are then right already, and stay views.
     for layer, layer_state in reversed(list(zip(layers, state["layers"], strict=True))):
         restore_layer(layer, layer_state)
-    for (depth, name), (first_depth, first_name) in state.get("shared", {}).items():
+    for (depth, name), (first_depth, first_name) in state["shared"].items():
         vars(layers[depth])[name] = vars(layers[first_depth])[first_name]
-    if is_in_worker and state.get("random"):
+    if is_in_worker and state["random"]:
         restore_random_state(state["random"], env.action_space, th.device("cpu"))

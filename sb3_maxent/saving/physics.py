@@ -44,7 +44,6 @@ def capture_physics(env: Any) -> dict[str, Any]:
         "derived": {name: getattr(env.data, name) for name in DERIVED_QUANTITIES if hasattr(env.data, name)},
         "model": fields,
         "assets": {name: fingerprint(value) for name, value in assets.items()},
-        "gravity": env.model.opt.gravity,  # where the first checkpoints have it, and their readers expect it
     }
 
 
@@ -55,19 +54,14 @@ def model_fields(env: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return fields, {name: fields.pop(name) for name in assets}
 
 
-def saved_fields(saved: dict[str, Any]) -> dict[str, Any]:
-    """Return the model's fields in what ``capture_physics`` gave."""
-    return {"opt.gravity": saved["gravity"], **saved["model"]}
-
-
 def unrestorable_field(env: Any, saved: dict[str, Any]) -> str | None:
     """Name a part of the saved simulation that cannot be put into this one, as with another model or MuJoCo release."""
     current = capture_physics(env)
-    misfits = [name for name, checksum in saved.get("assets", {}).items() if current["assets"].get(name) != checksum]
+    misfits = [name for name, checksum in saved["assets"].items() if current["assets"].get(name) != checksum]
     for group in ("model", "derived"):
         shared = saved[group].keys() & current[group].keys()
         misfits += [name for name in shared if np.shape(saved[group][name]) != np.shape(current[group][name])]
-    if saved.get("version") == current["version"]:
+    if saved["version"] == current["version"]:
         misfits += saved["model"].keys() ^ current["model"].keys()
     else:
         # Flags, kinds and indices may mean something else in another release, so they must be right already.
@@ -80,7 +74,7 @@ def restore_physics(env: Any, saved: dict[str, Any]) -> None:
     """Undo ``capture_physics``, once ``unrestorable_field`` has found nothing."""
     import mujoco
 
-    fields = saved_fields(saved)
+    fields = saved["model"]
     for name, current in _settable_fields(env.model):
         if name in fields and isinstance(current, np.ndarray):
             current[...] = fields[name]

@@ -8,7 +8,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from sb3_maxent.saving.physics import has_physics, model_fields, saved_fields
+from sb3_maxent.saving.physics import has_physics, model_fields
 from sb3_maxent.saving.plain_data import NotPlainError, fingerprint
 from sb3_maxent.saving.simulators import possible_settings
 
@@ -46,15 +46,15 @@ def initial_values(layer: Any) -> Fingerprints:
 
 def setting_at_risk(layer: Any, state: dict[str, Any]) -> str | None:
     """Name a value that restoring ``state`` would overwrite, although it may be a setting of this layer."""
-    saved = _fingerprints(layer, state["values"], saved_fields(state["physics"]) if "physics" in state else {})
-    now, initial = _current(layer), state.get("initial", {})
+    saved = _fingerprints(layer, state["values"], state["physics"]["model"] if "physics" in state else {})
+    now, initial = _current(layer), state["initial"] or {}
     history = _histories.get(id(layer), _History(now))
     for name, value in saved.items():
         current = now.get(name)
         is_trainings = history.is_training or current == history.last.get(name)
         given = history.initial.get(name, current) if is_trainings else current
-        # The first checkpoints do not say what training has added. Nor need a MuJoCo release have another's fields.
-        may_be_added = name in initial or "initial" not in state or name.startswith(MODEL)
+        # A state need not say what training has added. Nor need a MuJoCo release have another's fields.
+        may_be_added = name in initial or state["initial"] is None or name.startswith(MODEL)
         if current is None and may_be_added and not hasattr(type(layer), name):
             continue
         if current != value and given != initial.get(name, value):

@@ -1,0 +1,71 @@
+"""
+What the files of earlier releases hold differently, and how it becomes what today's code expects.
+
+Whoever reads a saved dictionary passes it through ``migrate`` first, and knows only today's form. Few files say which
+release wrote them, so each step goes by the content, and leaves today's form as it is.
+
+The networks and buffers call this module as they are unpickled, so it imports nothing of the package.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+Saved = dict[str, Any]
+Step = Callable[[Saved], Saved]
+
+
+def migrate(kind: str, saved: Saved) -> Saved:
+    """
+    Return what a file holds in today's form. ``saved`` is not changed.
+
+    :param kind: A key of ``MIGRATIONS``
+    :param saved: What was read
+    """
+    for step in MIGRATIONS[kind]:
+        saved = step(saved)
+    return saved
+
+
+def _added(**values: Any) -> Step:
+    """Entries that earlier files lack, each with the value under which such a file means what it meant."""
+    return lambda saved: deepcopy(values) | saved
+
+
+def _dropped(*names: str) -> Step:
+    """Entries that only earlier files have."""
+    return lambda saved: {name: value for name, value in saved.items() if name not in names}
+
+
+def _inside(name: str, kind: str) -> Step:
+    """An entry that, where it exists, is a dictionary of this kind or a list of them."""
+
+    def step(saved: Saved) -> Saved:
+        if name not in saved:
+            return saved
+        inner = saved[name]
+        return saved | {name: [migrate(kind, item) for item in inner] if isinstance(inner, list) else migrate(kind, inner)}
+
+    return step
+
+
+def _flags_for_listed_layers(critic: Saved) -> Saved:
+    return {"_has_batch_norm": bool(critic.get("_batch_norms")), "_is_projected": bool(critic.get("_projected"))} | critic
+
+
+def _gravity_into_model(physics: Saved) -> Saved:
+    return physics | {"model": {"opt.gravity": physics["gravity"]} | physics["model"]} if "gravity" in physics else physics
+
+
+# For each kind of dictionary, its steps from the oldest form to today's.
+MIGRATIONS: dict[str, list[Step]] = {
+    # The attributes of objects that were pickled whole
+    "policy": [_dropped("follower", "trained")],
+    "critic": [_flags_for_listed_layers, _dropped("_batch_norms", "_projected")],
+    "hindsight_buffer": [_added(motion_share=0.0)],
+    # The parts of a checkpoint
+    "manifest": [_added(cut_short=False)],
+    "env": [_added(shared={}, random=None), _inside("layers", "layer")],
+    "layer": [_added(initial=None), _inside("physics", "physics")],
+    "physics": [_added(version=None, assets={}), _gravity_into_model],
+}
