@@ -45,8 +45,7 @@ def collect(path: Path, args: argparse.Namespace) -> None:
     from sb3_maxent.datasets import record, save_dataset
     from sb3_maxent.datasets.storage import check_destination
     from sb3_maxent.saving.run_folder import locate_model
-    from sb3_maxent.zoo.rendering import make_run_env
-    from sb3_maxent.zoo.run_model import open_run_model
+    from sb3_maxent.zoo.playing import make_run_env, open_run_model
 
     source = locate_model(path)
     model: Any = open_run_model(source)

@@ -56,7 +56,7 @@ def open_env(args: argparse.Namespace, run_folder: Path) -> AbstractContextManag
         return nullcontext()
     if args.observations:
         raise ValueError("With --observations no model plays in an env. Leave out either that or the env's flags.")
-    from sb3_maxent.zoo.rendering import make_run_env
+    from sb3_maxent.zoo.playing import make_run_env
 
     return closing(make_run_env(run_folder, args.env, dict(args.env_kwargs), args.gym_packages))
 

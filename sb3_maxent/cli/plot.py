@@ -125,7 +125,7 @@ def _q_picture(model: Any, source: Path, args: argparse.Namespace) -> tuple[Any,
     if args.state:
         states = [_observation(numbers, model.observation_space) for numbers in args.state]
         return plot_q_at_states(model, states, args.axes, args.seed), remark
-    from sb3_maxent.zoo.rendering import make_run_env
+    from sb3_maxent.zoo.playing import make_run_env
 
     n_timesteps = 1000 if args.n_timesteps is None else args.n_timesteps
     with closing(make_run_env(source.parent, args.env, dict(args.env_kwargs), args.gym_packages)) as env:

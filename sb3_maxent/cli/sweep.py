@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sb3_maxent.sweeps.job import Runner
+    from sb3_maxent.sweeps.process import Runner
 
 MOST_CLUSTER_JOBS = 256  # each has a thread here, and may hold a lock
 MOST_VARIED_RUNS = 1000  # a grid multiplies quickly, and each run gets its folder at once

@@ -35,7 +35,7 @@ def record(path: Path, args: argparse.Namespace) -> None:
     from sb3_maxent.plots.video import ENCODERS, record_video
     from sb3_maxent.saving.finding import open_model
     from sb3_maxent.saving.run_folder import locate_model
-    from sb3_maxent.zoo.rendering import make_run_env
+    from sb3_maxent.zoo.playing import make_run_env
 
     source = locate_model(path)
     model = open_model(source)

@@ -19,9 +19,8 @@ from filelock import Timeout
 
 from sb3_maxent.saving.files import LOCK, lock, write_atomically
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, EARLIER, RECORD
-from sb3_maxent.sweeps.folders import ENTRY, LOG, is_finished, set_aside
-from sb3_maxent.sweeps.job import Job, Runner
-from sb3_maxent.sweeps.process import POLL_SECONDS, killed_by, run_job
+from sb3_maxent.sweeps.folders import ENTRY, LOG, Job, is_finished, set_aside
+from sb3_maxent.sweeps.process import POLL_SECONDS, Runner, killed_by, run_job
 
 RETRIES = 3
 TRIM_THRESHOLD = "MALLOC_TRIM_THRESHOLD_"

@@ -2,12 +2,33 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from sb3_maxent.saving.files import LOCK, lock
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, EARLIER, RECORD, Record, Settings, read_record
 
 LOG, ENTRY = "sweep.log", "hyperparams.yml"
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    All that a process needs to train one run.
+
+    :param folder: The run's folder, as an absolute path
+    :param arguments: The Zoo's command line
+    :param hyperparams: What was read when the sweep began, so that later edits of the file do not reach the run. It is a
+        pickle of the hyperparameters, and for our names of the entry and overrides that they were resolved from.
+    :param working_directory: Where relative paths and local modules are, on the machines that have it
+    :param dataset_checksum: That of the run's dataset when the sweep began, if it has one
+    """
+
+    folder: Path
+    arguments: list[str]
+    hyperparams: bytes
+    working_directory: Path
+    dataset_checksum: str | None = None
 
 
 def is_finished(folder: Path) -> bool:

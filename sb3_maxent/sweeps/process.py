@@ -18,12 +18,15 @@ from contextlib import suppress
 from sb3_maxent.saving.files import lock
 from sb3_maxent.saving.run_folder import read_record
 from sb3_maxent.saving.signals import is_signal_held
-from sb3_maxent.sweeps.folders import LOG
-from sb3_maxent.sweeps.job import Job
+from sb3_maxent.sweeps.folders import LOG, Job
 
 POLL_SECONDS = 0.2
 GRACE_SECONDS = 60  # to write a checkpoint in
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+
+
+# Trains a job until it ends or the second argument says to stop, like ``run_job``.
+Runner = Callable[[Job, Callable[[], bool]], str | None]
 
 
 def one_line(error: BaseException) -> str:

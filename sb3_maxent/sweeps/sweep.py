@@ -15,10 +15,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from sb3_maxent.reports.runs import logged_steps
 from sb3_maxent.saving.files import lock, write_atomically
 from sb3_maxent.saving.run_folder import Record, differing_keys, read_record
-from sb3_maxent.sweeps.folders import ENTRY, LOG, assign_folders, is_finished, numbered_runs
-from sb3_maxent.sweeps.job import Job, Runner
-from sb3_maxent.sweeps.process import one_line
-from sb3_maxent.sweeps.training import Plan, make_plan
+from sb3_maxent.sweeps.folders import ENTRY, LOG, Job, assign_folders, is_finished, numbered_runs
+from sb3_maxent.sweeps.planning import Plan, make_plan
+from sb3_maxent.sweeps.process import Runner, one_line
 from sb3_maxent.sweeps.variants import Variant, make_variants
 from sb3_maxent.sweeps.winner import Candidate, print_winner
 

@@ -6,7 +6,7 @@ from itertools import product
 
 from sb3_maxent.checks import check_given_once
 from sb3_maxent.zoo.trials import open_study, ranked_trials
-from sb3_maxent.zoo.typography import letters
+from sb3_maxent.zoo.values import letters
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ Registering on import, not through a call from the hook, lets this package and `
 """
 
 from sb3_maxent.zoo.algos import ZOO_ALGOS
-from sb3_maxent.zoo.registration import register as _register
+from sb3_maxent.zoo.manager import register as _register
 
 __all__ = ["ZOO_ALGOS"]
 

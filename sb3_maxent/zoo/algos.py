@@ -37,6 +37,8 @@ _TABLE: dict[str, tuple[Algorithm, spaces.SearchSpace]] = {
 ZOO_ALGOS = {name: algorithm for name, (algorithm, _) in _TABLE.items()}
 SEARCH_SPACES = {name: space for name, (_, space) in _TABLE.items()}
 NEED_DATASET = ("rlpd", "cql", "sqil")
+# The names whose entries are only tuning, which may give way. The other entries' values make their algorithm.
+TUNED_NAMES = ("sql", "sac_maxent")
 
 
 def hyperparams_file(name: str) -> Path:

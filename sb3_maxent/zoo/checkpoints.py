@@ -1,15 +1,12 @@
 """What a checkpoint of a Zoo run holds beside the model: the state of its callbacks, and the length of its logs."""
 
-import os
 import warnings
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rl_zoo3.callbacks import SaveVecNormalizeCallback
-from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.logger import configure
 
@@ -30,7 +27,6 @@ from sb3_maxent.zoo.monitor_files import (
     read_monitors,
     synced_size,
 )
-from sb3_maxent.zoo.numbering import claim_run_folder
 
 # The attribute of EvalCallback behind each array of evaluations.npz.
 _EVALUATIONS = {
@@ -39,24 +35,6 @@ _EVALUATIONS = {
     "ep_lengths": "evaluations_length",
     "successes": "evaluations_successes",
 }
-
-
-def create_callbacks(original: Callable[..., None], manager: ExperimentManager) -> None:
-    """Make the Zoo's ``--save-freq`` add a ``RunCheckpointCallback``, or for a baseline its normalization. Ours only."""
-    if manager.algo not in ZOO_ALGOS or manager.optimize_hyperparameters:
-        return original(manager)
-    claim_run_folder(manager)
-    save_freq = manager.save_freq  # before the Zoo divides it by the number of envs
-    original(manager)
-    if save_freq <= 0:
-        return
-    if is_resumable(manager.algo):
-        manager.callbacks.append(RunCheckpointCallback(save_freq, Path(manager.save_path), manager.verbose))
-        # The Zoo writes these arguments to args.yml, and the paths among them are relative to this folder.
-        vars(manager.args).setdefault("working_directory", os.getcwd())
-    else:
-        # The Zoo's periodic zips lack the statistics, without which a killed run's weights would be of no use.
-        manager.callbacks.append(SaveVecNormalizeCallback(manager.save_freq, manager.params_path))
 
 
 class RunCheckpointCallback(ExactCheckpointCallback):

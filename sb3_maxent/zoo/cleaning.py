@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_zoo3 import exp_manager
-from rl_zoo3.utils import get_class_by_name
+from rl_zoo3.utils import get_class_by_name, linear_schedule
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -19,8 +19,7 @@ from sb3_maxent.checks import check_count, constructor_parameters
 from sb3_maxent.errors import did_you_mean
 from sb3_maxent.networks.actors import Actor
 from sb3_maxent.zoo.algos import Algorithm
-from sb3_maxent.zoo.typography import letters, plain, plain_python
-from sb3_maxent.zoo.values import clean_value, leaf_types, refuse_dotted_thousands
+from sb3_maxent.zoo.values import clean_value, leaf_types, letters, plain, plain_python, refuse_dotted_thousands
 
 # The keys that the Zoo consumes, and their types.
 ZOO_KEYS: dict[str, Any] = {
@@ -41,8 +40,11 @@ LOWEST_COUNTS = {"n_timesteps": 0, "n_envs": 1, "frame_stack": 1}
 ZOO_OPTIONS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
 NOISE_TYPES = ("normal", "ornstein-uhlenbeck")
 REPLAY_BUFFERS = ("HerReplayBuffer",)  # the only one whose bare name the Zoo can evaluate
+RATES = ("learning_rate", "critic_learning_rate")
+GROUPS = ("policy_kwargs", "replay_buffer_kwargs")  # the name "a.b" is the key "b" of the group "a"
+EVALUATED_KEYS = (*GROUPS, "replay_buffer_class")  # the arguments whose text the Zoo runs as Python
 PYTHON_VALUED = ("net_arch", "_fn", "_class")  # the endings of nested keys whose text, like nn.Tanh, is Python
-PYTHON_GROUPS = ("policy_kwargs", "replay_buffer_kwargs", "normalize", "monitor_kwargs")  # their text is Python too
+PYTHON_GROUPS = (*GROUPS, "normalize", "monitor_kwargs")  # their text is Python too
 
 
 def clean_hyperparams(algorithm: Algorithm, *sources: dict[str, Any]) -> dict[str, Any]:
@@ -111,11 +113,16 @@ def clean_names(hyperparams: dict[str, Any], algorithm: Algorithm) -> None:
 
 def clean_schedules(hyperparams: dict[str, Any]) -> None:
     """Check, and correct in place, each rate that is text. The Zoo would take any prefix for a linear schedule."""
-    for key in ("learning_rate", "critic_learning_rate"):
+    for key in RATES:
         if isinstance(rate := hyperparams.get(key), str):
             hyperparams[key] = plain(rate).lower()
             if not re.fullmatch(r"lin(ear)?_(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", hyperparams[key]):
                 raise ValueError(f"{key} is {rate!r}. Write a number such as 3e-4, or lin_3e-4 for a linear decay.")
+
+
+def schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
+    """Return the Zoo's schedule for each clean rate that is a text such as ``lin_3e-4``."""
+    return {key: linear_schedule(rate.partition("_")[2]) for key in RATES if isinstance(rate := hyperparams.get(key), str)}
 
 
 def clean_dataset(hyperparams: dict[str, Any]) -> None:
@@ -203,3 +210,23 @@ def with_known_keys(mapping: dict[str, Any], known: Iterable[str], what: str) ->
             raise ValueError(f"The {what} {name!r} is given twice, once as {key!r}. Remove one.")
         renamed[name] = value
     return renamed
+
+
+def fill_groups(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """Return ``new``, with the keys of ``old`` kept in the nested dictionaries, which the Zoo would replace as a whole."""
+    filled = dict(new)
+    for group in new.keys() & GROUPS:
+        before, changes = (evaluate(group, source.get(group)) or {} for source in (old, new))
+        filled[group] = {key: value for key, value in before.items() if letters(key) not in map(letters, changes)} | changes
+    return filled
+
+
+def split_name(algorithm: Algorithm, name: str) -> tuple[str, str]:
+    """Return the hyperparameter that a name sets, in its right spelling, and the key inside it or else an empty text."""
+    top, has_dot, key = name.partition(".")
+    top = known_name(top, known_keys(algorithm), "hyperparameter")
+    if has_dot and not (key and top in GROUPS):
+        raise ValueError(
+            f"{name!r} cannot be set. A dot names one key of {' or '.join(GROUPS)}, as in policy_kwargs.net_arch."
+        )
+    return top, key

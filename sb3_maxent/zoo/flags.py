@@ -1,4 +1,8 @@
-"""The Zoo's command line: ``--hyperparams`` as people type it, our own flags, and checks of the Zoo's."""
+"""
+The Zoo's command line: ``--hyperparams`` as people type it, our own flags, and checks of the Zoo's.
+
+The Zoo takes some flags and then does not use them. They are refused, or named if the run is right without them.
+"""
 
 import argparse
 import re
@@ -13,14 +17,85 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_maxent.checks import MISREAD_NUMBER, check_env_kwargs, check_given_once
 from sb3_maxent.zoo.algos import ZOO_ALGOS, Algorithm
-from sb3_maxent.zoo.cleaning import known_keys, letters, path_keys
-from sb3_maxent.zoo.trials import BEST, check_no_password
-from sb3_maxent.zoo.values import BOOLEANS
+from sb3_maxent.zoo.cleaning import known_keys, path_keys
+from sb3_maxent.zoo.continuing import read_trained_model
+from sb3_maxent.zoo.resolving import Overrides
+from sb3_maxent.zoo.search_spaces import to_hyperparams
+from sb3_maxent.zoo.trials import BEST, check_no_password, find_trial, pinned_values
+from sb3_maxent.zoo.values import BOOLEANS, letters
 
 # Where one number is wanted, 0,5 is no pair either.
 NOT_PYTHON_NUMBER = re.compile(rf"[-+]?[\d.]+(,[\d.]+)+|{MISREAD_NUMBER.pattern}")
 # Of each of these groups, enjoy would obey one flag and ignore the others.
 RIVAL_FLAGS = (("--load-best", "--load-checkpoint", "--load-last-checkpoint"), ("--deterministic", "--stochastic"))
+# Flags, and the values with which they ask for nothing.
+SEARCH_FLAGS = dict(n_trials=500, n_jobs=1, sampler="tpe", pruner="median", n_startup_trials=10)
+SEARCH_FLAGS |= dict.fromkeys(["max_total_trials", "n_evaluations", "optimization_log_path"])
+TRACKING_FLAGS: dict[str, Any] = dict(wandb_project_name="sb3", wandb_entity=None, wandb_group=None, wandb_tags=[])
+RUN_FLAGS = dict(trained_agent="", save_freq=-1, save_replay_buffer=False)
+LOGGING_FLAGS = dict(eval_freq=25000, log_interval=-1, progress=False)
+
+
+def read_overrides(command: Any, values: dict[str, Any] | None) -> Overrides:
+    """
+    Return what a command asks for beside its entry, with the trial and the model that it names.
+
+    :param command: The arguments of the Zoo's ``train``, or its manager, which has them under the same names
+    :param values: Those of ``--hyperparams``
+    """
+    values, trial = values or {}, None if command.trial_id is None else find_trial(command)
+    return Overrides(
+        values,
+        trial={} if trial is None else to_hyperparams(trial.params),
+        pinned={} if trial is None else pinned_values(trial, values),
+        n_timesteps=command.n_timesteps,
+        env_kwargs=command.env_kwargs or {},
+        model=read_trained_model(command.trained_agent) if Path(command.trained_agent).is_file() else None,
+    )
+
+
+def check_flags(namespace: argparse.Namespace) -> list[str]:
+    """Refuse those flags of ``train`` that the others leave without effect, and return a note on the harmless ones."""
+    args, notes = vars(namespace), []
+    is_search = args.get("optimize_hyperparameters")
+
+    def given(flags: dict[str, Any]) -> str:
+        return " and ".join(f"--{name.replace('_', '-')}" for name, off in flags.items() if args.get(name, off) != off)
+
+    if not is_search and (flags := given(SEARCH_FLAGS)):
+        raise ValueError(f"{flags} would have no effect without -optimize.")
+    if is_search and (flags := given(RUN_FLAGS)):
+        raise ValueError(
+            f"{flags} cannot go with -optimize, whose trials start anew. --optimization-log-path keeps their models."
+        )
+    if is_search and args["study_name"] and not args["storage"]:
+        raise ValueError("--study-name needs --storage, or the study is neither continued nor kept.")
+    if args.get("n_timesteps") == 0:
+        raise ValueError("-n 0 would train for the entry's whole n_timesteps. For no steps, pass --hyperparams n_timesteps:0.")
+    if not args.get("track") and (flags := given(TRACKING_FLAGS)):
+        notes.append(f"Without --track, this run does not use {flags}.")
+    if is_search and (flags := given(LOGGING_FLAGS | ({} if args["max_total_trials"] is None else {"n_trials": 500}))):
+        notes.append(f"This search does not use {flags}.")
+    if args.get("save_replay_buffer") and not hasattr(ZOO_ALGOS[args["algo"]], "save_replay_buffer"):
+        notes.append(f"{args['algo']} has no replay buffer for --save-replay-buffer.")
+    return notes
+
+
+def check_study_is_used(namespace: argparse.Namespace) -> None:
+    args = vars(namespace)
+    if (args.get("storage") or args.get("study_name")) and not args["optimize_hyperparameters"] and args["trial_id"] is None:
+        raise ValueError(
+            "--storage and --study-name have no effect alone. Add --trial-id best to train the study's best trial, "
+            "or -optimize to search."
+        )
+
+
+def check_search_space(args: argparse.Namespace) -> None:
+    """Refuse ``--search-space`` where it would have no effect."""
+    if "search_space" in vars(args) and args.algo not in ZOO_ALGOS:
+        raise ValueError(f"--search-space works only with the algorithms of sb3_maxent, and {args.algo} is not one.")
+    if "search_space" in vars(args) and not args.optimize_hyperparameters:
+        raise ValueError("--search-space has no effect without -optimize. Leave it out: --trial-id does not need it.")
 
 
 def adapt_parser(original: Callable[..., None], action: StoreDict, name: str, value: Any) -> None:
@@ -41,8 +116,14 @@ def adapt_parser(original: Callable[..., None], action: StoreDict, name: str, va
             flags["--storage"].type, flags["--truncate-last-trajectory"].type = storage, truth_value
     elif "--reward-log" in flags and chosen_algo() in ZOO_ALGOS:
         flags["--reward-log"].type = folder_without_logs
+        flags["--norm-reward"].__class__ = RefuseNormReward
         for rivals in RIVAL_FLAGS:
             value.add_mutually_exclusive_group()._group_actions.extend(flags[flag] for flag in rivals)
+
+
+class RefuseNormReward(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> None:
+        parser.error("--norm-reward would have no effect: enjoy always reports the env's own rewards. Leave it out.")
 
 
 def chosen_algo(default: str | None = None) -> str | None:

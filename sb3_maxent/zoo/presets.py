@@ -1,28 +1,25 @@
-"""Build the model of a Zoo entry from Python, with its envs, wrappers and normalization, and without a run's folder."""
+"""Build the model of a Zoo entry from Python, with its envs and wrappers, and without a run's folder."""
 
-import argparse
-import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from fractions import Fraction
+from collections.abc import Callable
+from pprint import pprint
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch as th
-from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, is_vecenv_wrapped
 
 from sb3_maxent.checks import check_choice
-from sb3_maxent.zoo.algos import ZOO_ALGOS
-from sb3_maxent.zoo.config_files import read_entry
-from sb3_maxent.zoo.defaults import entry_names
-from sb3_maxent.zoo.overrides import fill_groups
+from sb3_maxent.zoo.algos import ZOO_ALGOS, Algorithm
+from sb3_maxent.zoo.cleaning import EVALUATED_KEYS, GROUPS, ZOO_KEYS, evaluate, policy_class, schedules
+from sb3_maxent.zoo.entries import read_entry
+from sb3_maxent.zoo.resolving import Overrides, Spaces, resolve
 
 EnvSource = str | gym.Env | VecEnv | Callable[..., gym.Env]
-
-# The Zoo knows envs only by their ids. One without is registered under this, for as long as its model is being built.
-UNLISTED = "MaxEnt/Unlisted-v0"
+WRAPPERS: dict[str, Any] = {"normalize": VecNormalize, "frame_stack": VecFrameStack}
 
 
 def from_preset(
@@ -52,84 +49,90 @@ def from_preset(
     name = check_choice("name", name, ZOO_ALGOS)
     if key := next((key for key in ("n_timesteps", "callback") if key in overrides), None):
         raise ValueError(f"{key} belongs to training, and from_preset only builds the model. Pass it to learn.")
-    with _env_id(env) as env_id, nullcontext() if verbose else redirect_stdout(io.StringIO()):
-        manager = _Builder(argparse.Namespace(), name, env_id, "", verbose=verbose, device=device)
-        manager.seed, manager.tensorboard_log, manager.given = seed, tensorboard_log, env  # type: ignore[assignment]
-        _, entry = read_entry(manager.config, entry_names(manager))
-        changes = _wrapped_already(env) | fill_groups(overrides, entry)
-        manager.custom_hyperparams = changes | _for_built_envs(env, entry, overrides)
-        return manager.setup_experiment()[0]  # type: ignore[index]
+    entry, given = read_entry(name, _env_id(env)), _as_overrides(overrides, env)
+    envs = _make_envs(env, resolve(entry, given).hyperparams, overrides, seed)
+    hyperparams, changes = resolve(entry, given, Spaces(envs.observation_space, envs.action_space))
+    if verbose:
+        print(*(f"Note: {change}" for change in changes), f"Hyperparameters from the {entry.name!r} entry:", sep="\n")
+        pprint(hyperparams)
+    arguments = _arguments(ZOO_ALGOS[name], hyperparams, envs.action_space)
+    return ZOO_ALGOS[name](
+        env=_wrap(envs, hyperparams), tensorboard_log=tensorboard_log, seed=seed, verbose=verbose, device=device, **arguments
+    )
 
 
-@contextmanager
-def _env_id(env: EnvSource) -> Iterator[str]:
+def _env_id(env: EnvSource) -> str | None:
     if isinstance(env, str):
-        yield gym.spec(env).id
-    elif not (isinstance(env, gym.Env | VecEnv) or callable(env)):
-        raise ValueError(f"env must be a Gymnasium id, an env, an SB3 VecEnv or a function that makes an env, not {env!r}.")
-    elif (spec := _spec_of(env)) is not None and spec.id in gym.registry:
-        yield spec.id
-    else:
-        gym.register(UNLISTED, entry_point="gymnasium:Env")
-        try:
-            yield UNLISTED
-        finally:
-            del gym.registry[UNLISTED]
-
-
-def _spec_of(env: Any) -> Any:
+        return gym.spec(env).id
     if isinstance(env, VecEnv):
-        return env.get_attr("spec", 0)[0] if env.has_attr("spec") else None
-    return env.spec if isinstance(env, gym.Env) else None
+        spec = env.get_attr("spec", 0)[0] if env.has_attr("spec") else None
+    elif isinstance(env, gym.Env) or callable(env):
+        spec = env.spec if isinstance(env, gym.Env) else None
+    else:
+        raise ValueError(f"env must be a Gymnasium id, an env, an SB3 VecEnv or a function that makes an env, not {env!r}.")
+    return spec.id if spec is not None and spec.id in gym.registry else None
 
 
-def _wrapped_already(env: EnvSource) -> dict[str, None]:
-    """Turn off those of the entry's wrappers that the env has."""
-    wrappers = {"normalize": VecNormalize, "frame_stack": VecFrameStack} if isinstance(env, VecEnv) else {}
-    return {key: None for key, wrapper in wrappers.items() if is_vecenv_wrapped(env, wrapper)}  # type: ignore[arg-type]
+def _as_overrides(arguments: dict[str, Any], env: EnvSource) -> Overrides:
+    """A group's keys are set one by one, so that they add to the entry's."""
+    values = dict(arguments)
+    for group in arguments.keys() & GROUPS:
+        if isinstance(items := evaluate(group, arguments[group]) or {}, dict):
+            del values[group]
+            values |= {f"{group}.{key}": value for key, value in items.items()}
+    if not isinstance(env, VecEnv):
+        return Overrides(values, n_envs=1 if isinstance(env, gym.Env) else None)
+    wrappers = tuple(key for key, wrapper in WRAPPERS.items() if is_vecenv_wrapped(env, wrapper))
+    return Overrides(values, n_envs=env.num_envs, wrappers=wrappers)
 
 
-def _for_built_envs(env: EnvSource, entry: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """The changes that envs need which exist already, and so cannot be multiplied."""
-    if not isinstance(env, gym.Env | VecEnv):
-        return {}
-    n_envs, settings = env.num_envs if isinstance(env, VecEnv) else 1, entry | overrides
-    needs_making = {"n_envs": overrides.get("n_envs", n_envs) != n_envs, "env_kwargs": settings.get("env_kwargs")}
-    needs_making["env_wrapper"] = isinstance(env, VecEnv) and settings.get("env_wrapper")
-    needs_making["monitor_kwargs"] = isinstance(env, VecEnv) and overrides.get("monitor_kwargs")
-    if key := next(filter(needs_making.get, needs_making), None):
-        raise ValueError(f"{key} cannot apply to this env, which exists already. Pass its id or a function, or {key}=None.")
-    steps, updates = settings.get("train_freq", 1), settings.get("gradient_steps", 1)
-    is_open = not overrides.keys() & {"train_freq", "gradient_steps"} and isinstance(steps, int) and updates > 0
-    if n_envs == entry.get("n_envs", 1) or not is_open:
-        return {"n_envs": n_envs}
-    ratio = Fraction(updates * n_envs, steps * entry.get("n_envs", 1))
-    return {"n_envs": n_envs, "train_freq": ratio.denominator, "gradient_steps": ratio.numerator}
+def _make_envs(env: EnvSource, hyperparams: dict[str, Any], overrides: dict[str, Any], seed: int | None) -> VecEnv:
+    """Return the envs as they are before normalization and frame stacking."""
+    if isinstance(env, gym.Env | VecEnv):
+        n_envs = env.num_envs if isinstance(env, VecEnv) else 1
+        needs_making = {"n_envs": hyperparams.get("n_envs", 1) != n_envs, "env_kwargs": hyperparams.get("env_kwargs")}
+        if isinstance(env, VecEnv):
+            needs_making |= {"env_wrapper": hyperparams.get("env_wrapper"), "monitor_kwargs": overrides.get("monitor_kwargs")}
+        if key := next(filter(needs_making.get, needs_making), None):
+            raise ValueError(
+                f"{key} cannot apply to this env, which exists already. Pass its id or a function, or {key}=None."
+            )
+    envs = env
+    if not isinstance(envs, VecEnv):
+        make: Any = gym.spec(env).make if isinstance(env, str) else (lambda: env) if isinstance(env, gym.Env) else env
+        envs = make_vec_env(
+            make,
+            hyperparams.get("n_envs", 1),
+            seed,
+            wrapper_class=get_wrapper_class(hyperparams),
+            env_kwargs=hyperparams.get("env_kwargs"),
+            monitor_kwargs=evaluate("monitor_kwargs", hyperparams.get("monitor_kwargs")),
+        )
+    wrapper: Any = get_wrapper_class(hyperparams, "vec_env_wrapper")
+    return envs if wrapper is None else wrapper(envs)
 
 
-class _Builder(ExperimentManager):
-    """The Zoo's set-up, without its files and callbacks, and on any env."""
+def _wrap(envs: VecEnv, hyperparams: dict[str, Any]) -> VecEnv:
+    """As in the Zoo, rewards are normalized with the model's discount."""
+    if normalize := hyperparams.get("normalize"):
+        kwargs = {} if normalize is True else evaluate("normalize", normalize)
+        envs = VecNormalize(envs, **kwargs | {key: hyperparams[key] for key in hyperparams.keys() & {"gamma"}})
+    return VecFrameStack(envs, hyperparams["frame_stack"]) if "frame_stack" in hyperparams else envs
 
-    given: Any
 
-    def create_log_folder(self) -> None:
-        pass
-
-    def create_callbacks(self) -> None:
-        pass
-
-    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        pass
-
-    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        if not isinstance(self.given, str):
-            # The Zoo passes this its own functions that would make envs, and wraps what it returns.
-            self.vec_env_class = lambda _functions, **_kwargs: self._given_envs(n_envs)  # type: ignore[assignment]
-        return super().create_envs(n_envs, eval_env, no_log=True)
-
-    def _given_envs(self, n_envs: int) -> VecEnv:
-        if isinstance(self.given, VecEnv):
-            return self.given
-        make = (lambda: self.given) if isinstance(self.given, gym.Env) else self.given
-        options = dict(env_kwargs=self.env_kwargs, wrapper_class=self.env_wrapper, monitor_kwargs=self.monitor_kwargs)
-        return make_vec_env(make, n_envs, self.seed, **options)  # type: ignore[arg-type]
+def _arguments(algorithm: Algorithm, hyperparams: dict[str, Any], action_space: gym.Space) -> dict[str, Any]:
+    """Turn the Zoo's texts and lists into what the constructor takes."""
+    arguments = {key: value for key, value in hyperparams.items() if key not in ZOO_KEYS} | schedules(hyperparams)
+    arguments |= {key: evaluate(key, arguments[key]) for key in arguments.keys() & EVALUATED_KEYS}
+    if "." in str(arguments["policy"]):
+        arguments["policy"] = policy_class(arguments["policy"], algorithm)
+    if isinstance(arguments.get("train_freq"), list):
+        arguments["train_freq"] = tuple(arguments["train_freq"])
+    if "noise_type" in arguments:
+        if not isinstance(action_space, gym.spaces.Box):
+            raise ValueError(f"noise_type needs a Box of actions, not {action_space}. Leave it and noise_std out.")
+        noise = NormalActionNoise if "normal" in arguments.pop("noise_type") else OrnsteinUhlenbeckActionNoise
+        arguments["action_noise"] = noise(
+            np.zeros(action_space.shape), np.full(action_space.shape, arguments.pop("noise_std"))
+        )
+    return arguments

@@ -18,13 +18,13 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.datasets import LoggedData, open_dataset
 from sb3_maxent.saving.checkpoints import checkpoint_paths
 from sb3_maxent.saving.files import naming_full_disk, sole_writer
 from sb3_maxent.saving.plain_data import fingerprint
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER, read_settings, working_directory
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.checkpoints import is_resumable, roll_back
-from sb3_maxent.zoo.logged_data import open_runs_dataset
 from sb3_maxent.zoo.monitor_files import keep_copy
 
 
@@ -102,15 +102,24 @@ def _rebuild_manager(args: argparse.Namespace, hyperparams: dict[str, Any], run_
         **{name: getattr(args, name) for name in same_name},
     )
     manager.save_path, manager.params_path = str(run_folder), str(run_folder / manager.env_name)
-    manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams.get("env_kwargs", {})
     _, manager.env_wrapper, manager.callbacks, manager.vec_env_wrapper = manager._preprocess_hyperparams(hyperparams)
     return manager
 
 
 def _load(manager: ExperimentManager, env: VecEnv, device: str, replay: bool, dataset: str | None) -> MaxEntAlgorithm:
     algorithm: Any = ZOO_ALGOS[manager.algo]
-    data = {} if dataset is None else {"dataset": open_runs_dataset(dataset, Path(manager.params_path, "config.yml"))}
+    data = {} if dataset is None else {"dataset": _open_dataset(dataset, Path(manager.params_path, "config.yml"))}
     return algorithm.load_checkpoint(Path(manager.save_path, CHECKPOINT_FOLDER), env, device, replay=replay, **data)
+
+
+def _open_dataset(name: str, config_file: Path) -> LoggedData:
+    """Read the run's dataset by the name that it was given, so that a project can move as a whole."""
+    try:
+        return open_dataset(name)
+    except ValueError as error:
+        raise ValueError(
+            f"The run's dataset cannot be read from {Path.cwd()}. {error} Put it back, or write its new path in {config_file}."
+        ) from error
 
 
 def _finish(model: MaxEntAlgorithm, manager: ExperimentManager, run_folder: Path, has_replay: bool) -> None:

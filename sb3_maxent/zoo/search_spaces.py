@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gymnasium.spaces import Space
 from optuna import Trial
 
-from sb3_maxent.checks import check_number
-from sb3_maxent.spaces import ActionCodec
-from sb3_maxent.zoo.typography import letters
+from sb3_maxent.checks import check_number, constructor_parameters
+from sb3_maxent.spaces import ActionCodec, make_codec
+from sb3_maxent.zoo.values import letters
 
 # Draws the parameter of the given name. The name "a.b" stands for the key "b" of the dictionary "a".
 Draw = Callable[[Trial, str], Any]
@@ -32,6 +33,11 @@ class Task:
     codec: ActionCodec
     n_envs: int
     n_timesteps: int
+
+    @classmethod
+    def of(cls, algorithm: type, hyperparams: dict[str, Any], action_space: Space, n_envs: int, n_timesteps: int) -> "Task":
+        defaults = {name: parameter.default for name, parameter in constructor_parameters(algorithm).items()}
+        return cls(defaults | hyperparams, make_codec(action_space), n_envs, n_timesteps)
 
     @property
     def learns_temperature(self) -> bool:

@@ -7,14 +7,13 @@ from optuna.distributions import FloatDistribution, IntDistribution
 
 from sb3_maxent.checks import check_flag, check_known, check_number
 from sb3_maxent.zoo.algos import Algorithm
-from sb3_maxent.zoo.cleaning import PYTHON_VALUED, ZOO_KEYS, ZOO_KEYS_BY_ARGUMENT, clean_hyperparams, evaluate, letters
-from sb3_maxent.zoo.config_files import read_yaml
-from sb3_maxent.zoo.overrides import GROUPS, fill_groups, split_name
+from sb3_maxent.zoo.cleaning import GROUPS, PYTHON_VALUED, ZOO_KEYS, clean_hyperparams, evaluate, fill_groups, split_name
 from sb3_maxent.zoo.search_spaces import STANDS_FOR, Draw, one_of, set_by, to_hyperparams
-from sb3_maxent.zoo.values import as_count
+from sb3_maxent.zoo.values import as_count, letters
+from sb3_maxent.zoo.yaml_files import read_yaml
 
 # The Zoo reads these once, before the first trial.
-FIXED_FOR_STUDY = (*ZOO_KEYS, *ZOO_KEYS_BY_ARGUMENT["action_noise"], "policy", "replay_buffer_class")
+FIXED_FOR_STUDY = (*ZOO_KEYS, "noise_type", "noise_std", "policy", "replay_buffer_class")
 FORMS = "Write a list of choices such as [1, 3, 5], or a range such as {low: 1e-4, high: 1e-2, log: true}."
 
 
@@ -29,7 +28,7 @@ def read_space(file: str, algorithm: Algorithm, entry: dict[str, Any]) -> dict[s
     path = Path(file).expanduser()
     if not path.is_file():
         raise ValueError(f"There is no file {file}. Give --search-space the path of a YAML file.")
-    contents = read_yaml(path).entries
+    contents = read_yaml(path).contents
     if not (isinstance(contents, dict) and contents):
         raise ValueError(f"{file} has no parameters. Write a line such as `batch_size: [128, 256]` for each.")
     draws: dict[str, Draw] = {}

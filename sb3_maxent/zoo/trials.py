@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 
-from sb3_maxent.zoo.cleaning import letters
+from sb3_maxent.zoo.values import letters
 
 BEST = "best"
 # A trial's user attributes: the values of its --hyperparams, and the keys of those that a storage cannot hold.
@@ -64,20 +64,19 @@ def ranked_trials(study: optuna.Study) -> list[FrozenTrial]:
     return list(distinct.values())
 
 
-def find_trial(manager: ExperimentManager) -> FrozenTrial:
-    """Return the trial that ``--trial-id`` names. ``best`` becomes its number, which the run's ``args.yml`` then holds."""
-    study = open_study(manager.storage, manager.study_name, "--trial-id")
-    number: Any = manager.trial_id
+def find_trial(command: Any) -> FrozenTrial:
+    """Return the trial that the Zoo's arguments or its manager name. There, a ``trial_id`` of ``best`` becomes its number."""
+    study, number = open_study(command.storage, command.study_name, "--trial-id"), command.trial_id
     if number == BEST:
         trial = ranked_trials(study)[0]
         print(f"The best trial is number {trial.number}, with the value {trial.value:g}.")
-        manager.trial_id = manager.args.trial_id = trial.number
+        command.trial_id = trial.number
         return trial
     try:
         return study.get_trials(deepcopy=False)[number]
     except IndexError:
         raise ValueError(
-            f"The storage holds no trial {number} of the study {manager.study_name!r}. Trials are numbered from 0."
+            f"The storage holds no trial {number} of the study {command.study_name!r}. Trials are numbered from 0."
         ) from None
 
 
@@ -94,6 +93,8 @@ def pinned_values(trial: FrozenTrial, overrides: dict[str, Any]) -> dict[str, An
 
 def prepare_zoo_trial(manager: ExperimentManager) -> None:
     """Make ``--trial-id`` take effect for one of the Zoo's own names. It knows no ``best``, and takes trial 0 for none."""
-    if (trial := find_trial(manager)).number == 0:
+    trial = find_trial(manager)
+    manager.args.trial_id = manager.trial_id  # args.yml names the trial that was the best
+    if trial.number == 0:
         sampled = HYPERPARAMS_CONVERTER[manager.algo](dict(trial.params))
         manager.custom_hyperparams = sampled | (manager.custom_hyperparams or {})

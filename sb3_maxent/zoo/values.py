@@ -1,11 +1,9 @@
-"""Give one typed value the type of the parameter that receives it, or refuse it if it can be read in two ways."""
+"""Read names and values as people type and paste them, and refuse a value that can be read in two ways."""
 
 import re
 from inspect import Parameter
 from pathlib import Path
 from typing import Any, get_args
-
-from sb3_maxent.zoo.typography import plain
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 DIGIT_GROUPS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
@@ -13,15 +11,42 @@ DOTTED_THOUSAND = re.compile(r"[1-9]\d{0,2}\.000")
 # Parameters that take a named value, although their default is not one.
 WITH_NAMED_VALUES = ("train_freq", "discrete_ent_coef", "offline_updates")
 
+# What word processors and web pages put in place of plain characters.
+INVISIBLE = "\u200b\ufeff"
+_PLAIN = str.maketrans("\u00a0\u202f\u2212\u2013\u2018\u2019\u201c\u201d", "  --''\"\"", INVISIBLE)
+_PYTHON_PARTS = re.compile(
+    r"""(?P<string>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+    r"""|\u201c(?P<double>[^\u201c\u201d"]*)[\u201d"]|\u2018(?P<single>[^\u2018']*?)[\u2019'](?!\w)"""
+    r"|[^\x00-\x7f]"
+)
+
+
+def plain(text: str) -> str:
+    """Put plain characters in place of typographic ones. This suits names and numbers, but would change a path."""
+    return text.translate(_PLAIN)
+
+
+def letters(name: object) -> str:
+    """Return a name without its letter case and separators, which do not tell two names apart."""
+    return re.sub(r"[-_\s]", "", plain(str(name))).lower()
+
+
+def plain_python(code: str) -> str:
+    """Make Python text plain, except inside its strings."""
+
+    def replace(part: re.Match[str]) -> str:
+        if part.lastgroup == "string":
+            return part[0]
+        return plain(part[0][0]) + part[part.lastgroup] + plain(part[0][-1]) if part.lastgroup else plain(part[0])
+
+    return _PYTHON_PARTS.sub(replace, code)
+
 
 class DottedThousand(float):
     """A number typed like ``50.000``, which is fifty in English and fifty thousand in German."""
 
     def __repr__(self) -> str:
         return f"{self:.3f}"
-
-    def readings(self) -> str:
-        return f"{self!r}, which may mean {self:.0f} or {1000 * self:.0f}"
 
 
 def leaf_types(annotation: Any) -> set[Any]:
@@ -90,7 +115,7 @@ def parse_number(text: str, may_have_groups: bool) -> float | None:
 def refuse_dotted_thousands(value: Any, name: str) -> None:
     """Where no annotation says whether ``50.000`` is a count, as in ``env_kwargs``, it could be either."""
     if isinstance(value, DottedThousand):
-        raise ValueError(f"{name} is {value.readings()}. Write one of these.")
+        raise ValueError(f"{name} is {value!r}, which may mean {value:.0f} or {1000 * value:.0f}. Write one of these.")
     if type(value) in (dict, list, tuple):
         for key, item in value.items() if type(value) is dict else ((name, item) for item in value):
             refuse_dotted_thousands(item, str(key))

@@ -16,11 +16,11 @@ from sb3_maxent.cli import main
 from sb3_maxent.datasets import save_dataset
 from sb3_maxent.saving.run_folder import Record, read_record
 from sb3_maxent.sweeps import process
-from sb3_maxent.sweeps.folders import assign_folders, set_aside
-from sb3_maxent.sweeps.job import Job
-from sb3_maxent.sweeps.training import make_plan, train
+from sb3_maxent.sweeps.folders import Job, assign_folders, set_aside
+from sb3_maxent.sweeps.planning import make_plan
+from sb3_maxent.sweeps.training import train
 from sb3_maxent.zoo.cleaning import evaluate
-from sb3_maxent.zoo.entries import yaml_entry
+from sb3_maxent.zoo.yaml_files import yaml_entry
 from tests.saving.runs import logs
 
 HANG = "import time; time.sleep(5)"
@@ -234,7 +234,7 @@ def test_no_flag_is_lost_and_no_change_of_the_entry_is_hidden(sweep, capsys):
     sweep("--algos sac sql --envs MountainCar-v0 --seeds 0 -conf small.yml -params tau:0.5 -params gamma:0.5")
     assert read_record(Path("logs/sac/MountainCar-v0_1")).settings.items() >= dict(tau=0.5, gamma=0.5).items()
     sweep("--algos sql --envs MountainCar-v0 --seeds 0 -params gradient_steps:2")
-    assert "sql MountainCar-v0: The entry gives way to your settings: train_freq" in capsys.readouterr().out
+    assert "sql MountainCar-v0: train_freq is left out, because gradient_steps" in capsys.readouterr().out
 
 
 def test_a_zip_that_no_setting_names_is_no_input(sweep):

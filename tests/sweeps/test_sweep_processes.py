@@ -16,8 +16,9 @@ from sb3_maxent.cli import main
 from sb3_maxent.reports.runs import read_runs
 from sb3_maxent.saving.run_folder import Record
 from sb3_maxent.sweeps.folders import assign_folders, is_finished
+from sb3_maxent.sweeps.planning import make_plan
 from sb3_maxent.sweeps.process import run_job
-from sb3_maxent.sweeps.training import make_plan, train
+from sb3_maxent.sweeps.training import train
 from tests.sweeps.processes import SHORT, has_ended, held_processes, wait_until
 
 pytestmark = pytest.mark.slow

@@ -20,8 +20,8 @@ from sb3_maxent.reports.runs import read_runs
 from sb3_maxent.saving.run_folder import read_record
 from sb3_maxent.sweeps import process
 from sb3_maxent.sweeps.training import train
-from sb3_maxent.zoo.config_files import read_entry
-from sb3_maxent.zoo.entries import yaml_entry
+from sb3_maxent.zoo.entries import read_entry
+from sb3_maxent.zoo.yaml_files import yaml_entry
 from tests.zoo.studies import STUDY, add_trials, open_study
 
 SQL = "--algos sql --envs Pendulum-v1 --seeds 0 1 -conf small.yml"
@@ -185,4 +185,4 @@ def test_the_zoo_trains_the_winners_very_model_from_the_printed_entry(capsys, mo
 @pytest.mark.parametrize("text", ["1e3", "064", "null", "a: b # c", "C:\\new\\a.npz", "“runs”\n2024–2025", "*star"])
 def test_text_in_an_entry_stays_text(text):
     Path("entry.yml").write_text(yaml_entry("Task-v0", {"env_kwargs": {"name": text}}))
-    assert read_entry("entry.yml", ["Task-v0"])[1] == {"env_kwargs": {"name": text}}
+    assert read_entry("sql", "Task-v0", "entry.yml").values == {"env_kwargs": {"name": text}}

@@ -12,7 +12,8 @@ from sb3_maxent import SAC, HierarchicalSAC
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import hyperparams_file
 from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate
-from sb3_maxent.zoo.config_files import read_entry, read_yaml
+from sb3_maxent.zoo.entries import read_entry
+from sb3_maxent.zoo.yaml_files import read_yaml
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -24,7 +25,7 @@ PATH = "Tom’s runs/2024–2025\u00a0“b”.zip"
 def read(tmp_path):
     def read(lines, algorithm=SAC, encoding="utf-8", head=HEAD):
         (path := tmp_path / "config.yml").write_bytes(f"{head}{lines}\n".encode(encoding))
-        return clean_hyperparams(algorithm, read_entry(str(path), ["Pendulum-v1", "default"])[1])
+        return clean_hyperparams(algorithm, read_entry("sql", "Pendulum-v1", str(path)).values)
 
     return read
 
@@ -32,8 +33,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("name", ZOO_ALGOS)
 def test_our_own_files_are_read_as_plain_yaml(name):
     path = hyperparams_file(name)
-    assert read_yaml(path).entries == yaml.safe_load(path.read_bytes())
-    assert read_entry(str(path), ["Unlisted-v0", "default"])[0] == "default"
+    assert read_yaml(path).contents == yaml.safe_load(path.read_bytes())
+    assert read_entry(name, "Unlisted-v0").name == "default"
 
 
 @pytest.mark.parametrize("quotes", ["{}", '"{}"', "'{}'", "“{}”", "‘{}’", '"{}”', "“{}”  # Ann’s"])
@@ -64,9 +65,10 @@ def test_utf_8_is_never_taken_for_a_code_page(read, text):
 
 
 def test_text_that_depends_on_a_code_page_is_refused(read):
-    assert read("  tau: “0.5”  # Réglé", encoding="cp1252")["tau"] == 0.5
-    with pytest.raises(ValueError, match=r"line 4: 'Tom’s.*Save the file as UTF-8"):
-        read(f"  lower_level: '{PATH}'", HierarchicalSAC, "cp1252")
+    assert read("  tau: 0.5  # Réglé", encoding="cp1252")["tau"] == 0.5
+    for path in (PATH, "Zoë.zip", "Zoë2.zip", "“a.zip”", "“ab.zip”"):
+        with pytest.raises(ValueError, match=r"line \d: .*Save the file as UTF-8"):
+            read(f"  lower_level: {path}", HierarchicalSAC, "cp1252")
 
 
 @pytest.mark.parametrize(("comment", "encoding"), [("leçon", "mac-roman"), ("Скорость", "cp1251"), ("学习率", "gbk")])
@@ -81,6 +83,8 @@ def test_a_comment_in_another_code_page(read, comment, encoding):
         ("batch_size: 0_100", "batch_size", 100),
         ("reward_scale: 10.000", "reward_scale", 10.0),
         ("normalize: {clip_obs: 10.000}", "normalize", {"clip_obs": 10.0}),
+        ("env_kwargs: {a: no, b: On, c: 'no', d: y}", "env_kwargs", {"a": False, "b": True, "c": "no", "d": "y"}),
+        ("env_kwargs: {a: .5e1, b: !!float 1e2, c: −3e-4, d: 089}", "env_kwargs", {"a": 5, "b": 100.0, "c": -3e-4, "d": 89}),
         ("normalize: {}", "normalize", True),
         ("policy_kwargs: {net_arch: [64,128]}", "policy_kwargs", {"net_arch": [64, 128]}),
         ("env_kwargs: {n: 010, start: 9:30, lap: 1:30.5}", "env_kwargs", {"n": 10, "start": "9:30", "lap": "1:30.5"}),
@@ -101,6 +105,7 @@ def test_values_mean_what_they_look_like(read, line, key, value):
         ("tau: 0.5", "'tau' belongs to no entry"),
         ("Policy_Kwargs:\n  net_arch: [8]", "'Policy_Kwargs' belongs to no entry"),
         ("Other-v0:\n  tau: 0.1\n  Pendulum-v1:\n    tau: 0.5", "Pendulum-v1 is inside the entry 'Other-v0'"),
+        ("  <<: {gamma: 0.5}\n  tau: 0.1\n  tau: 0.2", "line 6: 'tau' is given twice"),
         ("Default:\n  tau: 0.5", "'default' is given twice"),
         ("  buffer_size: 50.000", "buffer_size is 50.000, which may mean 50 or 50000"),
         ("  buffer_size: '50.000'", "may mean 50 or 50000"),
@@ -149,7 +154,7 @@ def test_anchors_may_be_defined_at_the_top(read):
 def test_a_python_file_without_hyperparams_is_named(tmp_path):
     (path := tmp_path / "config.py").write_text("hyperparameters = {}")
     with pytest.raises(ValueError, match="defines no `hyperparams`"):
-        read_entry(str(path), ["default"])
+        read_entry("sql", None, str(path))
 
 
 def chain(first, link, length):

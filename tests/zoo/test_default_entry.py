@@ -14,12 +14,11 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.train import train
 
 from sb3_maxent.datasets import record, save_dataset
-from sb3_maxent.sweeps import training
+from sb3_maxent.sweeps import planning, training
 from sb3_maxent.zoo import ZOO_ALGOS
-from sb3_maxent.zoo.algos import NEED_DATASET
+from sb3_maxent.zoo.algos import NEED_DATASET, TUNED_NAMES
 from sb3_maxent.zoo.cleaning import evaluate
-from sb3_maxent.zoo.defaults import TUNED_NAMES
-from sb3_maxent.zoo.refusals import removing_unused
+from sb3_maxent.zoo.run_folders import removing_unused
 from tests.tasks import SpacesEnv, box
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
@@ -90,7 +89,7 @@ def test_stacked_colour_frames_get_the_cnn(unlisted):
 
 def test_a_sweeps_entry_names_the_fitted_policy(zoo, unlisted):
     unlisted(IMAGE, spaces.Discrete(2))
-    plan = training.make_plan("sql", "Unlisted-v0", ["-n", "2", "--eval-freq", "-1", "--hyperparams", "buffer_size:4"])
+    plan = planning.make_plan("sql", "Unlisted-v0", ["-n", "2", "--eval-freq", "-1", "--hyperparams", "buffer_size:4"])
     (folder := Path("logs/sql/Unlisted-v0_1")).mkdir(parents=True)
     (folder / "hyperparams.yml").write_text(plan.entry)
     training.train(plan.job(folder, seed=0))

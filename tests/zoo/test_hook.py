@@ -58,7 +58,7 @@ def test_a_failed_registration_warns_and_leaves_the_zoo_usable(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", ["rl_zoo3.exp_manager", "sb3_maxent.zoo.registration"])
+@pytest.mark.parametrize("first", ["rl_zoo3.exp_manager", "sb3_maxent.zoo.manager"])
 def test_the_real_packages_can_be_imported_in_either_order(tmp_path, first):
     result = python(f"import {first}, rl_zoo3; print(rl_zoo3.ALGOS['sql'].__name__)", tmp_path)
     assert result.stdout.strip() == "SQL"

@@ -55,7 +55,7 @@ def test_a_setting_that_would_be_lost_is_refused(zoo, flags, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (f"{TRAIN} ent_coef:0.1 --env MountainCar-v0", "gives way to your settings: reward_scale is left out."),
+        (f"{TRAIN} ent_coef:0.1 --env MountainCar-v0", "Note: reward_scale is left out, because a fixed temperature"),
         (f"{TRAIN} --wandb-group mine", "does not use --wandb-group."),
         (f"{SEARCH} --eval-freq 5", "does not use --eval-freq."),
         (f"{TRAIN} -conf my.yml --env-kwargs max_episode_steps:5", "does not get g."),
@@ -131,6 +131,7 @@ def test_a_refused_run_leaves_the_folder_of_one_that_started_with_it(zoo, monkey
     [
         ("--load-best --load-last-checkpoint", "not allowed with argument --load-best"),
         ("--deterministic --stochastic", "not allowed with argument --deterministic"),
+        ("--norm-reward", "would have no effect"),
         ("--reward-log .", "0.monitor.csv exists"),
     ],
 )

@@ -19,7 +19,7 @@ from sb3_maxent import SAC, SQL, NonFiniteError
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import NEED_DATASET, hyperparams_file
 from sb3_maxent.zoo.cleaning import clean_hyperparams
-from sb3_maxent.zoo.config_files import read_entry
+from sb3_maxent.zoo.entries import read_entry
 from tests.saving.runs import OWN_TASKS, logs_file
 
 # The names whose actor needs Box actions.
@@ -137,7 +137,7 @@ def test_every_entry_builds_its_model(tmp_path, monkeypatch, name, entry):
     except (gym.error.DependencyNotInstalled, gym.error.NameNotFound) as error:
         if isinstance(error, gym.error.NameNotFound) and not env_id.startswith(OPTIONAL):
             raise
-        clean_hyperparams(ZOO_ALGOS[name], read_entry(str(hyperparams_file(name)), [entry])[1])
+        clean_hyperparams(ZOO_ALGOS[name], read_entry(name, entry).values)
         pytest.skip(f"The keys are valid, but the model was not built: {error}")
     overrides = (dict(n_envs=1) if name in SMALL else dict(buffer_size=1000)) | (
         dict(n_envs=2) if name == "sac_parallel" else {}
