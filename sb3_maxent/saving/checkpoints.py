@@ -12,8 +12,8 @@ from typing import Any
 
 from sb3_maxent.saving.files import (
     PARTIAL_SUFFIX,
+    Lock,
     checksum,
-    exclusive_use,
     file_checksum,
     forget_checksums,
     sync_folder,
@@ -105,7 +105,7 @@ def add_checkpoint(
     :param about: The new checkpoint's ``algorithm``, ``num_timesteps`` and ``is_cut_short``
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with exclusive_use(folder):
+    with Lock(folder / ".lock"):
         if not overwrite:
             lineage.check(folder)
         paths = checkpoint_paths(folder)

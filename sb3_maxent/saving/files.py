@@ -1,77 +1,86 @@
-"""Files that a kill or a full disk cannot leave half written, and their checksums."""
+"""Files that a kill or a full disk cannot leave half written, their locks and their checksums."""
 
 import errno
 import hashlib
 import io
 import os
 import re
-import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 PARTIAL_SUFFIX = ".partial"
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# Where files cannot be locked, a partial file counts as abandoned once nothing was written to it for this long.
-ABANDONED_AFTER_SECONDS = 3600
-_PARTIAL_NAME = re.compile(rf"\.[0-9a-f]{{32}}\{PARTIAL_SUFFIX}")
+# A run's folder has one writer: the Zoo's ``train``, ``resume``, a sweep, or the callback that adds checkpoints.
+LOCK = "sweep.lock"
+_WRITERS_FILE = re.compile(r"\.[0-9a-f]{32}\.(partial|lock)")
+
+
+class Lock(FileLock):
+    """A ``FileLock`` that names its file and the cause if it cannot be had. The system frees it at any exit."""
+
+    def acquire(self, *args: Any, **kwargs: Any) -> AcquireReturnProxy:
+        try:
+            return super().acquire(*args, **kwargs)
+        except Timeout:
+            raise
+        except (OSError, NotImplementedError) as error:
+            cause = getattr(error, "strerror", None) or "the file system has no locks"
+            raise OSError(getattr(error, "errno", errno.ENOSYS), f"Cannot take a lock ({cause})", self.lock_file) from error
+
+
+def lock(folder: Path) -> Lock:
+    """Return the lock of whoever writes to a run's folder. Its thread may take it again."""
+    return _lock_of_process(folder.resolve(), os.getpid())
+
+
+@cache
+def _lock_of_process(folder: Path, process_id: int) -> Lock:
+    return Lock(folder / LOCK)
+
+
+def sole_writer(folder: Path) -> AcquireReturnProxy:
+    """Take a folder's lock for a ``with`` block, or refuse if another process has it."""
+    try:
+        return lock(folder).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"Another process is training in {folder}. Wait until it has ended, or stop it.") from None
 
 
 @contextmanager
 def replace_atomically(path: Path) -> Iterator[io.BufferedWriter]:
     """Give a file to write, which takes the place of ``path`` only once all of it is on the disk."""
-    _remove_abandoned_files(path.parent)
-    with naming_full_disk(path), ExitStack() as stack:
-        partial, file = _open_partial(path.parent, stack)
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()
+    for abandoned in path.parent.glob(f".*{PARTIAL_SUFFIX}"):
+        if _WRITERS_FILE.fullmatch(abandoned.name):
+            with suppress(OSError), _claimed(abandoned):  # the Timeout at a living writer's file is an OSError
+                pass
+    partial = path.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+    with naming_full_disk(path), _claimed(partial):
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     sync_folder(path.parent)
 
 
-def _open_partial(folder: Path, stack: ExitStack) -> tuple[Path, io.BufferedWriter]:
-    """Open a hidden file, whose lock tells other processes that its writer lives. Closing ``stack`` removes it."""
-    while True:
-        partial = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
-        stack.callback(partial.unlink, missing_ok=True)
-        file = stack.enter_context(partial.open("wb"))
-        if _flock(file.fileno(), wait=True):
-            stack.callback(os.close, os.dup(file.fileno()))  # keeps the lock between closing and renaming
-        if partial.exists():  # unless another process took it for abandoned just before it was locked
-            return partial, file
-
-
-def _remove_abandoned_files(folder: Path) -> None:
-    """Remove the hidden files that killed writers left."""
-    for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
-        if not _PARTIAL_NAME.fullmatch(path.name):
-            continue
-        with suppress(OSError), path.open("r+b") as file:
-            if _flock(file.fileno(), wait=False):
-                path.unlink()
-            elif time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-                file.close()  # Windows removes no open file
-                path.unlink()
-
-
-def _flock(descriptor: int, wait: bool) -> bool:
-    """Lock an open file or folder, and tell whether the system can. Raise ``BlockingIOError`` instead of waiting, if asked."""
+@contextmanager
+def _claimed(partial: Path) -> Iterator[None]:
+    """Hold the lock which tells other processes that a partial file's writer lives, and then remove both files."""
+    lock_file = partial.with_suffix(".lock")
+    held = Lock(lock_file).acquire(timeout=0)
     try:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except BlockingIOError:
-        raise
-    except (ImportError, OSError):
-        return False
-    return True
+        with held:
+            yield
+    finally:
+        partial.unlink(missing_ok=True)
+        lock_file.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -80,7 +89,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in NO_SPACE and (error.filename is None or _PARTIAL_NAME.search(str(error.filename))):
+        if error.errno in NO_SPACE and (error.filename is None or _WRITERS_FILE.search(str(error.filename))):
             error.filename = str(path)
         raise
 
@@ -128,21 +137,6 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-@contextmanager
-def exclusive_use(folder: Path) -> Iterator[None]:
-    """Wait for other writers, unless the file system has no locks at all. The lock never outlives its process."""
-    with ExitStack() as stack:
-        is_locked = False
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            is_locked = _flock(descriptor, wait=True)
-        if not is_locked:  # Windows and NFS lock only files
-            with suppress(NotImplementedError, OSError):
-                stack.enter_context(FileLock(folder / ".lock"))
-        yield
-
-
 def checksum(content: bytes) -> str:
     """Return the SHA-256 of ``content``."""
     return hashlib.sha256(content).hexdigest()
@@ -162,35 +156,3 @@ def forget_checksums() -> None:
 @lru_cache(maxsize=16384)
 def _remembered_checksum(path: Path, *status: int) -> str:
     return checksum(path.read_bytes())
-
-
-LOCK = "sweep.lock"
-# Where the file system has no locks, this file exists while somebody writes.
-MARKER = "training.lock"
-
-
-def lock(folder: Path) -> BaseFileLock:
-    """Return the lock of whoever writes to a folder. Its thread may take it again, and the system frees it at any exit."""
-    return _lock_of_process(folder.resolve(), os.getpid())
-
-
-@cache
-def _lock_of_process(folder: Path, process_id: int, is_marker: bool = False) -> BaseFileLock:
-    return SoftFileLock(folder / MARKER) if is_marker else FileLock(folder / LOCK)
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold a folder's lock, or refuse if another process has it."""
-    refusal = f"Another process is training in {folder}. Wait until it has ended, or stop it."
-    try:
-        held = lock(folder).acquire(timeout=0)
-    except Timeout:
-        raise ValueError(refusal) from None
-    except (NotImplementedError, OSError):
-        try:
-            held = _lock_of_process(folder.resolve(), os.getpid(), is_marker=True).acquire(timeout=0)
-        except Timeout:
-            raise ValueError(f"{refusal} If it was killed, delete {folder / MARKER}.") from None
-    with held:
-        yield

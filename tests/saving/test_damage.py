@@ -1,15 +1,16 @@
 """Damaged files, other formats and other runs in a folder of checkpoints."""
 
+import errno
 import json
 import os
 import shutil
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 from sb3_maxent import SAC, SQL
 from sb3_maxent.callbacks import ExactCheckpointCallback
@@ -181,14 +182,11 @@ def test_a_checkpoint_that_a_person_has_copied_or_added_to_stays_whole(folder, o
     assert weights(load(folder)) == original[1]
 
 
-@pytest.mark.parametrize("has_locks", [True, False])
-def test_a_folder_that_a_run_is_about_to_save_in_is_refused(tmp_path, monkeypatch, has_locks):
+def test_a_folder_that_a_run_is_about_to_save_in_is_refused(tmp_path):
     def train_another(model):
         with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="Another process is training"):
             pool.submit(tiny_model().learn, 1, ExactCheckpointCallback(100, tmp_path)).result()  # a thread is like a process
 
-    if not has_locks:
-        monkeypatch.setattr("sb3_maxent.saving.files.lock", Mock(side_effect=NotImplementedError))
     tiny_model().learn(3, [ExactCheckpointCallback(100, tmp_path), AtStep(1, train_another)])
     load(tmp_path).learn(1, ExactCheckpointCallback(100, tmp_path))
 
@@ -221,10 +219,7 @@ def test_mistakes_are_named(folder, tmp_path):
         SAC.load_checkpoint(folder).save_checkpoint(folder)
 
 
-@pytest.mark.parametrize("can_lock_folders", [True, False])
-def test_a_second_writer_waits_for_the_first(folder, monkeypatch, can_lock_folders):
-    if not can_lock_folders:
-        monkeypatch.setitem(sys.modules, "fcntl", None)
+def test_a_second_writer_waits_for_the_first(folder, monkeypatch):
     first, second = (load(folder).learn(steps, reset_num_timesteps=False) for steps in (10, 5))
     intruder = threading.Thread(target=second.save_checkpoint, args=(folder,), kwargs=dict(overwrite=True))
 
@@ -242,14 +237,23 @@ def test_a_second_writer_waits_for_the_first(folder, monkeypatch, can_lock_folde
     assert [path.name for path in checkpoint_paths(folder)] == ["checkpoint-000004"]
 
 
-@pytest.mark.parametrize("can_lock", [os.name == "posix", False])
-def test_a_write_removes_abandoned_partial_files_but_none_that_is_being_written(tmp_path, monkeypatch, can_lock):
+def test_a_write_removes_abandoned_partial_files_but_none_that_is_being_written(tmp_path):
     abandoned, users = tmp_path / f".{'a' * 32}.partial", tmp_path / ".mine.partial"
     for path in (abandoned, users):
         path.touch()
-        if not can_lock:
-            monkeypatch.setitem(sys.modules, "fcntl", None)
-            os.utime(path, (0, 0))
     with replace_atomically(tmp_path / "first"):
         write_atomically(tmp_path / "second", b"")
     assert {path.name for path in tmp_path.iterdir()} == {"first", "second", users.name}
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(OSError(errno.ENOLCK, "No locks available"), "No locks available"), (NotImplementedError(), "has no locks")],
+)
+def test_a_lock_that_cannot_be_had_is_refused_with_the_cause(folder, monkeypatch, error, cause):
+    model, before = load(folder), contents(folder)
+    monkeypatch.setattr(FileLock, "acquire", Mock(side_effect=error))
+    for write in (model.save_checkpoint, lambda folder: model.learn(1, ExactCheckpointCallback(1, folder))):
+        with pytest.raises(OSError, match=f"Cannot take a lock .*{cause}.*{folder.name}"):
+            write(folder)
+    assert contents(folder) == before
