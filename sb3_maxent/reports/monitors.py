@@ -5,6 +5,7 @@ import io
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,8 @@ def read_episodes(folder: Path, notes: list[str]) -> pd.DataFrame:
     for path in _own_files(folder, notes):
         try:
             tables[path.name] = _read_table(path)
-        except (OSError, ValueError, csv.Error):
-            notes.append(f"cannot read {path.name}")
+        except (OSError, ValueError, csv.Error) as error:
+            notes.append(f"cannot read {path.name} ({getattr(error, 'strerror', error)})")
             tables = {}  # the other envs alone would miscount the steps
             break
     kept = [_with_steady_clock(table, name, notes) for name, table in _without_copies(tables, notes).items()]
@@ -61,22 +62,20 @@ def _without_copies(tables: dict[str, pd.DataFrame], notes: list[str]) -> dict[s
 
 def _read_table(path: Path) -> pd.DataFrame:
     content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    lines = [line for line in text.splitlines() if line.strip(",;\t \0") and not line.startswith(("#", '"#'))]
-    if not lines:
-        return pd.DataFrame(columns=COLUMNS, dtype=float)
-    delimiter = csv.Sniffer().sniff(lines[0], ",;\t").delimiter
-    wanted = {*COLUMNS, SUCCESS}
-    cells = pd.read_csv(io.StringIO("\n".join(lines)), sep=delimiter, usecols=wanted.__contains__, dtype=str, index_col=False)
-    if not set(COLUMNS) <= set(cells):
-        raise ValueError("A column is missing.")
+    has_comment = b"#" in content[:8]  # behind a byte order mark and a spreadsheet's quote
+    # Without a header of its own, pandas refuses a row with too many cells, where it would else shift or drop some.
+    options: Any = dict(sep=None, engine="python", header=None, dtype=str, skiprows=int(has_comment))
+    rows = pd.read_csv(io.BytesIO(content), encoding=json.detect_encoding(content), **options).dropna(how="all")
+    cells = rows[1:].set_axis(rows.iloc[0], axis="columns")
+    if any(list(cells).count(name) != 1 for name in COLUMNS):
+        raise ValueError("it needs one column each named r, l and t")
     if cells["t"].tail(1).isna().any():  # a kill may cut the last row short
         cells = cells.iloc[:-1]
     if not any(cells[name].str.contains(".", regex=False).any() for name in COLUMNS):
         cells = cells.replace(",", ".", regex=True)  # decimal commas, which cannot be groups of digits here
     table = cells[COLUMNS].astype(float)
-    if not (table["l"].between(1, LARGEST_COUNT) & (table["t"].abs() < LARGEST_COUNT)).all():
-        raise ValueError("An episode has no length or no time.")
+    if not (table["l"].between(1, LARGEST_COUNT) & (table["l"] % 1 == 0) & (table["t"].abs() < LARGEST_COUNT)).all():
+        raise ValueError("an episode has no whole length or no time")
     return table.assign(**{SUCCESS: _successes(cells[SUCCESS])}) if SUCCESS in cells else table
 
 

@@ -266,9 +266,11 @@ def record_with(**fields):
     [
         *(
             ("0.monitor.csv", f"#{{}}\nr,l,t\n{row}\n1,1,9\n", "cannot read 0.monitor.csv")
-            for row in ("1,inf,1", "1,-5,1", "1,5,inf", "1,,1", 'x,"1')
+            for row in ("1,inf,1", "1,-5,1", "1,2.5,1", "1,5,inf", "1,,1", 'x,"1')
         ),
         ("0.monitor.csv", "#{}\nr;l;t\n1.5;1,000;2.5\n", "cannot read 0.monitor.csv"),
+        ("0.monitor.csv", "#{}\nr,l,t\n1,5,100,2,5\n", "cannot read 0.monitor.csv (Expected 3 fields in line 3, saw 5)"),
+        ("0.monitor.csv", "#{}\nr,l,r\n1,5,9\n", "cannot read 0.monitor.csv (it needs one column each named r, l and t)"),
         ("evaluations.npz", dict(timesteps=[np.inf], results=[[1]]), "cannot read evaluations.npz"),
         ("evaluations.npz", dict(timesteps=[1, 2], results=[1, 2, 3, 4]), "cannot read evaluations.npz"),
         ("evaluations.npz", dict(timesteps=[1000], results=[[1e308]]), "not finite"),
