@@ -70,7 +70,7 @@ from sb3_maxent.networks.critics import Critic
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import Observation, standard_arrays
 from sb3_maxent.policies import as_maxent_policy
-from sb3_maxent.saving.model_class import record_class
+from sb3_maxent.saving.finding import record_class
 from sb3_maxent.saving.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
 from sb3_maxent.saving.run_folder import UNSHARED_ATTRIBUTES
 from sb3_maxent.saving.zips import safe_destination

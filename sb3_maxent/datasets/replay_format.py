@@ -15,6 +15,7 @@ from sb3_maxent.buffers.state import held_rows, next_observations
 from sb3_maxent.datasets.containers import LoggedData, check_fits, refusing_damage
 from sb3_maxent.masks import has_mask_key
 from sb3_maxent.observations import map_parts
+from sb3_maxent.saving.migrations import migrate
 
 
 def read_pickle(path: Path) -> LoggedData:
@@ -67,6 +68,5 @@ def _env_spaces(buffer: ReplayBuffer) -> tuple[spaces.Space | None, spaces.Space
     observations, actions = buffer.observation_space, buffer.action_space
     if not hasattr(buffer, "action_meaning"):
         return observations, actions
-    may_be_flattened = isinstance(actions, spaces.MultiDiscrete) or actions.dtype == np.float64
-    env_actions = getattr(buffer, "env_action_space", None if may_be_flattened else actions)
+    env_actions = migrate("replay_buffer", vars(buffer))["env_action_space"]
     return None if has_mask_key(observations) else observations, env_actions

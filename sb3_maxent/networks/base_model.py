@@ -15,6 +15,7 @@ from torch import nn
 
 from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays, subspaces
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.spaces import make_codec
 
 # The dictionaries in which PyTorch keeps the hooks that were registered for all modules. One that is gone counts as filled.
@@ -41,8 +42,7 @@ class Model(BaseModel):
         self.standardizer: ObservationStandardizer | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.standardizer = getattr(self, "standardizer", None)
+        super().__setstate__(migrate("network", state))
 
     def use_standardizer(self, standardizer: ObservationStandardizer | None) -> None:
         """From now on, read observations through this, or as they are."""

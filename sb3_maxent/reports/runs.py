@@ -18,8 +18,9 @@ from sb3_maxent.saving.run_folder import (
     Record,
     Settings,
     read_attributes,
-    read_plain,
     read_record,
+    read_settings,
+    settings_folder,
     settings_of,
 )
 
@@ -210,10 +211,10 @@ def _read_sweep_record(folder: Path) -> Record | None:
 
 
 def _read_zoo_record(folder: Path) -> Record | None:
-    for path in folder.glob(ARGUMENTS):
-        args, hyperparams = (read_plain(path.with_name(name).read_bytes()) for name in ("args.yml", "config.yml"))
-        return Record(str(args["env"]), int(args["seed"]), settings_of(args, hyperparams))
-    return None
+    if settings_folder(folder) is None:
+        return None
+    args, hyperparams = (read_settings(folder, name, plain=True) for name in ("args.yml", "config.yml"))
+    return Record(str(args["env"]), int(args["seed"]), settings_of(args, hyperparams))
 
 
 def _read_final_model(folder: Path, env: str) -> FinalModel | None:

@@ -1,1 +1,1 @@
-"""Saved models: SB3's zips, the Zoo's run folders, and finding the model that a path stands for."""
+"""Zips, exact checkpoints and run folders. The networks and buffers call into this package, so it imports neither."""

@@ -47,6 +47,8 @@ class Checkpoint:
     is_cut_short: bool = False
     # The manifest's checksum, which a copy of the checkpoint has too.
     identity: str = ""
+    # The checksum of each of its own files, by name.
+    files: dict[str, str] = field(default_factory=dict)
 
     @property
     def replay_folder(self) -> Path:
@@ -144,7 +146,7 @@ def _write(checkpoint: Checkpoint, files: dict[str, bytes], ring: Ring) -> Check
         raise
     unfinished.rename(checkpoint.path)
     sync_folder(folder)
-    return _describe(checkpoint.path)[0]
+    return _describe(checkpoint.path)
 
 
 def newest_intact_checkpoint(folder: Path, check_replay: bool = True) -> Checkpoint:
@@ -200,21 +202,12 @@ def _manifest_checksum(manifest: dict[str, Any]) -> str:
     return checksum(json.dumps({key: value for key, value in manifest.items() if key != "checksum"}, sort_keys=True).encode())
 
 
-def _describe(path: Path) -> tuple[Checkpoint, dict[Path, str]]:
-    """Return what a checkpoint's manifest says, and the checksum of each of its own files."""
-    manifest = _read_manifest(path)
-    segments = [Segment(**fields) for fields in manifest["segments"]]
-    about = manifest["run"], manifest["algorithm"], manifest["num_timesteps"]
-    checkpoint = Checkpoint(path, *about, segments, manifest["cut_short"], manifest["checksum"])
-    return checkpoint, {path / name: value for name, value in manifest["files"].items()}
-
-
 def _described(paths: list[Path], ignored: type[Exception] = DamagedCheckpointError) -> list[Checkpoint]:
     """Return those of the checkpoints whose manifest can be read."""
     described = []
     for path in paths:
         with suppress(ignored):
-            described.append(_describe(path)[0])
+            described.append(_describe(path))
     return described
 
 
@@ -228,7 +221,8 @@ def _is_intact(path: Path) -> bool:
 
 def _open(path: Path, check_replay: bool) -> Checkpoint:
     """Read a checkpoint's manifest and check the files that it lists."""
-    checkpoint, expected = _describe(path)
+    checkpoint = _describe(path)
+    expected = {path / name: value for name, value in checkpoint.files.items()}
     if check_replay:
         expected |= {checkpoint.replay_folder / segment.file_name: segment.file_checksum for segment in checkpoint.segments}
     for file, value in expected.items():
@@ -239,7 +233,8 @@ def _open(path: Path, check_replay: bool) -> Checkpoint:
     return checkpoint
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def _describe(path: Path) -> Checkpoint:
+    """Return what a checkpoint's manifest says."""
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         is_newer = manifest["format_version"] > FORMAT_VERSION
@@ -253,7 +248,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         )
     if manifest.get("checksum") != _manifest_checksum(manifest):
         raise DamagedCheckpointError(f"{path.name} is damaged: {path / MANIFEST} does not match its checksum.")
-    return migrate("manifest", manifest)
+    manifest = migrate("manifest", manifest)
+    about = {name: manifest[name] for name in ("run", "algorithm", "num_timesteps", "files")}
+    segments = [Segment(**fields) for fields in manifest["segments"]]
+    return Checkpoint(path, segments=segments, is_cut_short=manifest["cut_short"], identity=manifest["checksum"], **about)
 
 
 def _holds_only(path: Path, names: set[str]) -> bool:

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from sb3_maxent.envs.vec_envs import call_on_env
+from sb3_maxent.saving.env_settings import note_training
 from sb3_maxent.saving.layers import (
     NOT_STATE,
     EnvStateError,
@@ -31,7 +32,6 @@ from sb3_maxent.saving.layers import (
 )
 from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.plain_data import capture_random_state, fingerprint, is_plain, restore_random_state
-from sb3_maxent.saving.settings import note_training
 
 
 def capture_env(venv: VecEnv, has_failed: bool = False) -> dict[str, Any]:

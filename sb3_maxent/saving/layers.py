@@ -19,10 +19,9 @@ from stable_baselines3.common.vec_env import VecMonitor
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from sb3_maxent.layout import members
+from sb3_maxent.saving.env_settings import DECLARATION, initial_values, is_simulated, setting_at_risk
 from sb3_maxent.saving.physics import capture_physics, has_physics, restore_physics, unrestorable_field
 from sb3_maxent.saving.plain_data import fingerprint, is_plain
-from sb3_maxent.saving.settings import initial_values, setting_at_risk
-from sb3_maxent.saving.simulators import DECLARATION, is_simulated
 
 Name = TypeVar("Name")
 

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+from gymnasium.spaces import MultiDiscrete
+
 Saved = dict[str, Any]
 Step = Callable[[Saved], Saved]
 
@@ -49,6 +51,18 @@ def _inside(name: str, kind: str) -> Step:
     return step
 
 
+def _without_standardizer(network: Saved) -> Saved:
+    """PyTorch keeps a child apart from the other attributes, one of which would hide it."""
+    return network if "standardizer" in network["_modules"] else {"standardizer": None} | network
+
+
+def _env_actions_if_certain(buffer: Saved) -> Saved:
+    """Without a note of the env's action space, it is the stored one, unless that may be a flattened Dict or Tuple."""
+    actions = buffer["action_space"]
+    may_be_flattened = isinstance(actions, MultiDiscrete) or actions.dtype == "float64"
+    return {"env_action_space": None if may_be_flattened else actions} | buffer
+
+
 def _flags_for_listed_layers(critic: Saved) -> Saved:
     return {"_has_batch_norm": bool(critic.get("_batch_norms")), "_is_projected": bool(critic.get("_projected"))} | critic
 
@@ -61,7 +75,9 @@ def _gravity_into_model(physics: Saved) -> Saved:
 MIGRATIONS: dict[str, list[Step]] = {
     # The attributes of objects that were pickled whole
     "policy": [_dropped("follower", "trained")],
+    "network": [_without_standardizer],
     "critic": [_flags_for_listed_layers, _dropped("_batch_norms", "_projected")],
+    "replay_buffer": [_env_actions_if_certain],
     "hindsight_buffer": [_added(motion_share=0.0)],
     # The parts of a checkpoint
     "manifest": [_added(cut_short=False)],

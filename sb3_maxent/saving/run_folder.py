@@ -1,4 +1,4 @@
-"""The layout of a Zoo run's folder. Reading it does not need the Zoo."""
+"""What a Zoo run's folder holds: its settings, a sweep's record, and its models. Reading it does not need the Zoo."""
 
 import json
 import os
@@ -24,6 +24,7 @@ RECORD, EARLIER = "sweep.json", "earlier"
 UNSHARED_FILE = "unshared.safetensors"
 UNSHARED_ATTRIBUTES = ("_state_sample", "_n_states_offered", "_dataset_location")
 
+# What decides a run's results, as plain data. Two runs with equal settings differ only in their seed.
 Settings = dict[str, Any]
 
 # Of the Zoo's other flags, some end up in the hyperparameters and the rest say where and how loudly to train.
@@ -38,14 +39,85 @@ def settings_folder(run_folder: Path) -> Path | None:
     return next((file.parent for file in sorted(run_folder.glob("*/args.yml"))), None)
 
 
-def read_settings(run_folder: Path, name: str) -> dict[str, Any]:
-    """Return what a run's ``args.yml`` or ``config.yml`` holds, or nothing if this is not a run."""
-    settings = settings_folder(run_folder)
+def read_settings(run_folder: Path, name: str, plain: bool = False) -> dict[str, Any]:
+    """
+    Return what a run's ``args.yml`` or ``config.yml`` holds, or nothing if this is not a run.
+
+    :param plain: Whether the Python objects in it are only described. Building them needs the same trust as the model.
+    """
+    if (settings := settings_folder(run_folder)) is None:
+        return {}
     try:
-        # The Zoo dumps Python objects into these files, so they need the same trust as the model.
-        return {} if settings is None else dict(yaml.unsafe_load((settings / name).read_text()))
+        return dict((read_plain if plain else yaml.unsafe_load)((settings / name).read_bytes()))
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise ValueError(f"{settings}/{name} cannot be read. Restore it, or copy the model out of the run.") from error
+
+
+class InertLoader(yaml.SafeLoader):
+    """Reads the Python objects in the Zoo's files as descriptions of them, so that nothing is imported or run."""
+
+    def describe(self, kind: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return {kind: self.construct_mapping(node, deep=True)}
+        if isinstance(node, yaml.ScalarNode):
+            return node.value or kind.removeprefix("name:")
+        assert isinstance(node, yaml.SequenceNode)
+        items = self.construct_sequence(node, deep=True)
+        if kind == "object/apply:collections.OrderedDict":
+            return dict(*items)
+        return items if kind == "tuple" else {kind: items}
+
+
+InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", InertLoader.describe)
+
+
+def read_plain(text: str | bytes) -> Any:
+    """Return the contents of a YAML file of the Zoo in a form that a trip through JSON leaves equal."""
+    return json.loads(json.dumps(yaml.load(text, InertLoader), default=repr), parse_constant=str)
+
+
+def settings_of(args: dict[str, Any], hyperparams: dict[str, Any]) -> Settings:
+    """
+    Join a run's hyperparameters and its decisive flags.
+
+    :param args: The contents of its ``args.yml``
+    :param hyperparams: The contents of its ``config.yml``, where the length is the file's even if ``-n`` was given
+    """
+    length = args["n_timesteps"] if args.get("n_timesteps", 0) > 0 else float(hyperparams["n_timesteps"])
+    flags = {f"--{name.replace('_', '-')}": args.get(name) for name in DECISIVE_FLAGS}
+    return hyperparams | {"n_timesteps": int(length)} | flags
+
+
+def differing_keys(all_settings: Sequence[Settings]) -> list[str]:
+    """Return the keys on which the settings disagree."""
+    first, keys = all_settings[0], sorted(set().union(*all_settings))
+    return [key for key in keys if any(other.get(key, ...) != first.get(key, ...) for other in all_settings)]
+
+
+@dataclass
+class Record:
+    """What a run folder is for, and how its last attempt ended."""
+
+    env: str
+    seed: int
+    settings: Settings
+    # The final zip would be no proof: the Zoo also writes it after a Ctrl-C, and a kill can cut it short.
+    finished: bool = False
+    failure: str | None = None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RECORD, json.dumps(asdict(self), indent=1).encode())
+
+
+def read_record(folder: Path) -> Record | None:
+    """Return a folder's record, or ``None`` if it has no readable one. Sweeps never touch such a folder."""
+    try:
+        record = Record(**json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError, TypeError):
+        return None
+    kinds = {"env": str, "seed": int, "settings": dict, "finished": bool, "failure": (str, type(None))}
+    is_sound = all(isinstance(getattr(record, name), kind) for name, kind in kinds.items())  # type: ignore[arg-type]
+    return record if is_sound and isinstance(record.settings.get("n_timesteps", 0), int) else None
 
 
 def read_attributes(path: str | Path) -> dict[str, Any]:
@@ -55,6 +127,22 @@ def read_attributes(path: str | Path) -> dict[str, Any]:
             return json.loads(archive.read("data"))
     except (BadZipFile, KeyError, ValueError):
         raise ValueError(f"{path} is not a saved model. Pass the zip that `save` wrote, or a Zoo run folder.") from None
+
+
+def write_unshared(model: Any, run_folder: Path) -> None:
+    """Keep in the run's folder what the model's zips leave out."""
+    write_atomically(run_folder / UNSHARED_FILE, to_bytes({name: getattr(model, name) for name in UNSHARED_ATTRIBUTES}))
+
+
+def read_unshared(model_zip: str | Path) -> dict[str, Any]:
+    """Those attributes, if the zip lies in a run that has them."""
+    path = Path(model_zip).parent / UNSHARED_FILE
+    if not (path.is_file() and settings_folder(path.parent)):
+        return {}
+    try:
+        return from_bytes(path.read_bytes())
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged. Restore it, or remove it and name the states or the dataset.") from error
 
 
 def checkpoint_folder(path: Path) -> Path | None:
@@ -130,85 +218,3 @@ def _zip_patterns(env_name: str) -> tuple[str, ...]:
 
 def _newest(paths: list[Path]) -> Path:
     return max(paths, key=lambda path: path.stat().st_mtime)
-
-
-class InertLoader(yaml.SafeLoader):
-    """Reads the Python objects in the Zoo's files as descriptions of them, so that nothing is imported or run."""
-
-    def describe(self, kind: str, node: yaml.Node) -> Any:
-        if isinstance(node, yaml.MappingNode):
-            return {kind: self.construct_mapping(node, deep=True)}
-        if isinstance(node, yaml.ScalarNode):
-            return node.value or kind.removeprefix("name:")
-        assert isinstance(node, yaml.SequenceNode)
-        items = self.construct_sequence(node, deep=True)
-        if kind == "object/apply:collections.OrderedDict":
-            return dict(*items)
-        return items if kind == "tuple" else {kind: items}
-
-
-InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", InertLoader.describe)
-
-
-def read_plain(text: str | bytes) -> Any:
-    """Return the contents of a YAML file of the Zoo in a form that a trip through JSON leaves equal."""
-    return json.loads(json.dumps(yaml.load(text, InertLoader), default=repr), parse_constant=str)
-
-
-def settings_of(args: dict[str, Any], hyperparams: dict[str, Any]) -> Settings:
-    """
-    Join a run's hyperparameters and its decisive flags.
-
-    :param args: The contents of its ``args.yml``
-    :param hyperparams: The contents of its ``config.yml``, where the length is the file's even if ``-n`` was given
-    """
-    length = args["n_timesteps"] if args.get("n_timesteps", 0) > 0 else float(hyperparams["n_timesteps"])
-    flags = {f"--{name.replace('_', '-')}": args.get(name) for name in DECISIVE_FLAGS}
-    return hyperparams | {"n_timesteps": int(length)} | flags
-
-
-def differing_keys(all_settings: Sequence[Settings]) -> list[str]:
-    """Return the keys on which the settings disagree."""
-    first, keys = all_settings[0], sorted(set().union(*all_settings))
-    return [key for key in keys if any(other.get(key, ...) != first.get(key, ...) for other in all_settings)]
-
-
-def write_unshared(model: Any, run_folder: Path) -> None:
-    write_atomically(run_folder / UNSHARED_FILE, to_bytes({name: getattr(model, name) for name in UNSHARED_ATTRIBUTES}))
-
-
-def read_unshared(model_zip: str | Path) -> dict[str, Any]:
-    """Those attributes, if the zip lies in a run that has them."""
-    path = Path(model_zip).parent / UNSHARED_FILE
-    if not (path.is_file() and settings_folder(path.parent)):
-        return {}
-    try:
-        return from_bytes(path.read_bytes())
-    except (SafetensorError, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is damaged. Restore it, or remove it and name the states or the dataset.") from error
-
-
-@dataclass
-class Record:
-    """What a run folder is for, and how its last attempt ended."""
-
-    env: str
-    seed: int
-    settings: Settings
-    # The final zip would be no proof: the Zoo also writes it after a Ctrl-C, and a kill can cut it short.
-    finished: bool = False
-    failure: str | None = None
-
-    def write(self, folder: Path) -> None:
-        write_atomically(folder / RECORD, json.dumps(asdict(self), indent=1).encode())
-
-
-def read_record(folder: Path) -> Record | None:
-    """Return a folder's record, or ``None`` if it has no readable one. Sweeps never touch such a folder."""
-    try:
-        record = Record(**json.loads((folder / RECORD).read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError, TypeError):
-        return None
-    kinds = {"env": str, "seed": int, "settings": dict, "finished": bool, "failure": (str, type(None))}
-    is_sound = all(isinstance(getattr(record, name), kind) for name, kind in kinds.items())  # type: ignore[arg-type]
-    return record if is_sound and isinstance(record.settings.get("n_timesteps", 0), int) else None

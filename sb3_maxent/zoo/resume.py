@@ -11,7 +11,6 @@ from zipfile import is_zipfile
 import gymnasium as gym
 import rl_zoo3.import_envs  # noqa: F401
 import torch as th
-import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.save_util import load_from_zip_file
@@ -58,19 +57,17 @@ def resume_run(run_folder: Path, device: str | None = None, replay: bool = True)
 
 def _read_settings(run_folder: Path) -> tuple[argparse.Namespace, dict[str, Any]]:
     """Return the run's command-line arguments and hyperparameters, as the Zoo saved them."""
-    args_files = list(run_folder.glob("*/args.yml"))
-    if len(args_files) != 1:
+    if len(list(run_folder.glob("*/args.yml"))) != 1:
         raise ValueError(f"{run_folder} is not the folder of a Zoo run. Pass one such as logs/sql/Pendulum-v1_1.")
     if not checkpoint_paths(run_folder / CHECKPOINT_FOLDER):
-        raise ValueError(_why_no_checkpoint(run_folder, args_files[0]))
+        raise ValueError(_why_no_checkpoint(run_folder))
     return argparse.Namespace(**read_settings(run_folder, "args.yml")), read_settings(run_folder, "config.yml")
 
 
-def _why_no_checkpoint(run_folder: Path, args_file: Path) -> str:
+def _why_no_checkpoint(run_folder: Path) -> str:
     args: dict[str, Any] = {}
-    with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
-        # The file holds an OrderedDict's pairs. This loader reads them as text, and builds no object.
-        args = dict(yaml.load(args_file.read_text(), yaml.BaseLoader)[0])
+    with suppress(ValueError):
+        args = read_settings(run_folder, "args.yml", plain=True)
     if args.get("algo") not in ZOO_ALGOS or is_resumable(args["algo"]):
         return f"{run_folder} has no checkpoint. Only the maximum-entropy algorithms, trained with --save-freq, keep one."
     problem = f"{args['algo']} keeps no exact checkpoint, so resume cannot finish {run_folder}."
