@@ -1,8 +1,8 @@
 """
 The ``sb3-maxent`` command.
 
-Each sub-command is the module of the same name, with a ``main(argv)``. It parses its own arguments, imports PyTorch
-only after that so that ``--help`` is quick, and reports a user's mistake with ``sys.exit("one line")``.
+Each sub-command is a function of the same name, which takes its part of the command line. It parses that, imports PyTorch
+only then so that ``--help`` is quick, and reports a user's mistake with ``sys.exit("one line")``.
 """
 
 import argparse
@@ -21,6 +21,8 @@ COMMANDS = {
     "compose": "make one policy that does the tasks of several trained ones",
     "export": "write a trained policy as an ONNX file",
 }
+# The other commands have a module of their own name.
+MODULES = dict.fromkeys(["train", "enjoy", "resume"], "training") | dict.fromkeys(["video", "collect", "export"], "playing")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -35,4 +37,4 @@ def main(argv: list[str] | None = None) -> None:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1] or ["--help"]).command
-    import_module(f"{__name__}.{command}").main(argv[1:])
+    getattr(import_module(f"{__name__}.{MODULES.get(command, command)}"), command)(argv[1:])

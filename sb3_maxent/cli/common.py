@@ -5,7 +5,7 @@ import ast
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import gymnasium as gym
 
 from sb3_maxent.checks import check_env_kwargs
 from sb3_maxent.saving.files import NO_SPACE, check_not_taken
+
+SKILL_HELP = "the skill of a DIAYN model (default: the saved one, or 0)"
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +25,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RUN_FOLDER",
         help="a Zoo run such as logs/sql/Pendulum-v1_1, a model's zip such as its best_model.zip, or a folder of checkpoints",
     )
-    parser.add_argument("--skill", type=int, help="the skill of a DIAYN model (default: the saved one, or 0)")
+    parser.add_argument("--skill", type=int, help=SKILL_HELP)
 
 
 def add_env_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +44,17 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
-    """Add ``--overwrite``."""
+def add_output_arguments(parser: argparse.ArgumentParser, about: str, **options: Any) -> None:
+    """Add ``--output`` and ``--overwrite``."""
+    parser.add_argument("-o", "--output", **{"type": Path, "help": about, **options})
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+
+
+def open_env(args: argparse.Namespace, model: Path, **env_kwargs: Any) -> closing:
+    """Make the env of a model's run, as ``add_env_arguments`` lets the user change it."""
+    from sb3_maxent.zoo.playing import make_run_env
+
+    return closing(make_run_env(model.parent, args.env, env_kwargs | dict(args.env_kwargs), args.gym_packages))
 
 
 class EnvKwargs(argparse.Action):
@@ -72,12 +82,12 @@ def key_and_value(pair: str) -> tuple[str, Any]:
         return key, value
 
 
-def existing_path(path: Path, example: str = "logs/sql/Pendulum-v1_1") -> Path:
+def existing_path(path: Path) -> Path:
     """Refuse a wrong path before the slow imports. As in SB3's ``load``, the ``.zip`` may be left out."""
     for candidate in (path.expanduser(), Path(f"{path}.zip").expanduser()):
         if candidate.exists():
             return candidate
-    raise ValueError(f"{path} does not exist. Pass a model's zip or a Zoo run folder, such as {example}.")
+    raise ValueError(f"{path} does not exist. Pass a model's zip or a Zoo run folder, such as logs/sql/Pendulum-v1_1.")
 
 
 def output_file(args: argparse.Namespace, model: Path, stem: str, suffixes: Sequence[str]) -> Path:

@@ -1,14 +1,15 @@
 """``sb3-maxent plot``: the Q-function of a trained agent, with its policy's samples."""
 
 import argparse
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sb3_maxent.cli.common import add_env_arguments, add_overwrite_argument, existing_path, one_line_errors, output_file
+from sb3_maxent.cli import common
 
 # These are empty by default, so that it shows whether one was given.
 EPISODE_FLAGS = ("steps", "n_timesteps", "stochastic", "env_kwargs")
+WITHOUT_Q = ("cem", "ppo_kl", "a2c", "ars", "ppo", "ppo_lstm", "trpo")
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -24,10 +25,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         metavar="RUN_FOLDER_OR_ZIP",
         help="a model's zip, a Zoo run, or a log folder (its newest run on --env or MultiGoal, or else its newest run)",
     )
-    parser.add_argument(
-        "-o", "--output", type=Path, help="a PNG, SVG or PDF file (default: q_function.png or multigoal.png beside the model)"
-    )
-    add_overwrite_argument(parser)
+    common.add_output_arguments(parser, "a PNG, SVG or PDF file (default: q_function.png or multigoal.png beside the model)")
     parser.add_argument(
         "--state",
         nargs="+",
@@ -43,7 +41,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         metavar="INDEX",
         help="the action's entries to draw Q along (default: the first 8)",
     )
-    parser.add_argument("--skill", type=int, help="the skill of a DIAYN model (default: the saved one, or 0)")
+    parser.add_argument("--skill", type=int, help=common.SKILL_HELP)
     parser.add_argument("--n-rollouts", type=int, help="episodes to play in MultiGoal's picture (default: 200)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the episodes and samples (default: %(default)s)")
     episode = parser.add_argument_group("the episode")
@@ -52,7 +50,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     )
     episode.add_argument("-n", "--n-timesteps", type=int, help="most steps to play (default: 1000)")
     episode.add_argument("--stochastic", action="store_true", default=None, help="play with sampled actions")
-    add_env_arguments(parser)
+    common.add_env_arguments(parser)
     args = parser.parse_args(argv)
     try:
         _read_states(args)
@@ -84,24 +82,59 @@ def _episode_flags(args: argparse.Namespace) -> list[str]:
     return [f"--{name.replace('_', '-')}" for name in EPISODE_FLAGS if getattr(args, name) not in (None, [])]
 
 
-def plot(path: Path, args: argparse.Namespace) -> None:
+@common.one_line_errors()
+def plot(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    path = common.existing_path(args.path)
+
     from matplotlib.backend_bases import FigureCanvasBase
 
     from sb3_maxent.algorithms.diayn import using_skill
-    from sb3_maxent.plots.sources import find_source, is_multigoal_model, open_drawable
+    from sb3_maxent.saving.finding import open_model
+    from sb3_maxent.saving.run_folder import read_settings
 
-    source = find_source(path, args.env)
-    model = open_drawable(source)
-    is_multigoal = is_multigoal_model(model, source, args.env) and not (args.axes or _episode_flags(args))
+    source = _find_source(path, args.env)
+    run = read_settings(source.parent, "args.yml")
+    if run.get("algo") in WITHOUT_Q:
+        raise ValueError(f"{source} is a model of {run['algo']}, which learns no Q-function, so there is none to draw.")
+    model = open_model(source)
+    is_multigoal = _is_multigoal_model(model, args.env or run.get("env")) and not (args.axes or _episode_flags(args))
     name, draw = ("multigoal", _multigoal_picture) if is_multigoal else ("q_function", _q_picture)
     kinds = FigureCanvasBase.get_supported_filetypes()
-    output = output_file(args, source, name, [".png", *(f".{kind}" for kind in kinds if kind != "png")])
+    output = common.output_file(args, source, name, [".png", *(f".{kind}" for kind in kinds if kind != "png")])
     with using_skill(model, args.skill):
         figure, remark = draw(model, source, args)
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output)
     print(remark)
     print(f"Wrote {output}")
+
+
+def _find_source(path: Path, env_id: str | None) -> Path:
+    """Of a log folder, take the newest run on this environment. Without one, a run on MultiGoal goes first."""
+    from sb3_maxent.plots.multigoal import ENV_ID
+    from sb3_maxent.saving.run_folder import find_model, locate_model, settings_folder
+
+    if not path.is_dir() or settings_folder(path):
+        return locate_model(path)
+    if env_id:
+        return find_model(path, env_id)
+    with suppress(ValueError):
+        return find_model(path, ENV_ID)
+    models = []
+    for arguments in path.rglob("*/args.yml"):
+        with suppress(ValueError):  # a run that has no model yet
+            models.append(locate_model(arguments.parents[1]))
+    return max(models, key=lambda model: model.stat().st_mtime) if models else locate_model(path)
+
+
+def _is_multigoal_model(model: Any, env_id: str | None) -> bool:
+    """Whether MultiGoal's picture suits the model. Outside a run, only its spaces tell what it was trained on."""
+    from sb3_maxent.envs.multigoal import MultiGoalEnv
+    from sb3_maxent.plots.multigoal import ENV_ID, has_multigoal_spaces
+
+    is_its_task = env_id == ENV_ID if env_id else model.observation_space == MultiGoalEnv().observation_space
+    return is_its_task and has_multigoal_spaces(model) and not model.policy.is_recurrent
 
 
 def _multigoal_picture(model: Any, source: Path, args: argparse.Namespace) -> tuple[Any, str]:
@@ -125,10 +158,8 @@ def _q_picture(model: Any, source: Path, args: argparse.Namespace) -> tuple[Any,
     if args.state:
         states = [_observation(numbers, model.observation_space) for numbers in args.state]
         return plot_q_at_states(model, states, args.axes, args.seed), remark
-    from sb3_maxent.zoo.playing import make_run_env
-
     n_timesteps = 1000 if args.n_timesteps is None else args.n_timesteps
-    with closing(make_run_env(source.parent, args.env, dict(args.env_kwargs), args.gym_packages)) as env:
+    with common.open_env(args, source) as env:
         return plot_q_along_episode(model, env, args.steps, args.axes, not args.stochastic, args.seed, n_timesteps), remark
 
 
@@ -146,9 +177,3 @@ def _observation(numbers: list[float], space: Any) -> Any:
     if obs.dtype.kind != "f" and not ((obs == given).all() and space.contains(obs)):
         raise ValueError(f"--state {numbers} is no observation of {space}.")
     return obs
-
-
-def main(argv: list[str]) -> None:
-    args = parse_arguments(argv)
-    with one_line_errors():
-        plot(existing_path(args.path), args)

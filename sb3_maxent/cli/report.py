@@ -43,41 +43,33 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def report(
-    log_folder: Path,
-    output: Path,
-    algos: list[str] | None,
-    envs: list[str] | None,
-    labels: dict[str, str] | None = None,
-    title: str | None = None,
-    overwrite: bool = False,
-) -> None:
+def report(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    log_folder = args.log_folder.expanduser()
+    if not log_folder.is_dir():
+        sys.exit(f"{log_folder} is not a folder. Pass the one that `sweep` or the Zoo was given with -f.")
+    try:
+        _write_report(log_folder, args.output.expanduser(), args)
+    except ValueError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"Cannot write the report ({error}). Pass a folder that can be written with -o.")
+
+
+def _write_report(log_folder: Path, output: Path, args: argparse.Namespace) -> None:
     from sb3_maxent.reports.report import PAGE, without_own_names, write_report
     from sb3_maxent.reports.runs import read_runs
 
     runs = read_runs(log_folder)
     if not runs:
         raise ValueError(f"{log_folder} holds no runs. Pass the folder that `sweep` or the Zoo was given with -f.")
-    for attribute, wanted in {"algo": algos, "env": envs}.items():
+    for attribute, wanted in {"algo": args.algos, "env": args.envs}.items():
         known = {getattr(run, attribute) for run in runs}
         for name in set(wanted or []) - known:
             raise ValueError(f"{log_folder} holds no such run of {name}. {did_you_mean(name, known)}")
         runs = [run for run in runs if not wanted or getattr(run, attribute) in wanted]
-    if algos:
-        runs.sort(key=lambda run: algos.index(run.algo))
-    title = title or f"Results in {without_own_names(log_folder.resolve().name)}"
-    print(write_report(runs, title, output, labels, overwrite))
+    if args.algos:
+        runs.sort(key=lambda run: args.algos.index(run.algo))
+    title = args.title or f"Results in {without_own_names(log_folder.resolve().name)}"
+    print(write_report(runs, title, output, dict(args.label), args.overwrite))
     print(f"Wrote {output / PAGE}")
-
-
-def main(argv: list[str]) -> None:
-    args = parse_arguments(argv)
-    log_folder, output = args.log_folder.expanduser(), args.output.expanduser()
-    if not log_folder.is_dir():
-        sys.exit(f"{log_folder} is not a folder. Pass the one that `sweep` or the Zoo was given with -f.")
-    try:
-        report(log_folder, output, args.algos, args.envs, dict(args.label), args.title, args.overwrite)
-    except ValueError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        sys.exit(f"Cannot write the report ({error}). Pass a folder that can be written with -o.")

@@ -105,23 +105,19 @@ def choose_runner(args: argparse.Namespace) -> tuple[AbstractContextManager["Run
     return nullcontext(run_job), args.n_jobs or cores or 1
 
 
-def run_sweep(args: argparse.Namespace, flags: list[str]) -> int:
-    check_arguments(args)
-    place, n_jobs = choose_runner(args)
-    with place as runner:
-        from sb3_maxent.sweeps.sweep import sweep
-
-        return sweep(args.algos, args.envs, args.seeds, flags, args.log_folder, runner, n_jobs, args.grid, args.best_trials)
-
-
-def main(argv: list[str]) -> None:
+def sweep(argv: list[str]) -> None:
     args, flags = parse_arguments(argv)
     args.log_folder = args.log_folder.expanduser()
     # Like a Ctrl-C, SIGTERM waits for the runs' checkpoints.
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        if run_sweep(args, flags):
-            sys.exit(1)
+        check_arguments(args)
+        place, n_jobs = choose_runner(args)
+        with place as runner:
+            from sb3_maxent.sweeps.sweep import sweep
+
+            if sweep(args.algos, args.envs, args.seeds, flags, args.log_folder, runner, n_jobs, args.grid, args.best_trials):
+                sys.exit(1)
     except (ValueError, OSError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -71,6 +71,11 @@ def _gravity_into_model(physics: Saved) -> Saved:
     return physics | {"model": {"opt.gravity": physics["gravity"]} | physics["model"]} if "gravity" in physics else physics
 
 
+def _parameters_of_first_studies(trial: Saved) -> Saved:
+    """A study whose trials note no pins began with fewer parameters. It keeps them, so that its trials stay comparable."""
+    return {"closes_space": "pinned" not in trial} | trial
+
+
 # For each kind of dictionary, its steps from the oldest form to today's.
 MIGRATIONS: dict[str, list[Step]] = {
     # The attributes of objects that were pickled whole
@@ -84,4 +89,7 @@ MIGRATIONS: dict[str, list[Step]] = {
     "env": [_added(shared={}, random=None), _inside("layers", "layer")],
     "layer": [_added(initial=None), _inside("physics", "physics")],
     "physics": [_added(version=None, assets={}), _gravity_into_model],
+    "zoo_extras": [_added(monitors=None)],
+    # The user attributes of a study's trial
+    "trial": [_parameters_of_first_studies, _added(pinned={})],
 }

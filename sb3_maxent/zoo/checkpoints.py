@@ -17,6 +17,7 @@ from sb3_maxent.saving.checkpoints import checkpoint_paths
 from sb3_maxent.saving.env_state import capture_env, restore_env, training_on
 from sb3_maxent.saving.files import naming_full_disk, replace_atomically, sole_writer
 from sb3_maxent.saving.layers import has_own_state_methods
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.run_folder import CHECKPOINT_FOLDER
 from sb3_maxent.zoo.algos import ZOO_ALGOS
 from sb3_maxent.zoo.monitor_files import (
@@ -85,7 +86,7 @@ def is_resumable(algo: str) -> bool:
 def roll_back(model: MaxEntAlgorithm, callback: BaseCallback, run_folder: Path) -> None:
     """Bring callbacks and logs to the checkpoint's step. What they recorded after it is about to happen again."""
     assert model.env is not None
-    extras = model.checkpoint_extras
+    extras = migrate("zoo_extras", model.checkpoint_extras)
     for member, (name, state) in zip(all_callbacks(callback), extras["callbacks"], strict=False):
         if type(member).__name__ == name:
             obstacle = _restore_callback(member, state)
@@ -94,7 +95,7 @@ def roll_back(model: MaxEntAlgorithm, callback: BaseCallback, run_folder: Path) 
                 warnings.warn(f"The evaluations do not resume exactly, because {obstacle}.", stacklevel=1)
         _name_file_on_full_disk(member)
     for rank, size in enumerate(extras["monitor_sizes"]):
-        state = extras["monitors"][rank] if extras.get("monitors") else None
+        state = extras["monitors"][rank] if extras["monitors"] else None
         call_on_env(model.env, rank, continue_monitor, monitor_file(run_folder, rank), size, state)
     if extras["tensorboard_folder"]:
         # SB3 would continue the folder with the highest number, which may be another run's.

@@ -201,9 +201,8 @@ class Manager(ExperimentManager):
         folder = self.optimization_log_path
         if folder is not None and (taken := next(Path(folder).glob(f"trial_{trial.number}/*"), None)):
             raise ValueError(f"{taken} is from another study, and would be replaced. Pass another --optimization-log-path.")
-        assert self.search is not None
-        with self.search.running():
-            return super().objective(trial)
+        vars(trial)["search"] = self.search
+        return super().objective(trial)
 
     def _warn_if_unmeasured(self) -> None:
         """Offline there are no training episodes, and the Zoo's first evaluation may come after the end of a short run."""

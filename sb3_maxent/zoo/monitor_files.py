@@ -74,7 +74,7 @@ def continue_monitor(env: gym.Env, path: Path, size: int, state: dict[str, Any] 
     Cut the monitor's file to what it held at the checkpoint, and append to it from now on.
 
     :param size: The file's size at the checkpoint
-    :param state: From ``capture_monitors``. The first checkpoints lack it.
+    :param state: From ``capture_monitors``, if the checkpoint has it
     """
     monitor = _monitor(env)
     kept = path.read_bytes()[:size] if path.is_file() else b""

@@ -2,9 +2,6 @@
 
 import json
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +14,7 @@ from sb3_maxent.zoo.cleaning import schedules, split_name
 from sb3_maxent.zoo.resolving import Overrides
 from sb3_maxent.zoo.search_spaces import Draw, SearchSpace, Task, set_by, to_hyperparams
 from sb3_maxent.zoo.space_files import clean_drawn, read_space
-from sb3_maxent.zoo.trials import PINNED, PINNED_OBJECTS
+from sb3_maxent.zoo.trials import PINNED, PINNED_OBJECTS, trial_attributes
 from sb3_maxent.zoo.yaml_files import plain_value
 
 
@@ -47,19 +44,6 @@ class Search:
         drawn = clean_drawn({name: _draw(draw, trial, name) for name, draw in draws.items()}, self.algorithm, self.entry)
         return drawn | schedules(drawn)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Let ``sample_hyperparams`` find this search."""
-        token = _search.set(self)
-        try:
-            yield
-        finally:
-            _search.reset(token)
-
-
-# The search of the running trial. The Zoo hides its manager from samplers, and may run trials in threads.
-_search: ContextVar[Search | None] = ContextVar("search", default=None)
-
 
 def plan_search(algo: str, entry: dict[str, Any], overrides: Overrides, task: Task, file: str | None) -> Search:
     """
@@ -85,7 +69,7 @@ def plan_search(algo: str, entry: dict[str, Any], overrides: Overrides, task: Ta
 
 def sample_hyperparams(space: SearchSpace, trial: Trial, n_actions: int, n_envs: int, additional_args: dict) -> dict[str, Any]:
     """Draw a trial's hyperparameters, with the signature of the Zoo's samplers. ``n_actions`` is 0 for discrete tasks."""
-    if (search := _search.get()) is not None:
+    if search := vars(trial).get("search"):  # the Zoo hides its manager from samplers, so ours hands this on
         return search.sample(trial)
     return to_hyperparams(space.suggest(trial, continuous=n_actions > 0, her=additional_args["using_her_replay_buffer"]))
 
@@ -112,9 +96,9 @@ def _pin_attributes(algorithm: Algorithm, overrides: dict[str, Any], entry: dict
 
 
 def _as_begun(draws: dict[str, Draw], trial: Trial) -> dict[str, Draw]:
-    """A study of an earlier version, whose trials note no pins, keeps its parameters, so that its trials stay comparable."""
+    """Keep to the parameters of those trials that admit no others."""
     trials = trial.study.get_trials(deepcopy=False) if isinstance(trial, Trial) else []
-    begun = {name for other in trials if PINNED not in other.user_attrs for name in other.params}
+    begun = {name for other in trials if trial_attributes(other)["closes_space"] for name in other.params}
     if not begun & draws.keys():
         return draws
     if added := [name for name in draws if name not in begun]:

@@ -11,6 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.zoo.values import letters
 
 BEST = "best"
@@ -52,6 +53,10 @@ def open_study(storage: str | None, name: str | None, flag: str) -> optuna.Study
         raise ValueError(f"The storage holds no study named {name!r}. Its studies are: {known}.") from None
 
 
+def trial_attributes(trial: FrozenTrial) -> dict[str, Any]:
+    return migrate("trial", trial.user_attrs)
+
+
 def ranked_trials(study: optuna.Study) -> list[FrozenTrial]:
     """Return the complete trials with a finite value, the highest first. Of trials with equal settings, only the best."""
     complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
@@ -60,7 +65,7 @@ def ranked_trials(study: optuna.Study) -> list[FrozenTrial]:
         raise ValueError(f"The study {study.study_name!r} has no complete trial with a finite value yet.")
     distinct: dict[str, FrozenTrial] = {}
     for trial in sorted((trial for trial in complete if trial.number in values), key=lambda trial: -values[trial.number]):
-        distinct.setdefault(repr((sorted(trial.params.items()), trial.user_attrs.get(PINNED))), trial)
+        distinct.setdefault(repr((sorted(trial.params.items()), trial_attributes(trial)[PINNED])), trial)
     return list(distinct.values())
 
 
@@ -88,7 +93,7 @@ def pinned_values(trial: FrozenTrial, overrides: dict[str, Any]) -> dict[str, An
             f"Trial {trial.number} ran with a Python object in {' and '.join(missing)}, which a study cannot hold. "
             "Give it again with --hyperparams."
         )
-    return trial.user_attrs.get(PINNED, {})
+    return trial_attributes(trial)[PINNED]
 
 
 def prepare_zoo_trial(manager: ExperimentManager) -> None:
