@@ -1,5 +1,6 @@
 """Build the model of a Zoo entry from Python, with its envs and wrappers, and without a run's folder."""
 
+import warnings
 from collections.abc import Callable
 from pprint import pprint
 from typing import Any
@@ -55,6 +56,12 @@ def from_preset(
     if verbose:
         print(*(f"Note: {change}" for change in changes), f"Hyperparameters from the {entry.name!r} entry:", sep="\n")
         pprint(hyperparams)
+    if hyperparams.get("normalize") and not given.sets("normalize"):
+        warnings.warn(
+            f"This entry of {name} trains under VecNormalize, so predict needs observations that have been through "
+            "model.get_vec_normalize_env().normalize_obs. Pass normalize=False to train on the env's own.",
+            stacklevel=2,
+        )
     arguments = _arguments(ZOO_ALGOS[name], hyperparams, envs.action_space)
     return ZOO_ALGOS[name](
         env=_wrap(envs, hyperparams), tensorboard_log=tensorboard_log, seed=seed, verbose=verbose, device=device, **arguments
