@@ -12,13 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_maxent import SAC, SQL
+from sb3_maxent import SAC, SQL, compose
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
-from sb3_maxent.buffers.checkpointing import read_segments, ring_of
+from sb3_maxent.buffers.checkpointing import read_replay, read_segments, ring_of
 from sb3_maxent.buffers.state import read_bookkeeping, read_rows, write_bookkeeping
 from sb3_maxent.saving import segments
 from sb3_maxent.saving.checkpoints import Lineage, add_checkpoint, checkpoint_paths, newest_intact_checkpoint
 from sb3_maxent.saving.plain_data import fingerprint, from_bytes
+from tests.saving.runs import tiny_model
+from tests.saving.scenarios import build
 
 SPACE = spaces.Box(-np.inf, np.inf, (1,))
 
@@ -118,3 +120,19 @@ def test_2000_half_cheetah_transitions_and_the_default_networks_take_little_room
     assert model.replay_buffer.size() == 2000
     assert model.critic.optimizer.state
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < most_bytes
+
+
+@pytest.mark.parametrize("name", ["three-envs", "frozen-lake", "her-infos", "compact-prioritized-n-step"])
+def test_replay_is_read_without_an_env_or_a_model(name, tmp_path):
+    model = build(name).learn(30)
+    model.save_checkpoint(tmp_path)
+    saved, read = model.replay_buffer, read_replay(tmp_path, model.observation_space, model.policy.codec.stored_space)
+    assert read.size() == saved.size() > 0
+    assert fingerprint(read_rows(read, 0, read.size())) == fingerprint(read_rows(saved, 0, saved.size()))
+
+
+@pytest.mark.parametrize("arguments", [dict(n_steps=3), dict(replay_buffer_kwargs=dict(n_steps=3))])
+def test_a_correction_from_checkpoints_warns_of_n_step_returns(arguments, tmp_path):
+    tiny_model(**arguments).learn(20).save_checkpoint(tmp_path)
+    with pytest.warns(UserWarning, match="learned from 3-step returns"):
+        compose([tmp_path, tmp_path], gradient_steps=1, divergence_correction=True)
