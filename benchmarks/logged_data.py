@@ -78,7 +78,7 @@ def controller(task: str, deterministic: bool) -> Any:
     if not (path := DATA / f"{task}.zip").exists():
         curves.train("sac_maxent", task, DATA_SEED, HALF_TRAINED, 1, 1)[0].save(path)
     model = SAC.load(path)
-    return lambda obs: model.predict(model._normalized(obs), deterministic=deterministic)[0]
+    return lambda obs: model.predict(model.owners.collector.normalized(obs), deterministic=deterministic)[0]
 
 
 def dataset(task: str) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 import torch as th
 
-from sb3_maxent import SAC
-from sb3_maxent.acting import explorer
-from sb3_maxent.algorithms import collecting, training
+from sb3_maxent import SAC, training
+from sb3_maxent.acting import collector
+from sb3_maxent.algorithms import base
 
 N_ROUNDS = 15
 ROUND_STEPS = 100
@@ -63,8 +63,8 @@ def time_the_checks() -> None:
 
         return call
 
-    explorer.check_step, collecting.is_finite, training.mean_metrics = map(
-        timed, (explorer.check_step, collecting.is_finite, training.mean_metrics)
+    collector.check_from_env, base.is_finite, training.mean_metrics = map(
+        timed, (collector.check_from_env, base.is_finite, training.mean_metrics)
     )
     total = sum(seconds_per_round(model) for _ in range(N_ROUNDS))
     print(f"Checks for non-finite numbers, with reading the losses: {sum(spent) / total:.2%} of a step")

@@ -1,8 +1,8 @@
 """
-What ``evaluate_policy`` knows and does not pass to ``predict``.
+Find the evaluations among callbacks, and what ``evaluate_policy`` knows and does not pass to ``predict``.
 
-SB3's passes no action masks, and sb3-contrib's drops a recurrent policy's state. Both are imported by name, so they cannot
-be wrapped, and ``predict`` reads their variables. Should those change, nothing is found here, and ``predict`` refuses.
+SB3's function passes no action masks, and sb3-contrib's drops a recurrent policy's state. Both are imported by name, so
+they cannot be wrapped, and ``predict`` reads their variables. Should those change, nothing is found, and it refuses.
 """
 
 import sys
@@ -11,6 +11,7 @@ from typing import Any
 
 from sb3_contrib.common.maskable import evaluation as maskable_evaluation
 from stable_baselines3.common import evaluation
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.masks import masked_env
@@ -34,3 +35,19 @@ def _variables(obs: Any) -> dict[str, Any]:
         frame = frame.f_back
     # Its callback may ask about other observations.
     return frame.f_locals if frame is not None and frame.f_locals.get("observations") is obs else {}
+
+
+def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
+    """Return ``callback`` and those nested in it, without the lists that merely hold them."""
+    if callback is None:
+        return []
+    if isinstance(callback, CallbackList):
+        return [nested for member in callback.callbacks for nested in all_callbacks(member)]
+    if isinstance(callback, EventCallback):
+        return [callback, *all_callbacks(callback.callback), *all_callbacks(getattr(callback, "callback_on_new_best", None))]
+    return [callback]
+
+
+def evaluations_in(callback: BaseCallback | None) -> list[EvalCallback]:
+    """Those of them that evaluate."""
+    return [each for each in all_callbacks(callback) if isinstance(each, EvalCallback)]

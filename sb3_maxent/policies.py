@@ -126,7 +126,7 @@ class MaxEntPolicy(ActingModel):
         super().__init__(
             observation_space,
             action_space,
-            features_extractor_class or self._usual_extractor(observation_space, normalize_images),
+            features_extractor_class or self.usual_extractor(observation_space, normalize_images),
             dict(features_extractor_kwargs or {}),
             normalize_images=normalize_images,
             optimizer_class=optimizer_class,
@@ -171,6 +171,11 @@ class MaxEntPolicy(ActingModel):
             self._make_optimizer(network, lr_schedule(1))
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that build a policy like this one."""
+        return dict(self._arguments)
+
+    @property
     def trained(self) -> list[Model]:
         """The networks that have an optimizer, in SB3's order."""
         networks = [self.actor, self.critic, *([self.value_net] if hasattr(self, "value_net") else [])]
@@ -183,7 +188,7 @@ class MaxEntPolicy(ActingModel):
         return TargetUpdater(self.critic_target, self.critic)
 
     # A subclass may choose otherwise.
-    _usual_extractor: Any = classmethod(choosing.extractor_class)
+    usual_extractor: Any = classmethod(choosing.extractor_class)
     _checked_actor = choosing.actor_class
     _critic_class = choosing.critic_class
 

@@ -1,1 +1,1 @@
-"""What happens between the actor and the environment while collecting."""
+"""The two owners on the envs' side: the ``Controller`` chooses actions, and the ``Collector`` makes ``Step``s of them."""

@@ -1,21 +1,18 @@
 """Checks of the arguments that all algorithms share. ``load`` sets them after construction, so they are attributes here."""
 
-from __future__ import annotations
-
-import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
-from stable_baselines3.common.type_aliases import TrainFreq
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.acting.normalization import check_wrapper_order
-from sb3_maxent.algorithms.reward_scaling import checked_reward_scale
+from sb3_maxent.algorithms.shell import Shell
 from sb3_maxent.checks import (
-    LIMITS,
     auto_number,
     check_choice,
     check_count,
@@ -26,19 +23,17 @@ from sb3_maxent.checks import (
     flag_or_auto,
 )
 from sb3_maxent.masks import WITHOUT_MASKS
+from sb3_maxent.networks.actors import BoltzmannActor, unwrapped
 from sb3_maxent.networks.mlp import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
-if TYPE_CHECKING:
-    from sb3_maxent.algorithms.base import MaxEntAlgorithm
-
 FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "backup_entropy")
-# The transitions of one window are alike, so a batch needs several however long they are.
-FEWEST_WINDOWS = 16
+# From this many envs on, one update per step is so few that it is likely an oversight.
+MANY_ENVS = 16
 CLIPPED_VALUES = "With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in."
 
 
-def check_shared_arguments(model: MaxEntAlgorithm) -> None:
+def check_shared_arguments(model: Any) -> None:
     """Refuse meaningless values, and put the others into their standard form."""
     for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval", "policy_delay"):
         setattr(model, name, check_count(name, getattr(model, name)))
@@ -55,9 +50,9 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
-    model.compile = checked_compile(model.compile)
+    model.compile = flag_or_auto("compile", model.compile)
     model.action_masking = flag_or_auto("action_masking", model.action_masking)
-    model.reward_scale = checked_reward_scale(_default_scale(model) if model.reward_scale is None else model.reward_scale)
+    model.reward_scale = _checked_reward_scale(_default_scale(model) if model.reward_scale is None else model.reward_scale)
     check_rate("learning_rate", model.learning_rate)
     if model.critic_learning_rate is not None:
         check_rate("critic_learning_rate", model.critic_learning_rate)
@@ -69,25 +64,36 @@ def check_shared_arguments(model: MaxEntAlgorithm) -> None:
         warnings.warn(CLIPPED_VALUES, stacklevel=2)
 
 
-def _default_scale(model: MaxEntAlgorithm) -> float:
-    if model.policy_kwargs.get("n_atoms") and not getattr(model._vec_normalize_env, "norm_reward", False):
+def _checked_reward_scale(value: Any) -> float | str:
+    """``reward_scale`` in its standard form: a number, or text if it is automatic."""
+    if not (isinstance(value, str) and value.lower().startswith("auto")):
+        return check_number("reward_scale, unless 'auto',", value, 0, ends="()")
+    with suppress(ValueError):
+        check_number("reward_scale", auto_number(value.lower()), 0, ends="()")
+        return value.lower()
+    raise ValueError(f"reward_scale must be a number, 'auto', or 'auto_10' with a positive size of returns, not {value!r}.")
+
+
+def _default_scale(model: Shell) -> float:
+    if model.policy_kwargs.get("n_atoms") and not getattr(model.get_vec_normalize_env(), "norm_reward", False):
         raise ValueError(f"{CLIPPED_VALUES} If you know how large the returns are, a number will do too.")
     return 1.0
 
 
-def check_features(model: MaxEntAlgorithm) -> None:
+def check_features(model: Shell, is_loading: bool) -> None:
     """Refuse what the built policy or the algorithm would ignore or get wrong."""
-    if not model._has_all_features and (features := special_features(model)):
+    if not model.has_all_features and (features := special_features(model)):
         advice = f" {WITHOUT_MASKS}" if model.action_masking else ""
         raise ValueError(f"{type(model).__name__} cannot work with {' or '.join(features)}. SAC and SQL can.{advice}")
     if model.policy.is_recurrent:
-        n_windows(model)
+        model.owners.replay.windows(None, share=1)
+    model.owners.replay.shifts()
     # A saved model must open, whatever was assigned to it.
-    if model._overridden is None and (problem := unused_settings(model)):
+    if not is_loading and (problem := unused_settings(model)):
         raise ValueError(problem)
 
 
-def unused_settings(model: MaxEntAlgorithm) -> str | None:
+def unused_settings(model: Shell) -> str | None:
     """Say which of the model's settings are for a kind of policy that it does not have, if any."""
     defaults, is_hybrid = constructor_parameters(type(model)), isinstance(model.policy.codec, HybridCodec)
     for names, is_used, purpose in (
@@ -100,20 +106,20 @@ def unused_settings(model: MaxEntAlgorithm) -> str | None:
     return None
 
 
-def n_windows(model: MaxEntAlgorithm) -> int:
-    """The number of windows in a batch. With too few for its size, a batch would only repeat transitions."""
-    length, burn_in = check_count("window_length", model.window_length), check_count("burn_in", model.burn_in, low=0)
-    count = (
-        max(FEWEST_WINDOWS, math.ceil(model.batch_size / length))
-        if model.n_windows is None
-        else check_count("n_windows", model.n_windows)
-    )
-    if count * (length + burn_in) > LIMITS["batch_size"]:
-        raise ValueError(f"n_windows · (window_length + burn_in) is over the limit of {LIMITS['batch_size']:,}.")
-    return count
+def check_data_settings(model: Any) -> None:
+    """Refuse settings for logged data that would have no effect."""
+    owners = model.owners
+    uses = {"bc_weight": model.bc_weight, "offline_updates": model.offline_updates}
+    uses["bc_updates"] = model.bc_updates > owners.trainer.n_updates
+    uses |= {"dataset_share": model.dataset_share != 0.5, type(model).__name__: model.needs_dataset}
+    if not owners.replay.has_dataset and (name := next(filter(uses.get, uses), None)):
+        raise ValueError(f"{name} needs a dataset. Pass dataset=, or in the Zoo --hyperparams dataset:PATH.")
+    actor = unwrapped(model.actor)
+    if (model.bc_weight or model.bc_updates) and (not actor.has_density or isinstance(actor, BoltzmannActor)):
+        raise ValueError(f"Cloning needs an actor with a density and weights, which {type(actor).__name__} is not. Use SAC.")
 
 
-def special_features(model: MaxEntAlgorithm) -> list[str]:
+def special_features(model: Shell) -> list[str]:
     """Those of the model's features that only ``SAC`` and ``SQL`` have."""
     found = {
         "a recurrent policy": model.policy.is_recurrent,
@@ -123,21 +129,13 @@ def special_features(model: MaxEntAlgorithm) -> list[str]:
     return [name for name, is_used in found.items() if is_used]
 
 
-def _check_train_freq(model: MaxEntAlgorithm) -> None:
+def _check_train_freq(model: Any) -> None:
     if not isinstance(model.train_freq, TrainFreq):
         count, unit = model.train_freq if isinstance(model.train_freq, (tuple, list)) else (model.train_freq, "step")
-        model.train_freq = (
-            check_count("train_freq", count),
-            check_choice("The unit of train_freq", unit, ("step", "episode")),
-        )
-        model._convert_train_freq()
-    if model.n_envs > 1 and model.train_freq.unit.value == "episode":  # type: ignore[attr-defined]
+        unit = check_choice("The unit of train_freq", unit, ("step", "episode"))
+        model.train_freq = TrainFreq(check_count("train_freq", count), TrainFrequencyUnit(unit))
+    if model.n_envs > 1 and model.train_freq.unit.value == "episode":
         raise ValueError("train_freq can count episodes only with one env. Give it in steps.")
-
-
-def checked_compile(value: Any) -> bool | str:
-    """``compile`` in its standard form."""
-    return flag_or_auto("compile", value)
 
 
 def usable_dtype(precision: str, device: th.device) -> th.dtype:
@@ -161,7 +159,7 @@ def check_env(env: Any) -> None:
     check_wrapper_order(env, unwrap_vec_normalize(env))
 
 
-def check_normalization(model: MaxEntAlgorithm, env: Any) -> None:
+def check_normalization(model: Shell, env: Any) -> None:
     """Refuse an env that normalizes what the policy needs raw."""
     normalizer = unwrap_vec_normalize(env)
     normalizes = normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward)
@@ -169,4 +167,18 @@ def check_normalization(model: MaxEntAlgorithm, env: Any) -> None:
         raise ValueError(
             "A composed model applies its parents' normalization itself, and needs raw observations and rewards. "
             "Pass the env without VecNormalize; in the Zoo, add --hyperparams normalize:False."
+        )
+
+
+def check_collecting(model: Any) -> None:
+    """Before ``learn`` collects: refuse what it would ignore, and say what the settings may not be meant to do."""
+    if model.action_masking != model.policy.action_masking:
+        raise ValueError("action_masking shapes the networks, so it cannot be changed later. Pass it to the constructor.")
+    if problem := unused_settings(model):
+        warnings.warn(problem, stacklevel=4)
+    if model.n_envs >= MANY_ENVS and model.gradient_steps == 1:
+        warnings.warn(
+            f"With {model.n_envs} envs, gradient_steps=1 makes at most one update for every {model.n_envs} transitions, which "
+            "learns slowly. Raise it, or pass gradient_steps=-1 for one update per transition.",
+            stacklevel=4,
         )

@@ -1,14 +1,13 @@
 """
-The shell that all algorithms share: SB3's interface around a Learner.
+What all algorithms share: the arguments, the set-up, and SB3's loop, each step of which is forwarded to an owner.
 
-It keeps the settings, builds the networks and the buffer, and hands each job to the module that does it.
+    Collector > Step > Replay > Batch > Trainer > weights > Controller
 """
 
-import io
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -19,68 +18,48 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs, RolloutReturn, Schedule
-from stable_baselines3.common.utils import obs_as_tensor
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_wrapper
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule
+from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
 from torch import nn
 
 from sb3_maxent import policies
-from sb3_maxent.acting import explorer
-from sb3_maxent.acting.normalization import continue_statistics, fitted
-from sb3_maxent.algorithms import (
-    arguments,
-    augmentation,
-    building,
-    collecting,
-    drop_in,
-    hooks,
-    hybrid,
-    inspection,
-    loading,
-    logged,
-    masking,
-    offline,
-    rates,
-    replay,
-    statistics,
-    temperature,
-    training,
-    watching,
-)
-from sb3_maxent.algorithms.reward_scaling import ReturnScale
+from sb3_maxent.acting.masking import check_gives_masks
+from sb3_maxent.acting.noise import add_action_noise, check_exploration
+from sb3_maxent.acting.normalization import continue_statistics
+from sb3_maxent.algorithms import arguments, drop_in
+from sb3_maxent.algorithms.checkpointing import Checkpointing
+from sb3_maxent.algorithms.inspection import Inspection
+from sb3_maxent.algorithms.offline import Offline
+from sb3_maxent.algorithms.shell import NETWORKS
 from sb3_maxent.buffers import check_fits_in_memory
-from sb3_maxent.buffers.conversion import ENV_ACTIONS
-from sb3_maxent.buffers.sources import Source, as_batch
-from sb3_maxent.checks import auto_number, check_choice, check_count, check_known, inherited_arguments
-from sb3_maxent.compiling import ActingSwitch, CompileSwitch
-from sb3_maxent.envs.vec_envs import Trace
-from sb3_maxent.export.graph import GreedyPolicy
+from sb3_maxent.checks import check_choice, check_count, check_known
+from sb3_maxent.datasets import LoggedData, open_dataset
+from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.learning.actor_losses import ActorLoss
-from sb3_maxent.learning.batch import Batch
+from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.hybrid import DiscreteTemperature
-from sb3_maxent.learning.learner import Learner
-from sb3_maxent.learning.temperature import Temperature
-from sb3_maxent.learning.values import SoftValue, Value
-from sb3_maxent.networks.actors import Actor
-from sb3_maxent.networks.context import Context
-from sb3_maxent.networks.critics import Critic
+from sb3_maxent.learning.temperature import Temperature, parse_target_entropy
+from sb3_maxent.masks import has_mask_key, has_masks, masks_from
+from sb3_maxent.networks.actors import Actor, HybridActor
+from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
+from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.networks.optimizers import make_optimizer
-from sb3_maxent.observations import Observation, standard_arrays
-from sb3_maxent.policies import as_maxent_policy
+from sb3_maxent.observations import check_from_env, is_finite, map_parts, parts, subspaces
+from sb3_maxent.policies import DrQPolicy, MlpLstmPolicy, MlpPolicy, as_maxent_policy
 from sb3_maxent.saving.finding import record_class
-from sb3_maxent.saving.run import LearnCall, Run, hidden_from_setup, load_model, prepare_replay
-from sb3_maxent.saving.run_folder import UNSHARED_ATTRIBUTES
-from sb3_maxent.saving.zips import safe_destination
+from sb3_maxent.saving.run import LearnCall, Run
+from sb3_maxent.spaces import make_codec
 
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 
 DEFAULT_TIMESTEPS = 20_000
 
 
-class MaxEntAlgorithm(OffPolicyAlgorithm):
+class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
     """
     What every algorithm shares. Up to ``_init_setup_model``, the arguments and their defaults are those of SB3's ``SAC``.
 
@@ -153,72 +132,10 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         "GMMPolicy": policies.GMMPolicy,
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
-    policy: policies.MaxEntPolicy = building.policy_attribute
-    actor: Actor = building.network_attribute("actor")
-    critic: Critic = building.network_attribute("critic")
-    critic_target: Critic = building.network_attribute("critic_target")
     batch_norm_stats: list[th.Tensor]
     batch_norm_stats_target: list[th.Tensor]
-    _temperature: Temperature
-    #: With hybrid actions, the owner of the discrete part's temperature, which calling it gives
-    discrete_temperature: DiscreteTemperature
-    # The name of each network that was added to the policy's, and the factor on its learning rate.
-    _added_networks: dict[str, float]
-    dataset: Any = logged.dataset_attribute
-    ent_coef: str | float = temperature.ent_coef_attribute
-    log_ent_coef = temperature.owned_attribute("log_ent_coef")
-    ent_coef_tensor = temperature.owned_attribute("ent_coef_tensor")
-    ent_coef_optimizer = temperature.owned_attribute("ent_coef_optimizer")
-    # Whether the envs get the actions of ``predict``. They do not where training chooses skills or latents.
-    _collects_with_predict: ClassVar[bool] = True
-    # Whether it takes recurrent policies, action masks, Dict and Tuple actions, and a dataset.
-    _has_all_features: ClassVar[bool] = True
-    # Whether it cannot do without a dataset, and the reward that stands for all of the dataset's, if any.
-    _needs_dataset: ClassVar[bool] = False
-    _logged_reward: ClassVar[float | None] = None
-    # What a checkpoint keeps and a zip does not: visited states, and paths on the user's machine.
-    _private_params: ClassVar[tuple[str, ...]] = UNSHARED_ATTRIBUTES
-    # Whether a Learner part reads the returns of logged transitions.
-    _needs_returns: Any = False
-    # Between choosing the envs' actions and storing their step: the masks and the memory with which they were chosen.
-    _context: Context | None = None
-    # Whether it obeys masks, and its envs have the method that gives them.
-    _asks_for_masks = False
-    # What shows whether anybody else has stepped or reset the envs, and if a callback has, the masks from before that.
-    _env_trace: Trace | None = None
-    _masks_after_step: Any = None
-    # While ``load`` builds the model, the names of the attributes that it was asked to change.
-    _overridden: frozenset[str] | None = None
-    # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
-    _built_shapes: dict[str, Any] | None = None
-    #: What was passed as ``extras`` to ``save_checkpoint``, if this model comes from a checkpoint.
-    checkpoint_extras: Any = None
-
-    # These are saved with the model. The values here stand in until there is one, and for files that have none.
-    # The VecNormalize of the last call to ``learn``, without its env:
-    _normalizer: VecNormalize | None = None
-    # Whether the env's images are (H, W, C). The model's own observation space is already transposed.
-    _channels_last = True
-    # The actor's noise in each env, (n_envs, noise_dim), which action smoothing carries from step to step:
-    _smoothed_noise: np.ndarray | None = None
-    # The envs' action masks (n_envs, M), a recurrent policy's state, and whether ``learn`` has just cleared that:
-    _last_masks: np.ndarray | None = None
-    _memory: tuple[np.ndarray, ...] | None = None
-    _was_reset = False
-    # A uniform sample of the raw observations that the model has met, (N, ...), and the number that it was drawn from:
-    _state_sample: Observation | None = None
-    _n_states_offered = 0
-    # Where the dataset can be read again, and a hash of its contents:
-    _dataset_location: str | None = None
-    _dataset_id: str | None = None
-    # Whether it was given or taken away after training began, and the statistics have yet to follow it:
-    _has_new_dataset = False
-    #: How many of ``num_timesteps`` were offline updates, and not steps of the environment
-    offline_timesteps = 0
-    # ``action_masking`` as it was given:
-    _masking_choice: bool | str | None = None
-    # Whether ``set_parameters`` has given it weights that may have been trained:
-    _has_borrowed_weights = False
+    # Without an env, the dataset between its opening for its spaces and its reading.
+    _opened: LoggedData | None = None
 
     def __init__(
         self,
@@ -308,7 +225,7 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.ent_coef = ent_coef
         self.target_entropy = target_entropy
         self.target_update_interval = target_update_interval
-        self.reward_scale: Any = reward_scale
+        self.reward_scale = reward_scale
         self.precision = precision
         self.prioritized_replay = prioritized_replay
         self.n_target_critics = n_target_critics
@@ -320,33 +237,23 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         self.action_masking = action_masking
         self.discrete_ent_coef, self.discrete_target_entropy = discrete_ent_coef, discrete_target_entropy
         self.n_windows, self.window_length, self.burn_in = n_windows, window_length, burn_in
-        self._held = logged.Held()
         self.dataset, self.dataset_share, self.offline_updates = dataset, dataset_share, offline_updates
         self.bc_weight, self.bc_updates = bc_weight, bc_updates
         self.backup_entropy = backup_entropy
         self.random_shift = random_shift
-        self._compile_switch, self._acting_switch = CompileSwitch(), ActingSwitch()
         # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
         self._logger = Logger(None, [])
-        self._return_scale = ReturnScale()
-        self._inputs: dict[str, th.Tensor] = {}
         self._run = Run()
-        self._replay_agreement = replay.Agreement()
         if self.env is not None:
             self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
         elif dataset is not None:
-            logged.take_spaces(self)
+            self._take_spaces(dataset)
         if _init_setup_model:
-            building.choose_encoder(self)
+            self._choose_encoder()
             self._setup_model()
-            self._built_shapes = building.weight_shapes(self)
+            self._built_shapes = self._weight_shapes()
 
-    @classmethod
-    def argument_names(cls) -> list[str]:
-        """Every argument that the constructor takes."""
-        return inherited_arguments(cls, MaxEntAlgorithm)
-
-    # What an algorithm supplies
+    # What an algorithm supplies, beside its Learner parts
 
     @abstractmethod
     def _default_actor(self) -> type[Actor]:
@@ -356,75 +263,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _check_actor(self) -> None:
         """Refuse an actor that the algorithm cannot train."""
 
-    def _make_value(self) -> Value:
-        """The part that gives the next state's value."""
-        return SoftValue(self.actor, self.critic_target, self.n_target_critics)
-
-    def _make_actor_loss(self) -> ActorLoss:
-        """The part that improves the actor."""
-        return ActorLoss(self.actor)
-
-    def _make_learner(self) -> Learner:
-        """The Learner for the attributes as they are now. Extend it to add a reward or auxiliary steps."""
-        return Learner(
-            self.policy,
-            self.critic,
-            self._temperature,
-            *hybrid.over_choices(self, building.target_value(self), self._make_actor_loss()),
-            averages_critics=self.n_target_critics is not None,
-            policy_delay=self.policy_delay,
-            target_update_interval=self.target_update_interval,
-            dtype=self._dense_dtype,
-            max_grad_norm=self.max_grad_norm,
-            cloning=logged.cloning(self),
-        )
-
-    def _make_sources(self) -> dict[str, Source]:
-        """The source of each step that has one of its own, in the order in which they draw."""
-        return augmentation.augmented(logged.sources(self), self)
-
-    def _as_batch(self, samples: Any) -> Batch:
-        return as_batch(samples, self.critic.codec, self.gamma)
-
-    # Hooks into the update. Overriding one takes effect, and keeps the update uncompiled.
-    _actor_loss = hooks.actor_loss
-    _actor_q = hooks.actor_q
-    _value_sample = hooks.value_sample
-    _soft_value = hooks.soft_value
-
-    # Set-up
-
-    def _setup_model(self) -> None:
-        # ``load`` overwrites the attributes after construction, so they are checked here.
-        loading.translate_sb3_settings(self)
-        self._check_arguments()
-        masking.resolve(self)
-        hooks.warn_of_retired_methods(self)
-        record_class(self)
-        self._setup_lr_schedule()
-        self._inspection_rng = np.random.default_rng()
-        self.set_random_seed(self.seed)
-        building.build_policy(self)
-        arguments.check_features(self)
-        self._check_actor()
-        augmentation.shifts(self)
-        explorer.check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
-        if self.n_target_critics is not None:
-            self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
-        temperature.build_temperature(self)
-        hybrid.build_temperature(self)
-        rates.apply_own_rates(self, progress_remaining=1)
-        masking.check_env(self)
-        self._setup_replay()
-        self._setup_normalizer()
-        logged.build(self)
-        self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
-
     def _check_arguments(self) -> None:
         arguments.check_shared_arguments(self)
-
-    _setup_replay = replay.build_replay
-    _setup_normalizer = building.mend_normalizer
 
     def _policy_arguments(self) -> dict[str, Any]:
         if "with_value_net" in self.policy_kwargs:
@@ -437,14 +277,6 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         """What the networks observe and choose."""
         return self.observation_space, self.action_space
-
-    def _stored_action_space(self) -> spaces.Space:
-        """What replay keeps as a transition's action."""
-        return self.policy.codec.stored_space
-
-    def _action_meaning(self) -> str:
-        """What those actions stand for. A buffer whose actions stand for something else is refused."""
-        return ENV_ACTIONS
 
     def _add_network(
         self, name: str, network: Any, trained: nn.Module | None = None, rate_factor: float = 1.0, **adam_kwargs: Any
@@ -464,22 +296,122 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         options = adam_kwargs or self.policy.optimizer_kwargs
         network.optimizer = make_optimizer(kind, weights, lr=rate_factor * self.lr_schedule(1), **options)
         setattr(self, name, network)
-        self._added_networks[name] = rate_factor
+        self._trainer.networks[name], self._trainer.rate_factors[name] = network, rate_factor
 
-    @staticmethod
-    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    def blueprints(self) -> list[dict[str, Any]]:
+        """How to build each of the model's policies again, from the lowest level up. Hierarchies and compositions do so."""
+        own = {"policy_class": self.policy_class, "spaces": self._policy_spaces(), "policy_kwargs": self._policy_arguments()}
+        return [own | {"moments": observation_moments(self._collector.normalizer), "latent_hold": 1}]
+
+    # Set-up
+
+    def _setup_model(self) -> None:
+        # ``load`` overwrites the attributes after construction, so they are checked here.
+        self._dissolve_owners()
+        self._migrate()
+        self._check_arguments()
+        self._resolve_masking()
+        record_class(self)
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._setup_policy()
+        self._setup_owners()
+        self._setup_temperature()
+        arguments.check_features(self, is_loading=self._overridden is not None)
+        self._check_actor()
+        check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
+        if self.n_target_critics is not None:
+            self.n_target_critics = check_count("n_target_critics", self.n_target_critics, high=self.critic.n_critics)
+        # Assembling parts refuses the settings that cannot work.
+        if isinstance(self.actor, HybridActor):
+            self._add_network("discrete_temperature", DiscreteTemperature(self._discrete_ent_coef()), eps=1e-8)
+            self._over_choices(self._make_value(), ActorLoss(self.actor))
+        if not self.backup_entropy:
+            self._target_value()
+        self._apply_own_rates(progress_remaining=1)
+        self._setup_env()
+        self._setup_dataset()
+        self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
+
+    def _take_spaces(self, dataset: Any) -> None:
+        """For a model without an env, the spaces are the dataset's, with images transposed as SB3 transposes an env's."""
+        data = self._opened = open_dataset(dataset)
+        if data.observation_space is None or data.action_space is None:
+            raise ValueError("This dataset does not tell its spaces. Pass an env, or add observation_space and action_space.")
+        given = subspaces(data.observation_space)
+        self._channels_last = any(is_image_space(part) and not is_image_space_channels_first(part) for part in parts(given))
+        seen = map_parts(
+            lambda part: VecTransposeImage.transpose_space(part) if self._channels_last and is_image_space(part) else part,
+            given,
+        )
+        self.observation_space = spaces.Dict(list(seen.items())) if isinstance(seen, dict) else seen
+        self.action_space, self.n_envs = data.action_space, 1
+
+    def _choose_encoder(self) -> None:
+        """A new model reads stacked frames as channels. That goes into its arguments, since older files flatten them."""
+        kwargs, policy_class = self.policy_kwargs, as_maxent_policy(self.policy_class)
+        is_open = "features_extractor_class" not in kwargs and kwargs.get("normalize_images", True)
+        # A policy class of the user's may choose an encoder itself.
+        is_stock = policy_class.__module__ == MlpPolicy.__module__ and policy_class not in (
+            MlpPolicy,
+            MlpLstmPolicy,
+            DrQPolicy,
+        )
+        if is_open and is_stock and has_frame_stack(self.observation_space):
+            kwargs["features_extractor_class"] = FrameStackExtractor
+
+    def _resolve_masking(self) -> None:
+        """Replace ``"auto"`` by whether there are masks, and remember the user's choice."""
+        if self._overridden is None or "action_masking" in self._overridden:
+            self._masking_choice = self.action_masking
+        if self.action_masking == "auto":
+            self.action_masking = make_codec(self.action_space).discrete is not None and self._finds_masks()
+
+    def _finds_masks(self) -> bool:
+        if self.env is not None:
+            return has_masks(self.env)
+        return has_mask_key(self.observation_space) or (self._opened is not None and self._opened.has_masks)
+
+    def _setup_policy(self) -> None:
+        self.policy_class = as_maxent_policy(self.policy_class)
+        vars(self)["policy"] = self.policy_class(*self._policy_spaces(), self.lr_schedule, **self._policy_arguments())
+        self.policy.to(self.device)
+        # Properties serve these names. As in SB3, `vars(model)` lists them too.
+        vars(self).update({name: network for name, network in self.policy.named_children() if name in NETWORKS})
+        self.batch_norm_stats, self.batch_norm_stats_target = self.policy.target_updater.statistics()
+
+    def _setup_temperature(self) -> None:
+        self._temperature = Temperature(self.ent_coef, self.device, self.lr_schedule(1))
+        vars(self).update(vars(self._temperature))
+        self.target_entropy = parse_target_entropy(self.target_entropy, self.policy.codec)
+        self._share_temperature()
+
+    def _setup_env(self) -> None:
+        if self.env is not None and self.action_masking:
+            check_gives_masks(self.env, self.action_space)
+        self._replay.allocate()
+
+    def _setup_dataset(self) -> None:
+        """Read the dataset that the constructor or ``load`` was given. One that was saved is read when training needs it."""
+        dataset, opened = vars(self).get("dataset"), vars(self).pop("_opened", None)
+        if dataset is not None or "dataset" in (self._overridden or ()):
+            self._use_dataset(dataset if opened is None else opened)
+        if self._overridden is None:
+            arguments.check_data_settings(self)
+
+    @classmethod
+    def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         # Every env passes through here before SB3's own assertions see it.
         arguments.check_env(env)
-        return OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        return super()._wrap_env(env, verbose, monitor_wrapper)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         arguments.check_normalization(self, env)
         trained_with = self._vec_normalize_env or self._normalizer
         super().set_env(env, force_reset)
-        self._env_trace = None
+        self._collector.forget_trace()
         continue_statistics(self._vec_normalize_env, trained_with)
-        masking.check_env(self)
-        self._setup_replay()
+        self._setup_env()
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.env = self.env
 
@@ -490,7 +422,8 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         super().set_random_seed(seed)
         if seed is not None:
             self._run.random_state = None
-            self._inspection_rng = np.random.default_rng(seed)
+            if "_controller" in vars(self):
+                self._controller.rng = np.random.default_rng(seed)
 
     # Learning
 
@@ -516,15 +449,17 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         """
         if self.replay_buffer is None or self.env is None:
             raise ValueError("The model has no environment. Pass env to load, or call set_env, before learn.")
-        replay.follow_settings(self)
+        self._is_checked = False
+        self._check_assignments()
+        self._replay.follow_settings()
         if self.offline_updates != "all":
             check_fits_in_memory(self.replay_buffer)
         drop_in.check_callbacks(self, callback)
         if self.learning_rate == 0 and not self.critic_learning_rate:
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)
-        self._normalizer = self._vec_normalize_env
+        self._collector.keep_normalizer(self._collector.wrapper)
         name = tb_log_name or type(self).__name__
-        with self._run.learning(self, progress_bar), watching.using_envs(self):
+        with self._run.learning(self._collector, progress_bar), self._collector.using_envs():
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
 
     def _setup_learn(
@@ -535,17 +470,17 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        self._run.resume_generators(self)
-        starts_new_episodes = reset_num_timesteps or self._last_obs is None
-        temperature.share_temperature(self)
-        collecting.prepare(self)
-        statistics.follow_data(self)
-        prepare_replay(self, starts_new_episodes, logged.has_dataset(self) and self.num_timesteps == self.offline_timesteps)
-        if starts_new_episodes:
-            self._on_new_episodes()
-        with hidden_from_setup(self, starts_new_episodes):
+        self._run.resume_generators(self.action_space, self.device)
+        is_new_episode = reset_num_timesteps or self._last_obs is None
+        self._share_temperature()
+        self._check_can_collect()
+        self._follow_data()
+        self._warn_of_empty_replay()
+        if is_new_episode:
+            self._end_episodes()
+        with self._hidden_from_setup(is_new_episode):
             last_step, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
-        collecting.start(self, starts_new_episodes)
+        self._collector.start(is_new_episode, self.num_timesteps)
         # Schedules follow the run's original length, even if this call stops before its end.
         if reset_num_timesteps:
             self._run.planned_timesteps = self.offline_timesteps = 0
@@ -553,260 +488,154 @@ class MaxEntAlgorithm(OffPolicyAlgorithm):
             self._run.call.last_step = last_step
         self._total_timesteps = max(last_step, self._run.planned_timesteps)
         callback = self._init_callback(callback, progress_bar)
-        masking.mask_evaluations(self, callback)
+        self._prepare_evaluations(callback)
         return last_step, callback
 
-    def _on_new_episodes(self) -> None:
-        """Called before ``learn`` resets all envs. An algorithm that keeps state for each episode starts it here."""
+    def _check_can_collect(self) -> None:
+        """Refuse now, and not after the warm-up."""
+        self._controller.check_fits(self.env)
+        drop_in.needs_sb3s_update(self)
+        arguments.check_collecting(self)
+        drop_in.check_acting(self)
 
-    train = training.train
-    learn_offline = offline.learn_offline
+    def _warn_of_empty_replay(self) -> None:
+        is_all_offline = self._replay.has_dataset and not self._has_stepped
+        if (self._n_updates > 0 or self.num_timesteps > self.n_envs) and not (self._replay.has_steps or is_all_offline):
+            warnings.warn(
+                f"This model has trained for {self.num_timesteps} steps, but its replay buffer is empty, so its return may "
+                "fall at first. `save` leaves the buffer out: use `save_checkpoint` and `load_checkpoint` to resume a run.",
+                stacklevel=2,
+            )
 
-    @property
-    def is_compiled(self) -> bool:
-        """Whether the update now runs as compiled code, which is to say that the last one did."""
-        return self._compile_switch.is_compiled
+    def _end_episodes(self) -> None:
+        """Before all envs are reset."""
+        self._replay.restart()
+        self._controller.restart()
 
-    @property
-    def _is_verbose(self) -> bool:
-        return self.verbose >= 1 or self._run.shows_progress
-
-    def _learner(self) -> Learner:
-        temperature.share_temperature(self)
-        return hooks.with_hooks(self._make_learner(), self)
-
-    def _as_input(self, name: str) -> th.Tensor:
-        """A setting's value, always in the same tensor. A compiled update reads that, so a schedule compiles only once."""
-        if name not in self._inputs:
-            self._inputs[name] = th.zeros(())
-        return self._inputs[name].fill_(getattr(self, name))
-
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        usual = [*(network.optimizer for network in self.policy.trained), self.ent_coef_optimizer]
-        return [*filter(None, usual), *(getattr(self, name).optimizer for name in self._added_networks)]
-
-    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
-        super()._update_learning_rate(optimizers)
-        rates.apply_own_rates(self, self._current_progress_remaining)
-
-    @property
-    def _has_auto_scale(self) -> bool:
-        return isinstance(self.reward_scale, str)
-
-    def _reward_factor(self) -> float:
-        scale = self.reward_scale
-        return auto_number(scale) * self._return_scale.factor if isinstance(scale, str) else scale
+    @contextmanager
+    def _hidden_from_setup(self, is_new_episode: bool) -> Iterator[None]:
+        """Hide what SB3's ``_setup_learn`` would spoil: it ends a compact buffer's episode, and resets the action noise."""
+        if isinstance(noise := self.action_noise, VectorizedActionNoise) and noise.n_envs != self.n_envs:
+            self.action_noise = VectorizedActionNoise(noise.base_noise, self.n_envs) if self.n_envs > 1 else noise.base_noise
+        hidden: dict[str, Any] = {"optimize_memory_usage": False}
+        if not is_new_episode and (self.n_envs == 1 or isinstance(self.action_noise, VectorizedActionNoise)):
+            hidden["action_noise"] = None
+        originals = {name: getattr(self, name) for name in hidden}
+        vars(self).update(hidden)
+        try:
+            yield
+        finally:
+            vars(self).update(originals)
 
     # Collecting
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any) -> RolloutReturn:
         call = self._run.call or LearnCall()
-        if self.offline_updates and self._run.call and not offline.begin_run(self, callback, kwargs["log_interval"]):
+        if self.offline_updates and self._run.call and not self._begin_offline(callback, kwargs["log_interval"]):
             return RolloutReturn(0, 0, continue_training=False)
         # `on_rollout_start` would be too late: gSDE has drawn its noise by then.
         call.reach_safe_point()
         call.at_safe_point = False
-        rollout = super().collect_rollouts(env, watching.watched(self, callback), *args, **kwargs)
+        rollout = super().collect_rollouts(env, self._collector.watched(callback), *args, **kwargs)
         call.stopped_by_callback, call.n_collected = not rollout.continue_training, rollout.episode_timesteps
         return rollout
 
-    _sample_action = collecting.sample_action
-    _store_transition = collecting.store_transition
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each env's action, and the form of it that replay stores."""
+        controller, collector = self._controller, self._collector
+        self._check_assignments()
+        collector.take_over()
+        if collector.obs is None:
+            self._end_episodes()
+            collector.reset(self.num_timesteps)
+        obs, masks = collector.obs, collector.masks
+        if self._is_warming_up(learning_starts):
+            stored = controller.warm_up(obs, masks, self.action_space)
+        elif drop_in.has_custom_prediction(self):
+            stored = self._predicted_actions()
+        else:
+            stored = controller.explore(obs, masks, self._trainer.n_updates, self._is_verbose)
+        if not is_finite(stored):
+            check_from_env("observation", obs, self.num_timesteps)
+            raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
+        stored = stored if action_noise is None else add_action_noise(stored, action_noise)
+        return controller.command(obs, stored), stored
 
-    def _acting_observations(self) -> PyTorchObs:
-        """What the actor sees of the envs now."""
-        return obs_as_tensor(standard_arrays(self._last_obs), self.device)
+    def _is_warming_up(self, learning_starts: int) -> bool:
+        """A policy that has learned, also in another model, acts from the first step. Random actions can damage a robot."""
+        if self.num_timesteps >= learning_starts or (self.use_sde and self.use_sde_at_warmup):
+            return False
+        is_trained = self._n_updates > 0 or self._has_borrowed_weights or self.policy.starts_trained
+        return self._controller.has_warm_up and not is_trained
 
-    def _step_discount(self) -> float:
-        """The discount for one step of the environment."""
-        return self.gamma
+    def _predicted_actions(self) -> np.ndarray:
+        if self.action_smoothing and drop_in.has_custom_distribution(self.actor):
+            raise ValueError("Your action_dist and action_smoothing both replace the actor's noise. Choose one.")
+        predict = self.predict if self._controller.collects_with_predict else self.policy.predict
+        with masks_from(self.env):
+            return self._controller.explore_with(predict, self._collector.obs, self._collector.masks)
 
-    # Predicting and inspecting
-
-    def predict(
+    def _store_transition(
         self,
-        observation: Observation,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
-        """
-        The action for one observation, or the actions for a batch. Those of a ``Dict`` or ``Tuple`` space come in a list.
-
-        :param observation: One observation or a batch, normalized as in training
-        :param state: For a recurrent policy, what the last call returned, or None where all episodes begin
-        :param episode_start: Which observations begin an episode, and so clear their part of the state
-        :param deterministic: Whether to take the deterministic action
-        :param action_masks: For a model that obeys masks, what the env's ``action_masks()`` gives for each observation
-        :return: The actions, and the next state
-        """
-        temperature.share_temperature(self)
-        watching.notice_playing(self, observation, episode_start)
-        # A callback that evaluates must not change the run.
-        is_evaluating = not (deterministic or self._run.call is None or self._run.call.is_acting)
-        # A policy of the user's may not know the argument.
-        masks = {} if action_masks is None else {"action_masks": action_masks}
-        with inspection.separate_randomness(self) if is_evaluating else nullcontext():
-            return self.policy.predict(observation, state, episode_start, deterministic, **masks)
-
-    q_values = inspection.q_values
-    soft_value = inspection.soft_value
-    sample_actions = inspection.sample_actions
-    log_prob = inspection.log_prob
-    remember = inspection.remember
-    export_onnx = inspection.export_onnx
-
-    def _greedy_network(self) -> nn.Module:
-        """
-        A module from a batch of normalized observations in ``self.observation_space`` to the deterministic actions in
-        ``self.action_space``, in their stored form. It must read the batch size as ``shape[0]``: ``len`` makes it a constant.
-        """
-        return GreedyPolicy(self.policy)
-
-    def _policy_input(self, obs: Observation) -> PyTorchObs:
-        """The batch of tensors that the networks read for normalized observations."""
-        return self.policy.obs_to_tensor(obs)[0]
-
-    def _actions_for_latents(self, obs: PyTorchObs, latents: th.Tensor) -> th.Tensor:
-        """The coded actions (B, N, A) that the actor's outputs lead to. Only in a hierarchy do the two differ."""
-        return latents
-
-    def _latents_for_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor | float]:
-        """The inverse of ``_actions_for_latents``, and the log determinant of its Jacobian, (B, N)."""
-        return actions, 0.0
-
-    @property
-    def _env_normalizer(self) -> VecNormalize | None:
-        """The env's normalization, for observations in the model's shape."""
-        return fitted(self._vec_normalize_env, self.observation_space)
-
-    @property
-    def _active_normalizer(self) -> VecNormalize | None:
-        """That, or else the one that was saved with the model."""
-        return fitted(self._vec_normalize_env or self._normalizer, self.observation_space)
-
-    def _normalized(self, obs: Observation) -> Observation:
-        return obs if self._active_normalizer is None else self._active_normalizer.normalize_obs(obs)
-
-    def _reward_unit(self) -> float:
-        """How much of the environment's reward one unit of the critic is."""
-        normalizer = self._active_normalizer
-        return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self._reward_factor()
-
-    # Saving and resuming
-
-    def save(
-        self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
     ) -> None:
-        """
-        Save the model as SB3's zip, to be shared. An existing file is replaced only once the new one is complete.
+        step = self._collector.finish(buffer_action, new_obs, reward, dones, infos, self.num_timesteps)
+        self._replay.add(self._controller.advance(step), replay_buffer)
 
-        :param path: Path of the zip, or an open file
-        :param exclude: Attributes to leave out, in addition to the default ones
-        :param include: Attributes to keep although they are left out by default
-        """
-        with safe_destination(path) as destination:
-            super().save(destination, [*(exclude or ()), *self._private_params], include)
+    # Updating
 
-    @classmethod
-    def load(
-        cls: type[SelfMaxEnt],
-        path: str | Path | io.BufferedIOBase,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> SelfMaxEnt:
-        """Load a zip written by ``save``. The arguments are those of SB3's ``load``, and ``kwargs`` change the model's."""
-        if kwargs.get("action_masking") == "auto":
-            kwargs["_masking_choice"] = kwargs.pop("action_masking")  # The saved networks tell whether they have masks.
-        options = dict(env=env, device=device, print_system_info=print_system_info, force_reset=force_reset)
-        return loading.load(cls, super().load, path, options | {"custom_objects": custom_objects}, kwargs)
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """Make ``gradient_steps`` updates, unless there is nothing to sample yet."""
+        self._follow_data()
+        if not self._has_data():
+            return
+        if drop_in.needs_sb3s_update(self):
+            self._trainer.switch.stand_by(
+                self.compile, self._is_verbose, "SB3's own update serves the members that you changed"
+            )
+            drop_in.train_as_sb3(self, gradient_steps, batch_size)
+        else:
+            self._train_learner(gradient_steps, batch_size)
+        if self._run.call is not None and self._run.call.n_collected:
+            self.logger.record("train/updates_per_transition", gradient_steps / self._run.call.n_collected)
 
-    get_parameters = loading.get_parameters
-    set_parameters = loading.set_parameters
-    load_replay_buffer = replay.load_replay_buffer
+    def _has_data(self) -> bool:
+        if not self._replay.has_dataset:
+            return self._replay.can_sample
+        # SB3 holds `learning_starts` against a clock that has counted the offline updates too.
+        n_env_steps = self.num_timesteps - self.offline_timesteps
+        return self._run.call is None or self._run.is_offline or n_env_steps > self.learning_starts
 
-    def save_checkpoint(self, folder: str | Path, keep: int = 2, extras: Any = None, overwrite: bool = False) -> None:
-        """
-        Add to ``folder`` all that training needs to continue exactly. Of the replay buffer, only new rows are written.
-
-        Called from a callback in the middle of a step, this waits for the end of the rollout and its updates.
-
-        :param folder: The folder of this run's checkpoints. One that holds another run's is refused.
-        :param keep: How many checkpoints the folder keeps. The older ones stand in if the newest is damaged.
-        :param extras: Numbers, strings and arrays of your own, in lists and dicts. They come back as ``checkpoint_extras``.
-        :param overwrite: Whether to delete checkpoints in the folder that this model does not continue, and their replay
-        """
-        self._run.save(self, folder, keep, extras, overwrite, self._prepare_checkpoint)
-
-    def _prepare_checkpoint(self) -> None:
-        """Refuse what was assigned in a way that ``load_checkpoint`` could not follow."""
-        self._check_arguments()
-        watching.drop_stale_observation(self)
-        building.check_shapes(self)
-        replay.prepare_checkpoint(self)
-
-    @classmethod
-    def load_checkpoint(
-        cls: type[SelfMaxEnt],
-        folder: str | Path,
-        env: GymEnv | str | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        replay: bool = True,
-        dataset: Any = None,
-    ) -> SelfMaxEnt:
-        """
-        Load the newest intact checkpoint. ``learn(n, reset_num_timesteps=False)`` then continues the run exactly.
-
-        Like SB3's zip, a checkpoint holds some pickled objects: load only those that you trust.
-
-        :param folder: The folder that ``save_checkpoint`` was given
-        :param env: An environment built like the run's; it receives the saved state. Without one, the model only predicts.
-        :param device: Device on which the code should run
-        :param custom_objects: Attributes to use instead of the saved ones, as in ``load``
-        :param replay: Whether to fill the replay buffer. Without it, a checkpoint whose replay is damaged still loads.
-        :param dataset: The run's dataset, if that was in memory or has moved. One with other contents is refused.
-        """
-        model = load_model(cls, folder, env, device, custom_objects, replay)
-        if dataset is not None or (env is not None and model._dataset_location is not None and replay):
-            logged.reopen(model, dataset)
-        model._env_trace = None if model.env is None else Trace(model.env)
-        return model
+    def _train_learner(self, n_updates: int, batch_size: int) -> None:
+        self._update_learning_rate(self._optimizers())
+        learner, sources = self.learner(), self._make_sources()
+        scalars = Scalars(self._replay.reward_factor, self.tau, float(self.target_entropy))
+        metrics = self._trainer.train(learner, sources, scalars, n_updates, batch_size, self.num_timesteps, self._is_verbose)
+        for name, mean in metrics.items():
+            self.logger.record(f"train/{name}", mean)
+        self.logger.record("train/n_updates", self._trainer.n_updates, exclude="tensorboard")
 
     @property
-    def remaining_timesteps(self) -> int:
-        """The steps that an interrupted run still lacks: ``learn(model.remaining_timesteps, reset_num_timesteps=False)``."""
-        return max(self._total_timesteps - self.num_timesteps, 0)
+    def is_compiled(self) -> bool:
+        """Whether the update now runs as compiled code, which is to say that the last one did."""
+        return self._trainer.switch.is_compiled
 
-    def _excluded_save_params(self) -> list[str]:
-        networks = ["actor", "critic", "critic_target", "value_net", "value_net_target", "_added_networks"]
-        derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
-        transient = [
-            "checkpoint_extras",
-            "dataset",
-            "_held",
-            "_context",
-            "_asks_for_masks",
-            "_env_trace",
-            "_masks_after_step",
-            "_inputs",
-            "_run",
-            "_inspection_rng",
-            "_compile_switch",
-            "_acting_switch",
-            "_replay_agreement",
-            "_built_shapes",
-        ]
-        return [*super()._excluded_save_params(), *networks, *derived, *transient]
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return self._trainer.optimizers(self.policy, self._temperature)
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        trained = [name for name in ("actor", "critic", "value_net") if hasattr(getattr(self, name, None), "optimizer")]
-        state_dicts = ["policy", *self._added_networks, *(f"{name}.optimizer" for name in (*trained, *self._added_networks))]
-        if self._temperature.is_learned:
-            return [*state_dicts, "ent_coef_optimizer"], ["log_ent_coef"]
-        return state_dicts, ["ent_coef_tensor"]
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        super()._update_learning_rate(optimizers)
+        self._apply_own_rates(self._current_progress_remaining)
+
+    def _apply_own_rates(self, progress_remaining: float) -> None:
+        """SB3 gives one learning rate to all optimizers. The critics and added networks may then get their own."""
+        if (rate := self.critic_learning_rate) is not None:
+            update_learning_rate(self.critic.optimizer, float(rate(progress_remaining) if callable(rate) else rate))
+        self._trainer.apply_rate_factors(self.lr_schedule(progress_remaining))

@@ -33,7 +33,7 @@ class CQL(SAC):
     :param backup_entropy: Whether targets include the entropy bonus. As in the paper, they do not by default.
     """
 
-    _needs_dataset = True
+    needs_dataset = True
 
     def __init__(
         self,

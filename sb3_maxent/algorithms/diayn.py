@@ -11,21 +11,18 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import get_action_dim
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
-from torch import nn
 
+from sb3_maxent.acting.levels import SKILLS, SkillController
 from sb3_maxent.algorithms import sac
 from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.shell import owned
 from sb3_maxent.algorithms.sql import SQL
-from sb3_maxent.algorithms.watching import notice_playing
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.checks import check_count, check_flag, check_number
 from sb3_maxent.layout import check_same_order
@@ -34,15 +31,15 @@ from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.learner import Learner
 from sb3_maxent.networks.choosing import check_critic_only_keys
 from sb3_maxent.networks.skills import (
-    FixedSkill,
     SkillClassifier,
     SkillExtractor,
     copy_one_skill,
     space_with_skill,
     with_skill,
 )
-from sb3_maxent.observations import Observation, n_rows
+from sb3_maxent.observations import Observation, without_keys
 from sb3_maxent.policies import as_maxent_policy
+from sb3_maxent.replay.storage import Contents
 
 # The arguments that a skill's own model does not inherit. It starts with its own actions, not with random ones.
 NOT_INHERITED = {"policy", "env", "learning_starts"}
@@ -53,6 +50,7 @@ class DIAYN(AnyActor):
     Each episode pursues a random skill z, whose reward is log q(z | s') - log p(z) for a classifier q that learns alongside.
 
     It updates as ``SAC`` does, or as ``SQL`` for the actors that only that can train. Further arguments are those of ``SQL``.
+    The state of ``predict`` holds each observation's skill, and ``episode_start`` moves it on to the next.
 
     :param policy: The policy's name or class
     :param env: The environment, or its Gymnasium id
@@ -66,9 +64,10 @@ class DIAYN(AnyActor):
 
     #: The skill that ``predict``, the inspection methods and ``export_onnx`` use. Training does not depend on it.
     #: With None, episodes cycle through the skills, and whatever knows no episodes uses skill 0.
-    skill: int | None = None
+    skill: int | None = owned("controller", "skill")
     classifier: SkillClassifier
-    _collects_with_predict = _has_all_features = False
+    has_all_features = False
+    _episode_skills = owned("controller", "episode_skills")
 
     def __init__(
         self,
@@ -88,8 +87,6 @@ class DIAYN(AnyActor):
         self.skill_directions = skill_directions
         self.survival_bonus = survival_bonus
         self.task_weight = task_weight
-        # The skill of each training env's episode.
-        self._episode_skills = np.zeros(0, int)
         super().__init__(policy, env, *args, ent_coef=ent_coef, **kwargs)
 
     def _make_learner(self) -> Learner:
@@ -104,12 +101,12 @@ class DIAYN(AnyActor):
         return own | sources
 
     def _as_batch(self, samples: Any) -> Batch:
-        skills = samples.actions[:, -1].long()
-        batch = super()._as_batch(samples._replace(actions=samples.actions[:, :-1]))
+        batch = super()._as_batch(samples)
+        skills = batch.context[SKILLS].long()
         return batch._replace(
             observations=with_skill(batch.observations, skills, self.n_skills),
             next_observations=with_skill(batch.next_observations, skills, self.n_skills),
-            context={"skills": skills, "next_states": batch.next_observations},
+            context={SKILLS: skills, "next_states": batch.next_observations},
         )
 
     def _check_arguments(self) -> None:
@@ -120,7 +117,7 @@ class DIAYN(AnyActor):
         is_hindsight = isinstance(self.replay_buffer_class, type) and issubclass(self.replay_buffer_class, HerReplayBuffer)
         needs_env_rewards = {
             "n_steps above 1": max(self.n_steps, self.replay_buffer_kwargs.get("n_steps", 1)) > 1,
-            "reward_scale='auto'": self._has_auto_scale,
+            "reward_scale='auto'": isinstance(self.reward_scale, str),
             "HerReplayBuffer": is_hindsight,
         }
         if option := next(filter(needs_env_rewards.get, needs_env_rewards), None):
@@ -148,7 +145,7 @@ class DIAYN(AnyActor):
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = super()._policy_arguments()
         check_critic_only_keys(arguments.get("critic_only_keys"), self.observation_space)
-        encoder_class = arguments.get("features_extractor_class") or as_maxent_policy(self.policy_class)._usual_extractor(
+        encoder_class = arguments.get("features_extractor_class") or as_maxent_policy(self.policy_class).usual_extractor(
             self.observation_space, arguments.get("normalize_images", True)
         )
         encoder = dict(encoder_class=encoder_class, encoder_kwargs=arguments.get("features_extractor_kwargs") or {})
@@ -157,62 +154,16 @@ class DIAYN(AnyActor):
             "features_extractor_kwargs": dict(env_space=self.observation_space, **encoder),
         }
 
-    def _stored_action_space(self) -> spaces.Space:
-        """The skill is a last entry of the action, the one column that no buffer normalizes or shares between steps."""
-        return spaces.Box(-np.inf, np.inf, (get_action_dim(super()._stored_action_space()) + 1,), np.float32)
+    def _make_controller(self) -> SkillController:
+        skills = dict(observation_space=self.observation_space, n_skills=self.n_skills)
+        return SkillController(self.policy, self._settings(), self.seed, **skills)  # type: ignore[arg-type]
 
-    def _action_meaning(self) -> str:
-        return f"actions of {self.n_skills} skills"
+    def _contents(self) -> Contents:
+        return super()._contents()._replace(columns=(SKILLS,), meaning=f"actions of {self.n_skills} skills")
 
-    def _on_new_episodes(self) -> None:
-        self._episode_skills = np.random.randint(self.n_skills, size=self.n_envs)
-
-    def _acting_observations(self) -> PyTorchObs:
-        skills = th.as_tensor(self._episode_skills, device=self.device)
-        return with_skill(super()._acting_observations(), skills, self.n_skills)
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        actions, stored = super()._sample_action(learning_starts, action_noise, n_envs)
-        return actions, np.column_stack([stored.reshape(n_envs, -1), self._episode_skills])
-
-    def _store_transition(  # type: ignore[override]
-        self, replay_buffer: ReplayBuffer, action: np.ndarray, new_obs: Any, reward: np.ndarray, dones: np.ndarray, infos: list
-    ) -> None:
-        super()._store_transition(replay_buffer, action, new_obs, reward, dones, infos)
-        self._episode_skills[dones] = np.random.randint(self.n_skills, size=dones.sum())
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Observation,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """
-        The action of ``self.skill``, or of the skill whose turn it is.
-
-        :param observation: One observation, or a batch
-        :param state: What the last call returned: a tuple that holds each observation's skill
-        :param episode_start: Which observations begin an episode, and so move on to the next skill
-        :param deterministic: Whether to take the deterministic action
-        """
-        notice_playing(self, observation, episode_start)
-        obs, is_batch = self.classifier.obs_to_tensor(observation)
-        skills = self._skills_in_turn(n_rows(obs), state, episode_start)
-        inputs = with_skill(obs, th.as_tensor(skills, device=self.device), self.n_skills)
-        arrays = {key: value.cpu().numpy() for key, value in inputs.items()}
-        actions, _ = super().predict(arrays, deterministic=deterministic)
-        return actions if is_batch else actions.squeeze(0), (skills,)
-
-    def _skills_in_turn(self, n_envs: int, state: tuple[np.ndarray, ...] | None, starts: np.ndarray | None) -> np.ndarray:
-        if self.skill is not None or (state is None and starts is None):
-            return np.full(n_envs, self._chosen_skill())
-        if state is None:
-            # In reverse, since evaluate_policy gives its odd episodes to the last envs.
-            return np.arange(n_envs)[::-1] % self.n_skills
-        return (state[0] + (0 if starts is None else n_envs * np.asarray(starts, bool))) % self.n_skills
+    def blueprints(self) -> list[dict[str, Any]]:
+        [own] = super().blueprints()
+        return [own | {"skills_observe": without_keys(self.observation_space, self.policy.critic_only_keys)}]
 
     def skill_probabilities(self, obs: Observation) -> np.ndarray:
         """
@@ -221,7 +172,7 @@ class DIAYN(AnyActor):
         :param obs: One raw observation, or a batch of B
         :return: (n_skills,) or (B, n_skills)
         """
-        obs_tensor, is_batch = self.classifier.obs_to_tensor(self._normalized(obs))
+        obs_tensor, is_batch = self.classifier.obs_to_tensor(self._collector.normalized(obs))
         with th.no_grad():
             probabilities = self.classifier(obs_tensor).exp().cpu().numpy()
         return probabilities if is_batch else probabilities[0]
@@ -269,13 +220,14 @@ class DIAYN(AnyActor):
         if model.policy.net_arch != self.policy.net_arch:
             raise ValueError(f"A skill's model starts from its weights, so net_arch must stay {self.policy.net_arch}.")
         # Copying a Boltzmann actor brings its temperature along, which an ent_coef in kwargs overrules.
-        start = model._temperature()
+        start = (owners := model.owners).temperature()
         # Batch norm would treat a constant skill differently from a varying one, so such critics start anew.
         has_batch_norm = self.policy_kwargs.get("batch_norm", False)
         for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):
             copy_one_skill(getattr(self, name), getattr(model, name), skill, self.n_skills)
-        model._temperature.continue_from(self._temperature() if kwargs.get("ent_coef", "auto") == "auto" else start)
-        model._normalizer, model._masking_choice = model._vec_normalize_env, kwargs.get("action_masking", self._masking_choice)
+        owners.temperature.continue_from(self._temperature() if kwargs.get("ent_coef", "auto") == "auto" else start)
+        owners.collector.keep_normalizer(model.get_vec_normalize_env())
+        owners.controller.masking_choice = kwargs.get("action_masking", self._masking_choice)
         return model
 
     def _as_in_training(self, env: GymEnv | str, training: bool = True) -> VecEnv:
@@ -290,18 +242,9 @@ class DIAYN(AnyActor):
         normalizer.norm_reward = normalizer.norm_reward and training
         return normalizer
 
-    def _chosen_skill(self) -> int:
-        return 0 if self.skill is None else check_count("skill, unless None,", self.skill, 0, self.n_skills - 1)
-
-    def _policy_input(self, obs: Observation) -> PyTorchObs:
-        obs_tensor, _ = self.classifier.obs_to_tensor(obs)
-        return with_skill(obs_tensor, th.tensor(self._chosen_skill(), device=self.device), self.n_skills)
-
-    def _greedy_network(self) -> nn.Module:
-        return FixedSkill(super()._greedy_network(), th.tensor(self._chosen_skill(), device=self.device), self.n_skills)
-
-    def _reward_unit(self) -> float:
-        return 1 / self._reward_factor()
+    @property
+    def reward_unit(self) -> float:
+        return 1 / self._replay.reward_factor
 
 
 @contextmanager

@@ -4,22 +4,19 @@ Code that was written for SB3's SAC overrides, hooks and replaces members that o
 Where it has, collecting goes through ``predict`` and training through SB3's own update, to give it the effect it has there.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
+from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.sac.sac import SAC as SB3SAC
 
-from sb3_maxent.algorithms import arguments, hooks
+from sb3_maxent.algorithms.arguments import special_features
+from sb3_maxent.algorithms.parts import HOOKS, Parts, overrides
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
+from sb3_maxent.evaluations import all_callbacks
 from sb3_maxent.networks.actors import Actor, GaussianActor
 from sb3_maxent.networks.base_model import is_replaced, module_hooks
 from sb3_maxent.networks.critics import Critic
-
-if TYPE_CHECKING:
-    from sb3_maxent.algorithms.base import MaxEntAlgorithm
 
 # The arguments that SB3's update does not read, and the values at which that makes no difference.
 NEUTRAL_ARGUMENTS = {
@@ -38,14 +35,14 @@ FOREIGN_POLICY_KWARGS = ("batch_norm", "weight_projection", "n_atoms", "normaliz
 PART_METHODS = ("_make_learner", "_make_value", "_make_actor_loss", "_make_sources", "_as_batch")
 
 
-def has_custom_prediction(model: MaxEntAlgorithm) -> bool:
+def has_custom_prediction(model: Parts) -> bool:
     """Whether anything between ``model.predict`` and the actor's layers is the user's."""
     if is_replaced(model, "predict") or is_replaced(model.policy, "predict", "_predict", "obs_to_tensor"):
         return True
     return has_custom_call(model.policy) or has_custom_call(model.actor) or has_custom_distribution(model.actor)
 
 
-def custom_members(model: MaxEntAlgorithm) -> list[str]:
+def custom_members(model: Parts) -> list[str]:
     """Those of the user's changes that SB3's update would call, and the Learner does not."""
     critics = {name: network for name in ("critic", "critic_target") if (network := getattr(model, name, None)) is not None}
     names = [
@@ -66,23 +63,23 @@ def has_custom_distribution(actor: Any) -> bool:
     return not isinstance(actor, Actor) or getattr(actor, "has_custom_distribution", False)
 
 
-def beyond_sb3(model: MaxEntAlgorithm) -> list[str]:
+def beyond_sb3(model: Parts) -> list[str]:
     """What this model does that SB3's update would leave out."""
     algorithm = next(parent for parent in type(model).__mro__ if parent.__module__.startswith("sb3_maxent."))
     is_plain_actor = not isinstance(model.actor, Actor) or isinstance(model.actor, GaussianActor)
     found = {
         algorithm.__name__: algorithm.__name__ != "SAC",
         type(model.actor).__name__: not is_plain_actor,
-        "its own Learner parts or hooks": is_replaced(model, *PART_METHODS) or hooks.overrides(model, *hooks.HOOKS),
+        "its own Learner parts or hooks": is_replaced(model, *PART_METHODS) or overrides(model, *HOOKS),
         **{name: getattr(model, name) != neutral for name, neutral in NEUTRAL_ARGUMENTS.items()},
         **{name: bool(model.policy_kwargs.get(name)) for name in FOREIGN_POLICY_KWARGS},
-        "a dataset": model._dataset_id is not None,
-        "VecFrameStack around VecNormalize": model._env_normalizer is not model._vec_normalize_env,
+        "a dataset": model.owners.replay.has_dataset,
+        "VecFrameStack around VecNormalize": model.owners.collector.env_normalizer is not model.get_vec_normalize_env(),
     }
-    return [name for name, is_used in found.items() if is_used] + arguments.special_features(model)
+    return [name for name, is_used in found.items() if is_used] + special_features(model)
 
 
-def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:
+def needs_sb3s_update(model: Parts) -> bool:
     """Whether the model should and can train as SB3's does. If it should but cannot, it is refused."""
     members = custom_members(model)
     if members and (features := beyond_sb3(model)):
@@ -93,8 +90,7 @@ def needs_sb3s_update(model: MaxEntAlgorithm) -> bool:
     return bool(members)
 
 
-def train_as_sb3(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -> None:
-    model._compile_switch.stand_by(model.compile, model._is_verbose, "SB3's own update serves the members that you changed")
+def train_as_sb3(model: Parts, gradient_steps: int, batch_size: int) -> None:
     model.target_entropy = float(model.target_entropy)
     SB3SAC.train(model, gradient_steps, batch_size)  # type: ignore[arg-type]
     for name in ("critic_loss", "actor_loss"):
@@ -102,18 +98,21 @@ def train_as_sb3(model: MaxEntAlgorithm, gradient_steps: int, batch_size: int) -
             raise NonFiniteError(name, model.num_timesteps, DIVERGENCE_ADVICE)
 
 
-def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
-    """Return ``callback`` and those nested in it, without the lists that merely hold them."""
-    if callback is None:
-        return []
-    if isinstance(callback, CallbackList):
-        return [nested for member in callback.callbacks for nested in all_callbacks(member)]
-    if isinstance(callback, EventCallback):
-        return [callback, *all_callbacks(callback.callback), *all_callbacks(getattr(callback, "callback_on_new_best", None))]
-    return [callback]
+def check_acting(model: Parts) -> None:
+    """Refuse the user's members that collecting would not call."""
+    if is_replaced(model, "predict") and not model.owners.controller.collects_with_predict:
+        raise ValueError(
+            f"{type(model).__name__} does not collect with its own predict, since training chooses the skills or latents. To "
+            "limit the actions, put a gymnasium.ActionWrapper around the env, and leave predict as it is."
+        )
+    if model.policy.is_resampled and has_custom_call(model.actor):
+        raise ValueError(
+            "Your forward or hook on the actor would have no effect, since the critic takes part in choosing this policy's "
+            "actions. Put it on model.policy instead."
+        )
 
 
-def check_callbacks(model: MaxEntAlgorithm, callback: Any) -> None:
+def check_callbacks(model: Any, callback: Any) -> None:
     """The Zoo's ``ParallelTrainCallback`` trains a copy of the model that it loads as SB3's ``SAC``."""
     callbacks = all_callbacks(CallbackList(callback) if isinstance(callback, list) else callback)
     if any(parent.__name__ == "ParallelTrainCallback" for each in callbacks for parent in type(each).__mro__):

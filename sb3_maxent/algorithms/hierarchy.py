@@ -5,33 +5,30 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
-from torch import nn
 
+from sb3_maxent.acting.levels import HoldController
+from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.lower_levels import Blueprint, blueprints_of, build_levels, copy_weights, open_lower_level
+from sb3_maxent.algorithms.diayn import DIAYN
 from sb3_maxent.algorithms.sac import SAC, usual_actor
-from sb3_maxent.algorithms.watching import notice_playing
-from sb3_maxent.buffers.holds import HoldCollector
+from sb3_maxent.algorithms.shell import owned
 from sb3_maxent.checks import check_count, check_number
 from sb3_maxent.learning.values import UniformPriorValue, Value
-from sb3_maxent.networks.actors import Actor
-from sb3_maxent.networks.actors.upper import UPPER_ACTORS
-from sb3_maxent.networks.levels import LevelStack, SkillLevel, is_part_of
-from sb3_maxent.observations import Observation, n_rows
-from sb3_maxent.spaces import ActionCodec, make_codec
+from sb3_maxent.networks.actors import Actor, FlowActor
+from sb3_maxent.networks.actors.upper import UPPER_ACTORS, UpperActor
+from sb3_maxent.networks.levels import Level, LevelStack, SkillLevel, is_part_of
+from sb3_maxent.replay.holds import HoldReplay
+from sb3_maxent.replay.storage import Contents
+from sb3_maxent.saving.finding import open_model
+from sb3_maxent.saving.run_folder import UNSHARED_ATTRIBUTES
 
-# What each level was given at the last step (n_envs, L, A), and the steps since the top level's decision (n_envs,).
-HoldState = tuple[np.ndarray, np.ndarray]
+Blueprint = dict[str, Any]
 
 
 class HierarchicalSAC(SAC):
@@ -41,6 +38,7 @@ class HierarchicalSAC(SAC):
 
     Timesteps count steps of the environment, but ``gamma``, ``train_freq``, ``n_steps`` and ``buffer_size`` count this level's
     decisions. With latents, ``target_entropy`` is minus the KL divergence to aim at. Further arguments are those of ``SAC``.
+    The state of ``predict`` has the held latents or skills. Without it, and at an ``episode_start``, every level decides anew.
 
     :param policy: LatentSpacePolicy for a flow; MlpPolicy, CnnPolicy or MultiInputPolicy for a Gaussian or for skills
     :param env: This level's environment, or its Gymnasium id. Its observations must include those of the lower levels.
@@ -49,8 +47,11 @@ class HierarchicalSAC(SAC):
     :param latent_hold: Decisions of the level below for which each latent or skill is kept. Their rewards are summed.
     """
 
-    _collects_with_predict = _has_all_features = False
-    _private_params = (*SAC._private_params, "lower_level", "_hold_queues")
+    has_all_features = False
+    lower_levels: LevelStack | SkillLevel = owned("controller", "levels")
+    _hold_state = owned("controller", "holds")
+    _hold_queues = owned("replay", "queues")
+    _private_params = (*UNSHARED_ATTRIBUTES, "lower_level", "_hold_queues")
 
     def __init__(
         self,
@@ -65,8 +66,6 @@ class HierarchicalSAC(SAC):
         self.latent_hold = latent_hold
         # How to rebuild each frozen level, from the lowest up. Their weights are in ``lower_levels``.
         self._blueprints: list[Blueprint] = []
-        self._hold_state: HoldState | None = None
-        self._hold_queues: list[list[dict[str, Any]]] = []
         super().__init__(policy, env, *args, **kwargs)
 
     def _setup_model(self) -> None:
@@ -75,7 +74,6 @@ class HierarchicalSAC(SAC):
         self._setup_lower_levels()
         if not self._hold_queues:
             self._last_obs = None  # A zip lacks the steps of the holds under way, so they cannot go on.
-        self._env_codec = make_codec(self.action_space)
         super()._setup_model()
         if not self._chooses_skills:
             check_number("target_entropy, which is minus a KL divergence here,", self.target_entropy, high=0, ends="()")
@@ -91,7 +89,7 @@ class HierarchicalSAC(SAC):
                 "A saved hierarchy keeps the levels that it was trained on, so lower_level is not read.", stacklevel=2
             )
         lower = None if self._blueprints else open_lower_level(self.lower_level, self.observation_space, self.action_space)
-        self._blueprints = self._blueprints if lower is None else blueprints_of(lower)
+        self._blueprints = self._blueprints if lower is None else lower.blueprints()
         self.lower_levels = build_levels(self._blueprints, self.latent_hold).to(self.device)
         if lower is not None:
             copy_weights(lower, self.lower_levels)
@@ -130,9 +128,20 @@ class HierarchicalSAC(SAC):
             return UniformPriorValue(self.actor, self.critic_target, self.n_target_critics)
         return super()._make_value()
 
-    def _action_meaning(self) -> str:
+    def _make_controller(self) -> HoldController:
+        below = dict(levels=self.lower_levels, action_space=self.action_space)
+        return HoldController(self.policy, self._settings(), self.seed, **below)  # type: ignore[arg-type]
+
+    def _make_replay(self) -> HoldReplay:
+        return HoldReplay(self._settings(), self._contents(), length=self._period)
+
+    def _contents(self) -> Contents:
         choices = "skills" if self._chooses_skills else f"latents of {len(self._blueprints)} lower levels"
-        return f"{choices}, held for {self._period} steps"
+        return super()._contents()._replace(meaning=f"{choices}, held for {self._period} steps")
+
+    def blueprints(self) -> list[Blueprint]:
+        [own] = super().blueprints()
+        return [*self._blueprints, own | {"latent_hold": self.latent_hold}]
 
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = super()._policy_arguments()
@@ -155,61 +164,6 @@ class HierarchicalSAC(SAC):
         """Steps of the environment in one decision of this level."""
         return self.lower_levels.periods[-1]
 
-    def predict(  # type: ignore[override]
-        self,
-        observation: Observation,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """
-        The environment's action for raw observations.
-
-        :param observation: One observation, or a batch
-        :param state: What the last call returned: the held latents or skills. Without it every level decides anew.
-        :param episode_start: Which observations begin an episode, and so end a hold
-        :param deterministic: Whether the top level chooses its deterministic latent or skill
-        """
-        notice_playing(self, observation, episode_start)
-        obs, is_batch = self.policy.obs_to_tensor(observation)
-        choices = super().predict(observation, deterministic=deterministic)[0]
-        actions, state = self._descend(obs, choices, state, episode_start)
-        return actions if is_batch else actions[0], state
-
-    def _descend(self, obs: PyTorchObs, choices: np.ndarray, state: Any, starts: Any) -> tuple[np.ndarray, HoldState]:
-        """Take one step of all lower levels, with the top level's ``choices`` wherever a hold has ended."""
-        chosen = self.policy.codec.encode(th.as_tensor(choices, device=self.device).reshape(n_rows(obs), -1))
-        shape = (len(chosen), len(self._blueprints), chosen.shape[1])
-        held, ages = (np.zeros(shape, np.float32), np.zeros(len(chosen), int)) if state is None else state
-        if held.shape != shape:
-            raise ValueError(f"state belongs to {len(held)} observations, not to these {len(chosen)}. Start with state=None.")
-        ages = ages if starts is None else np.where(starts, 0, ages)
-        with th.no_grad():
-            coded, held = self.lower_levels.step(obs, chosen, *(th.as_tensor(x, device=self.device) for x in (held, ages)))
-        stored = self._env_codec.decode(coded).cpu().numpy().reshape(-1, *self._env_codec.shape)
-        return self._env_codec.to_env(stored), (held.cpu().numpy(), (ages + 1) % self._period)
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        # No uniform warm-up: until its first update the actor is the prior.
-        choices, stored = super()._sample_action(0, action_noise, n_envs)
-        actions, self._hold_state = self._descend(self._acting_observations(), choices, self._hold_state, None)
-        return actions, stored
-
-    def _store_transition(  # type: ignore[override]
-        self, replay_buffer: ReplayBuffer, action: np.ndarray, new_obs: Any, reward: np.ndarray, dones: np.ndarray, infos: list
-    ) -> None:
-        assert self._hold_state is not None
-        self._hold_state[1][dones] = 0
-        holds = HoldCollector(self._hold_queues, self._period)
-        target: Any = holds if self._period > 1 else replay_buffer
-        super()._store_transition(target, action, new_obs, reward, dones, infos)
-        holds.flush(replay_buffer)
-
-    def _on_new_episodes(self) -> None:
-        self._hold_state, self._hold_queues = None, [[] for _ in range(self.n_envs)]
-
     def collect_rollouts(  # type: ignore[override]
         self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
     ) -> RolloutReturn:
@@ -219,33 +173,49 @@ class HierarchicalSAC(SAC):
         rollout = super().collect_rollouts(env, callback, train_freq, *args, **kwargs)
         return rollout._replace(episode_timesteps=math.ceil(rollout.episode_timesteps / self._period))
 
-    def _step_discount(self) -> float:
-        return self.gamma ** (1 / self._period)
-
-    def _actions_for_latents(self, obs: PyTorchObs, latents: th.Tensor) -> th.Tensor:
-        return self.lower_levels(obs, latents)
-
-    def _latents_for_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return self.lower_levels.invert(obs, actions)
-
-    def _greedy_network(self) -> nn.Module:
-        return GreedyHierarchy(super()._greedy_network(), self.policy.codec, self.lower_levels, self._env_codec)
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_env_codec"]
-
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()
         return [*state_dicts, "lower_levels"], variables
 
 
-class GreedyHierarchy(nn.Module):
-    """Observations -> stored actions, with every level deciding anew."""
+def open_lower_level(lower: Any, observation_space: spaces.Space, action_space: spaces.Space) -> MaxEntAlgorithm:
+    """The model that ``lower_level`` names, if it can serve in an env with these spaces."""
+    if isinstance(lower, str | Path):
+        lower = open_model(lower)
+    if not isinstance(lower, MaxEntAlgorithm):
+        raise ValueError(
+            f"lower_level must be a model with a LatentSpacePolicy, a DIAYN, a hierarchy, or the path of one, not {lower!r}. "
+            "In the Zoo, train with --algo sac_lsp first, and pass --hyperparams lower_level:\"'PATH'\"."
+        )
+    if features := special_features(lower):
+        raise ValueError(f"lower_level has {' and '.join(features)}, which a level cannot have.")
+    if isinstance(getattr(lower, "lower_levels", None), SkillLevel):
+        raise ValueError("lower_level chooses among skills, so it has no latent for a further level to set.")
+    if not (isinstance(lower, DIAYN) or isinstance(lower.actor, FlowActor | UpperActor)):
+        raise ValueError(f"lower_level has a {type(lower.actor).__name__}. Train it with LatentSpacePolicy (--algo sac_lsp).")
+    if lower.action_space != action_space:
+        raise ValueError(f"lower_level acts in {lower.action_space}, but the env in {action_space}. They must agree.")
+    if not is_part_of(lower.observation_space, observation_space):
+        raise ValueError(
+            f"lower_level observes {lower.observation_space}, which is not a part of {observation_space}. "
+            "Keep its entries first and its keys, and append what the new task adds."
+        )
+    return lower
 
-    def __init__(self, top: nn.Module, top_codec: ActionCodec, below: LevelStack | SkillLevel, env_codec: ActionCodec) -> None:
-        super().__init__()
-        self.top, self.top_codec, self.below, self.env_codec = top, top_codec, below, env_codec
 
-    def forward(self, obs: PyTorchObs) -> th.Tensor:
-        choices = self.top_codec.encode(self.top(obs)).unsqueeze(1)
-        return self.env_codec.decode(self.below(obs, choices).squeeze(1))
+def build_levels(blueprints: list[Blueprint], latent_hold: int) -> LevelStack | SkillLevel:
+    """Untrained levels, below one that holds its choices for ``latent_hold`` of their decisions."""
+    policies = [plan["policy_class"](*plan["spaces"], lambda _: 0.0, **plan["policy_kwargs"]) for plan in blueprints]
+    if "skills_observe" in (lowest := blueprints[0]):
+        return SkillLevel(policies[0], lowest["skills_observe"], lowest["moments"], latent_hold)
+    levels = [Level(policy.actor, plan["moments"]) for policy, plan in zip(policies, blueprints, strict=True)]
+    return LevelStack(levels, [*(plan["latent_hold"] for plan in blueprints[1:]), latent_hold])
+
+
+def copy_weights(lower: MaxEntAlgorithm, levels: LevelStack | SkillLevel) -> None:
+    if isinstance(levels, SkillLevel):
+        levels.policy.load_state_dict(lower.policy.state_dict())
+        return
+    below = lower.lower_levels.levels if hasattr(lower, "lower_levels") else []
+    for source, level in zip([*below, lower], levels.levels, strict=True):
+        level.get_submodule("actor").load_state_dict(source.actor.state_dict())

@@ -22,8 +22,8 @@ class SQIL(AnyActor):
     those of ``SQL``.
     """
 
-    _needs_dataset = True
-    _logged_reward = 1.0
+    needs_dataset = True
+    logged_reward = 1.0
 
     def _make_learner(self) -> Learner:
         return replace(super()._make_learner(), reward=ImitationReward())
@@ -42,7 +42,7 @@ class SQIL(AnyActor):
         super().set_env(env, force_reset)
 
     def _check_rewards(self, env: Any) -> None:
-        if self._has_auto_scale or getattr(unwrap_vec_normalize(env), "norm_reward", False):
+        if isinstance(self.reward_scale, str) or getattr(unwrap_vec_normalize(env), "norm_reward", False):
             raise ValueError(
                 "reward_scale='auto' and VecNormalize's norm_reward follow the env's rewards, which SQIL ignores. Drop them."
             )

@@ -17,8 +17,8 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_maxent.algorithms import building, hooks
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.parts import ACTOR_HOOKS, overrides
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number, named_arguments
 from sb3_maxent.functional.stein import KERNELS, Kernel
 from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
@@ -156,7 +156,7 @@ class SQL(MaxEntAlgorithm):
         if not is_continuous(self.action_space):
             return BoltzmannActor
         # All of these take the sampler for the policy itself, which only the implicit one is.
-        is_plain = self.value_estimator != "auto" or self.sampler_update == "ras" or hooks.overrides(self, *hooks.ACTOR_HOOKS)
+        is_plain = self.value_estimator != "auto" or self.sampler_update == "ras" or overrides(self, *ACTOR_HOOKS)
         # Resampling asks the critics, which cannot answer without the entries that only they see.
         may_resample = not (is_plain or self.policy_kwargs.get("critic_only_keys"))
         return self._actor_of_arguments() or self._loaded_actor or (ParticleActor if may_resample else ImplicitActor)
@@ -173,7 +173,7 @@ class SQL(MaxEntAlgorithm):
         if saved is None or is_named or {saved, type(unwrapped(self.actor))} != SAMPLER_WEIGHTS.keys():
             super().set_parameters(params, exact_match, device)
             return
-        with building.switching_actor(self, saved):
+        with self._switching_actor(saved):
             super().set_parameters(params, exact_match, device)
         self._loaded_actor = saved
 

@@ -6,8 +6,8 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_maxent.algorithms.building import network_attribute
 from sb3_maxent.algorithms.sac import SAC
+from sb3_maxent.algorithms.shell import network_attribute
 from sb3_maxent.checks import check_choice, check_flag
 from sb3_maxent.learning.actor_losses import ActorLoss, ValueNetLoss
 from sb3_maxent.learning.values import NetworkValue, Value
@@ -29,7 +29,7 @@ class ValueSAC(SAC):
 
     value_net: ValueNet = network_attribute("value_net")
     value_net_target: ValueNet = network_attribute("value_net_target")
-    _has_all_features = False
+    has_all_features = False
 
     def __init__(
         self,

@@ -51,8 +51,7 @@ class VDS(SAC):
     """
 
     ensemble: ValueEnsemble
-    replay_buffer: HindsightReplayBuffer | None
-    _has_all_features = False
+    has_all_features = False
 
     def __init__(
         self,
@@ -105,11 +104,11 @@ class VDS(SAC):
         goals = self._as_observed(goals)
         batch = {key: np.broadcast_to(part, (len(goals), *np.shape(part))) for key, part in obs.items()}
         batch["desired_goal"] = goals
-        obs_tensor, _ = self.policy.obs_to_tensor(self._normalized(batch))
+        obs_tensor, _ = self.policy.obs_to_tensor(self._collector.normalized(batch))
         self.policy.set_training_mode(False)
         with th.no_grad():
             values = self.ensemble(obs_tensor, self.policy.greedy_actions(obs_tensor))
-        return values.clamp(*self._value_range()).cpu() * self._reward_unit()
+        return values.clamp(*self._value_range()).cpu() * self.reward_unit
 
     def _make_learner(self) -> Learner:
         learner = super()._make_learner()
@@ -122,9 +121,8 @@ class VDS(SAC):
 
     def _make_sources(self) -> dict[str, Source]:
         """Each member gets a minibatch of its own."""
-        assert self.replay_buffer is not None
         sample = self.replay_buffer.sample_shuffled if self.ensemble_hindsight else self.replay_buffer.sample_pursued
-        source = Source(sample, self._env_normalizer, self._as_ensemble_batch, self.n_members)
+        source = Source(sample, self._collector.env_normalizer, self._as_ensemble_batch, self.n_members)
         return {**super()._make_sources(), EnsembleStep.name: source}
 
     def _as_ensemble_batch(self, samples: Any) -> Batch:
@@ -135,9 +133,9 @@ class VDS(SAC):
         """The lowest and the highest return that the rewards seen so far allow, in the ensemble's units."""
         if self.gamma == 1:
             return -math.inf if self._reward_range[0] else 0.0, math.inf if self._reward_range[1] else 0.0
-        normalizer, rewards = self._active_normalizer, np.array(self._reward_range)
+        normalizer, rewards = self._collector.normalizer, np.array(self._reward_range)
         low, high = (rewards if normalizer is None else normalizer.normalize_reward(rewards)).tolist()
-        factor = self._reward_factor() / (1 - self.gamma)
+        factor = self._replay.reward_factor / (1 - self.gamma)
         return low * factor, high * factor
 
     def _setup_learn(
@@ -164,7 +162,7 @@ class VDS(SAC):
         infos: list[dict[str, Any]],
     ) -> None:
         assert isinstance(replay_buffer, HindsightReplayBuffer)
-        row, is_first_step = replay_buffer.pos, replay_buffer._current_ep_start == replay_buffer.pos
+        row, is_first_step = replay_buffer.pos, replay_buffer.begins_episodes
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         if is_first_step.any() and self.disagreement != "uniform":
             _check_goals_were_kept(replay_buffer, row, is_first_step & ~dones)
@@ -200,9 +198,9 @@ class VDS(SAC):
         # gymnasium-robotics' mazes report "success", where SB3 logs "is_success".
         super()._update_info_buffer([{"is_success": info.get("success"), **info} for info in infos], dones)
 
-    @staticmethod
-    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        venv = SAC._wrap_env(env, verbose, monitor_wrapper)
+    @classmethod
+    def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        venv = super()._wrap_env(env, verbose, monitor_wrapper)
         check_goal_space(venv.observation_space)
         for index in range(venv.num_envs):
             call_on_env(venv, index, check_goal_env)

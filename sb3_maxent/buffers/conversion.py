@@ -8,7 +8,6 @@ import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from sb3_maxent.buffers.holds import TIMEOUT
 from sb3_maxent.buffers.state import added_attributes, held_rows, next_observations
 from sb3_maxent.observations import Observation, map_parts, parts
 
@@ -56,7 +55,7 @@ def copy_transitions(source: ReplayBuffer, target: ReplayBuffer) -> None:
             jumps = source.n_envs != target.n_envs if is_last else _differ(next_obs, source, rows[step + 1], envs[step + 1])
             dones, timeouts = dones | jumps, timeouts | (jumps & ~dones)
         infos: Any = source.infos[at] if getattr(target, "copy_info_dict", False) else [{}] * target.n_envs  # type: ignore[attr-defined]
-        infos = [{**info, TIMEOUT: timeout} for info, timeout in zip(infos, timeouts.tolist(), strict=True)]
+        infos = [{**info, "TimeLimit.truncated": timeout} for info, timeout in zip(infos, timeouts.tolist(), strict=True)]
         obs = map_parts(itemgetter(at), source.observations)
         target.add(obs, next_obs, source.actions[at], source.rewards[at], dones, infos)  # type: ignore[arg-type]
 

@@ -58,6 +58,11 @@ class HindsightReplayBuffer(HerReplayBuffer):
         relabelled = self._get_virtual_samples(rows[n_pursued:], envs[n_pursued:], env)
         return DictReplayBufferSamples(*(map_parts(_join, *fields) for fields in zip(pursued, relabelled, strict=True)))
 
+    @property
+    def begins_episodes(self) -> np.ndarray:
+        """For each env, whether its next transition is the first of an episode."""
+        return self._current_ep_start == self.pos
+
     def sample_shuffled(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:
         """Like ``sample``, which puts the pursued goals first, but in random order, so that any part is a fair sample."""
         fields: Any = self.sample(batch_size, env)

@@ -7,10 +7,10 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.drop_in import all_callbacks
 from sb3_maxent.checks import check_count, check_number
-from sb3_maxent.saving.failures import statistics_mender
+from sb3_maxent.evaluations import all_callbacks
 from sb3_maxent.saving.files import sole_writer
+from sb3_maxent.saving.run import statistics_mender
 from sb3_maxent.saving.signals import SignalTrap, shielded_workers
 
 
@@ -47,10 +47,10 @@ class ExactCheckpointCallback(BaseCallback):
         self.save_path.mkdir(parents=True, exist_ok=True)
 
     def _on_training_start(self) -> None:
-        call = self.model._run.call
+        call = self.model.owners.run.call
         assert call is not None
         if not self.overwrite:
-            self.model._run.lineage.check(self.save_path)
+            self.model.owners.run.lineage.check(self.save_path)
         call.on_exit.enter_context(sole_writer(self.save_path))
         self._saved_at = self.model.num_timesteps
         self._mend_statistics = statistics_mender(self.model.get_vec_normalize_env())
@@ -89,7 +89,7 @@ class ExactCheckpointCallback(BaseCallback):
             print(f"The steps after step {self._saved_at} could not be saved: {error}", file=sys.stderr)
 
     def _is_due(self) -> bool:
-        step, call = self.model.num_timesteps, self.model._run.call
+        step, call = self.model.num_timesteps, self.model.owners.run.call
         is_last_step = step >= self.locals["total_timesteps"] or (call is not None and call.stopped_by_callback)
         return step // self.save_freq > self._saved_at // self.save_freq or (is_last_step and step != self._saved_at)
 

@@ -49,6 +49,12 @@ class Temperature:
         assert self.log_ent_coef is not None
         return self.log_ent_coef.detach().exp().reshape(())
 
+    def hold(self) -> None:
+        """Before learning stops: keep α where it is, unless the user has assigned a value to keep."""
+        if self.is_learned and (self.ent_coef_tensor is None or hasattr(self.ent_coef_tensor, "was_learned")):
+            self.ent_coef_tensor = self()
+            vars(self.ent_coef_tensor)["was_learned"] = True
+
     def continue_from(self, value: th.Tensor) -> None:
         """Take over another model's α, unless this one is fixed, and so a setting of this model."""
         # log(exp(x)) is not always x, so an equal value is left alone.

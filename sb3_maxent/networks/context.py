@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -15,8 +15,8 @@ from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.recurrent import RecurrentExtractor, as_previous
 from sb3_maxent.observations import Observation, join_results, map_parts, n_rows
 
-if TYPE_CHECKING:
-    from sb3_maxent.policies import MaxEntPolicy
+# A ``MaxEntPolicy``, whose ``predict`` calls this module.
+Policy = Any
 
 # The previous action's place in a state. Before it are the actor's h and c, and after it the critic's, if they are needed.
 ACTION = 2
@@ -34,7 +34,7 @@ class Context(NamedTuple):
     def rows(self, rows: slice) -> Context:
         return Context(None if self.masks is None else self.masks[rows], tuple(part[:, rows] for part in self.state))
 
-    def perceive(self, policy: MaxEntPolicy, obs: PyTorchObs) -> tuple[PyTorchObs, Context]:
+    def perceive(self, policy: Policy, obs: PyTorchObs) -> tuple[PyTorchObs, Context]:
         """What the policy's networks read for these observations, and the context in which they have been seen."""
         obs = obs if self.masks is None else with_masks(obs, self.masks)
         if not self.state:
@@ -51,7 +51,7 @@ class Context(NamedTuple):
 
 
 def make_context(
-    policy: MaxEntPolicy, obs: Observation, n: int, state: Any, episode_start: Any, action_masks: Any, with_critic: bool
+    policy: Policy, obs: Observation, n: int, state: Any, episode_start: Any, action_masks: Any, with_critic: bool
 ) -> Context:
     """Check the arguments of ``predict`` for ``n`` observations. A new state has the critic's memory ``with_critic``."""
     masks = _masks(policy, obs, n, action_masks)
@@ -62,7 +62,7 @@ def make_context(
     )
 
 
-def initial_state(policy: MaxEntPolicy, n: int, with_critic: bool) -> tuple[np.ndarray, ...]:
+def initial_state(policy: Policy, n: int, with_critic: bool) -> tuple[np.ndarray, ...]:
     """The state of ``n`` episodes that begin."""
     lstms = [encoder.lstm for encoder in _encoders(policy)[: 1 + with_critic]]
     shapes = [(lstm.num_layers, n, lstm.hidden_size) for lstm in lstms for _ in "hc"]
@@ -79,18 +79,16 @@ def as_arrays(state: tuple[th.Tensor, ...]) -> tuple[np.ndarray, ...]:
     return tuple(part.cpu().numpy() for part in state)
 
 
-def act(
-    policy: MaxEntPolicy, obs: PyTorchObs, context: Context, deterministic: bool
-) -> tuple[th.Tensor, tuple[th.Tensor, ...]]:
+def act(policy: Policy, obs: PyTorchObs, context: Context, deterministic: bool) -> tuple[th.Tensor, tuple[th.Tensor, ...]]:
     """One step from tensors alone: the stored actions (B, size), and the next state."""
     inputs, context = context.perceive(policy, obs)
-    stored = policy._predict(inputs, deterministic)
+    stored = policy.act(inputs, deterministic)
     return stored, context.state_after(policy.codec.encode(stored)) if context.state else ()
 
 
 @th.no_grad()
 def predict(
-    policy: MaxEntPolicy, observation: Observation, state: Any, episode_start: Any, deterministic: bool, action_masks: Any
+    policy: Policy, observation: Observation, state: Any, episode_start: Any, deterministic: bool, action_masks: Any
 ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
     """The policy's ``predict``, for all that SB3's cannot do: masks, a state, and structured actions."""
     policy.set_training_mode(False)
@@ -108,12 +106,12 @@ def predict(
     return policy.unscale_action(stored if is_batch else stored[0, ...]), next_state or state
 
 
-def _encoders(policy: MaxEntPolicy) -> list[RecurrentExtractor]:
+def _encoders(policy: Policy) -> list[RecurrentExtractor]:
     """The actor's, and the critic's if that is another."""
     return list(dict.fromkeys([policy.actor.features_extractor, policy.critic.features_extractor]))  # type: ignore[list-item]
 
 
-def _masks(policy: MaxEntPolicy, obs: Any, n: int, masks: Any) -> np.ndarray | None:
+def _masks(policy: Policy, obs: Any, n: int, masks: Any) -> np.ndarray | None:
     if not policy.action_masking:
         if masks is not None:
             raise ValueError("action_masks needs a model that obeys masks. Build it with an env that has them.")
@@ -131,9 +129,7 @@ def _masks(policy: MaxEntPolicy, obs: Any, n: int, masks: Any) -> np.ndarray | N
     return checked_masks(masks, n, codec)
 
 
-def _state(
-    policy: MaxEntPolicy, obs: Any, n: int, state: Any, episode_start: Any, with_critic: bool
-) -> tuple[np.ndarray, ...]:
+def _state(policy: Policy, obs: Any, n: int, state: Any, episode_start: Any, with_critic: bool) -> tuple[np.ndarray, ...]:
     if state is None and (episode_start is None or np.all(episode_start)):
         return initial_state(policy, n, with_critic)
     if state is None and (state := dropped_state(obs)) is None:

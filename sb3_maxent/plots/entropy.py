@@ -7,7 +7,6 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.inspection import separate_randomness
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.networks.actors.base import ActionSample, squash
 from sb3_maxent.networks.actors.hybrid import given, with_choice
@@ -47,9 +46,9 @@ def _hybrid_entropy(model: MaxEntAlgorithm, obs: Observation, state: Any) -> flo
     policy: Any = model.policy
     policy.set_training_mode(False)
     context = make_context(policy, obs, 1, state, None, None, with_critic=True)
-    inputs, _ = context.perceive(policy, model._policy_input(model._normalized(obs)))
+    inputs, _ = context.perceive(policy, model.owners.controller.inputs(model.owners.collector.normalized(obs)))
     choices = policy.actor.choices(policy.actor.features(inputs))
-    with separate_randomness(model):
+    with model.owners.controller.drawing_aside():
         drawn, counts = choices.draw(N_ENTROPY_SAMPLES).actions[0].unique(dim=0, return_counts=True)
         sample = _continuous_parts(policy, inputs, drawn, max(N_ENTROPY_SAMPLES // len(drawn), FEWEST_SAMPLES_PER_CHOICE))
     return (choices.entropy() + (counts * sample.entropy()).sum() / N_ENTROPY_SAMPLES).item()

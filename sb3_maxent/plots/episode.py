@@ -17,7 +17,6 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.masks import masks_from
 from sb3_maxent.plots.entropy import estimate_entropy
 from sb3_maxent.plots.model_env import make_current, prepare_rendering
-from sb3_maxent.plots.sampling import seeded_samples
 from sb3_maxent.saving.plain_data import capture_random_state, restore_random_state
 
 DEFAULT_FPS = 30
@@ -90,7 +89,9 @@ def play_episode(
         obs: Any = env.reset()
         while not is_complete and len(rewards) < n_steps:
             visit(obs, memory)
-            actions, state = model.predict(model._normalized(obs), state, np.array([not rewards]), deterministic)
+            actions, state = model.predict(
+                model.owners.collector.normalized(obs), state, np.array([not rewards]), deterministic
+            )
             if model.policy.is_recurrent:
                 memory = model.remember(obs, actions, state=memory)
             obs, reward, dones, _ = env.step(actions)
@@ -107,7 +108,7 @@ def film_episode(model: MaxEntAlgorithm, env: VecEnv, deterministic: bool, seed:
         if not camera.shots:
             camera.shoot()
         # The same noise at every step, so that the curves move only when the policy does.
-        with seeded_samples(model, seed):
+        with model.owners.controller.seeded(seed):
             episode.soft_values.append(model.soft_value(obs, state=memory).item())
             episode.entropies.append(estimate_entropy(model, obs, memory))
 
@@ -125,7 +126,7 @@ def own_randomness(model: MaxEntAlgorithm, seed: int) -> Iterator[None]:
     state = capture_random_state(model.action_space, model.device)
     try:
         set_random_seed(seed)
-        with seeded_samples(model, seed + 1):
+        with model.owners.controller.seeded(seed + 1):
             yield
     finally:
         restore_random_state(state, model.action_space, model.device)

@@ -14,7 +14,6 @@ from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_count
 from sb3_maxent.envs.multigoal import ARENA_LIMIT, GOAL_RADIUS, GOALS, MultiGoalEnv
 from sb3_maxent.plots.q_panels import add_color_bar, plot_q_function
-from sb3_maxent.plots.sampling import seeded_samples
 
 ENV_ID = "MaxEnt/MultiGoal-v0"
 STATES = ((-2.5, 0.0), (0.0, 0.0), (2.5, 2.5))
@@ -43,7 +42,7 @@ def run_rollouts(model: MaxEntAlgorithm, n_rollouts: int, seed: int) -> list[Rol
     paths = [[env.reset(seed=seed * n_rollouts + index)[0]] for index, env in enumerate(envs)]
     goals: list[int | None] = [None] * n_rollouts
     memory: dict[str, Any] = {}
-    with seeded_samples(model, seed):
+    with model.owners.controller.seeded(seed):
         for _ in range(gym.spec(ENV_ID).max_episode_steps or 0):
             positions = np.stack([env.position for env in envs])
             actions = model.sample_actions(positions, 1, **memory)[:, 0]

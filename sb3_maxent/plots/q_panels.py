@@ -14,7 +14,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.checks import check_count
 from sb3_maxent.observations import map_parts
-from sb3_maxent.plots.sampling import seeded_samples
 from sb3_maxent.spaces import ActionCodec, make_codec
 
 MOST_DEFAULT_AXES = 8
@@ -121,7 +120,7 @@ def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: Any, n_samples: int =
     space: Any = model.action_space
     obs = map_parts(partial(np.asarray, dtype=np.float32), obs)
     x, y = np.meshgrid(*np.linspace(space.low, space.high, GRID_SIZE).T)
-    with seeded_samples(model, seed):
+    with model.owners.controller.seeded(seed):
         q_values = model.q_values(obs, np.stack([x.ravel(), y.ravel()], axis=-1)).reshape(x.shape)
         actions = model.sample_actions(obs, n_samples)
     filled = draw_surface(ax, x, y, q_values, actions)

@@ -37,7 +37,6 @@ from sb3_maxent.plots.q_panels import (
     draw_line,
     draw_plane,
 )
-from sb3_maxent.plots.sampling import seeded_samples
 
 COLUMN_WIDTH, LEAST_WIDTH, LINE_HEIGHT, PLANE_HEIGHT, REWARD_HEIGHT = 3.8, 6, 1.6, 2.7, 1.1  # in inches
 MOST_STATES = 12
@@ -145,7 +144,7 @@ def _draw_states(model: MaxEntAlgorithm, states: list[State], axes: list[ActionA
     if top:
         figure.add_subplot(grid[0, :])
     for column, state in enumerate(states):
-        with seeded_samples(model, seed):
+        with model.owners.controller.seeded(seed):
             slices = QSlices(model, state)
         panels = [figure.add_subplot(grid[index, column]) for index in range(bool(top), len(heights))]
         panels[0].set_title(state.title, size=11)

@@ -9,8 +9,6 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_maxent.algorithms.diayn import DIAYN
-from sb3_maxent.algorithms.inspection import separate_randomness
-from sb3_maxent.plots.sampling import seeded_samples
 
 POSITION_KEYS = ("x_position", "y_position")
 
@@ -28,7 +26,7 @@ def skill_paths(
         if step["done"]:
             paths.append((int(step["states"][0][index]), np.array(unfinished.pop(index))))
 
-    with seeded_samples(model, seed), separate_randomness(model):
+    with model.owners.controller.seeded(seed), model.owners.controller.drawing_aside():
         model.rank_skills(env, n_episodes, deterministic, seed, callback=follow)
     return paths
 

@@ -42,10 +42,10 @@ def open_model(path: str | PathLike[str], device: str = "cpu") -> Any:
     # The pickles name custom classes, whose modules may lie where the run started.
     with where_it_started(located.parent):
         model = _load_checkpoint(absolute, device) if absolute.is_dir() else _load_zip(absolute, device)
-    if not hasattr(model, "_normalizer"):
+    if not hasattr(model, "owners"):
         raise ValueError(f"{path} opens only as SB3's own SAC, whose policy or spaces this package cannot work with.")
-    model._normalizer = model._vec_normalize_env or model._normalizer
-    model._setup_normalizer()
+    collector = model.owners.collector
+    collector.keep_normalizer(collector.wrapper or collector.trained_with)
     return model
 
 
@@ -55,11 +55,12 @@ def _load_zip(path: Path, device: str) -> Any:
     if "target_entropy" not in data or policy_package in ("sb3_contrib", "sbx"):
         raise ValueError(f"{path} is not a maximum-entropy model of one of these classes: {', '.join(CLASS_NAMES)}.")
     model = _load_by_record(path, data, device) or _load_by_attributes(path, data, device)
-    vars(model).update(read_unshared(path))
+    for name, value in read_unshared(path).items():
+        setattr(model, name, value)
     # Our zips hold the statistics of their own step. Those of SB3's SAC hold none, and the Zoo keeps them apart.
     settings = settings_folder(path.parent)
-    if "reward_scale" not in data and settings and (settings / "vecnormalize.pkl").is_file():
-        model._normalizer = pickle.loads((settings / "vecnormalize.pkl").read_bytes())
+    if "reward_scale" not in data and hasattr(model, "owners") and settings and (settings / "vecnormalize.pkl").is_file():
+        model.owners.collector.trained_with = pickle.loads((settings / "vecnormalize.pkl").read_bytes())
     return model
 
 

@@ -12,6 +12,7 @@ from copy import deepcopy
 from typing import Any
 
 from gymnasium.spaces import MultiDiscrete
+from stable_baselines3.common.buffers import NStepReplayBuffer
 
 Saved = dict[str, Any]
 Step = Callable[[Saved], Saved]
@@ -76,8 +77,29 @@ def _parameters_of_first_studies(trial: Saved) -> Saved:
     return {"closes_space": "pinned" not in trial} | trial
 
 
+def _rollouts_in_train_freq(model: Saved) -> Saved:
+    """Before SB3 1.0, ``train_freq=-1`` stood for rollouts of whole episodes."""
+    n_episodes = max(model.get("n_episodes_rollout", 1), 1)
+    return model | {"train_freq": (n_episodes, "episode")} if model["train_freq"] == -1 else model
+
+
+def _without_sb3s_n_step_buffer(model: Saved) -> Saved:
+    """SB3 writes the buffer that it chose for ``n_steps`` into the arguments, where it would pass for the user's choice."""
+    has_n_steps, kwargs = model["n_steps"] != 1 or "n_steps" in model["_overridden"], model["replay_buffer_kwargs"]
+    if not (model["replay_buffer_class"] is NStepReplayBuffer and has_n_steps and "gamma" in kwargs):
+        return model
+    return model | {"replay_buffer_class": None, "replay_buffer_kwargs": _dropped("n_steps", "gamma")(kwargs)}
+
+
+def _without_masks(model: Saved) -> Saved:
+    """A file holds whether its networks have masks. If it leaves the constructor's ``"auto"``, it is older than they are."""
+    return model | {"action_masking": False} if model["action_masking"] == "auto" else model
+
+
 # For each kind of dictionary, its steps from the oldest form to today's.
 MIGRATIONS: dict[str, list[Step]] = {
+    # A model's attributes, once `load` has put those of a zip or a checkpoint over the constructor's
+    "model": [_rollouts_in_train_freq, _dropped("n_episodes_rollout"), _without_sb3s_n_step_buffer, _without_masks],
     # The attributes of objects that were pickled whole
     "policy": [_dropped("follower", "trained")],
     "network": [_without_standardizer],

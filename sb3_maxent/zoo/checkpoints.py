@@ -48,13 +48,13 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         self._saved_scores: list[float] | None = None
 
     def _on_training_start(self) -> None:
-        assert self.model._run.call is not None
-        self.model._run.call.on_exit.enter_context(sole_writer(self.run_folder))
+        assert self.model.owners.run.call is not None
+        self.model.owners.run.call.on_exit.enter_context(sole_writer(self.run_folder))
         super()._on_training_start()
         self._evaluators = [other for other in all_callbacks(self.locals["callback"]) if isinstance(other, EvalCallback)]
         for evaluator in self._evaluators:
             if evaluator.eval_env is not self.model.env:
-                self.model._run.call.on_exit.enter_context(training_on(evaluator.eval_env))
+                self.model.owners.run.call.on_exit.enter_context(training_on(evaluator.eval_env))
         # A new run gets a checkpoint at once, so that it can be resumed however early it is killed.
         self._saved_scores = self._best_scores() if checkpoint_paths(self.save_path) else None
 
@@ -66,7 +66,7 @@ class RunCheckpointCallback(ExactCheckpointCallback):
         return super()._is_due() or self._best_scores() != self._saved_scores
 
     def _save(self, extras: Any = None) -> None:
-        callbacks, has_failed = all_callbacks(self.locals["callback"]), self.model._run.has_failed
+        callbacks, has_failed = all_callbacks(self.locals["callback"]), self.model.owners.run.has_failed
         monitors = (read_monitors if has_failed else capture_monitors)(self.training_env, self.run_folder)
         super()._save(
             {
@@ -91,7 +91,7 @@ def roll_back(model: MaxEntAlgorithm, callback: BaseCallback, run_folder: Path) 
         if type(member).__name__ == name:
             obstacle = _restore_callback(member, state)
             # If the training env has started anew, loading has already warned that the run is not exact.
-            if obstacle and model._last_obs is not None:
+            if obstacle and model.owners.collector.obs is not None:
                 warnings.warn(f"The evaluations do not resume exactly, because {obstacle}.", stacklevel=1)
         _name_file_on_full_disk(member)
     for rank, size in enumerate(extras["monitor_sizes"]):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sb3_maxent.algorithms import logged
+from sb3_maxent.algorithms.arguments import check_data_settings
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.saving.run_folder import read_attributes, read_settings, read_unshared
 from sb3_maxent.zoo.cleaning import policy_class
@@ -57,14 +57,16 @@ def reopen_dataset(model: Any, path: str) -> None:
     """Read the dataset that the model was saved with now, while a refused run still leaves no folder."""
     if not isinstance(model, MaxEntAlgorithm):
         return
-    if logged.has_dataset(model):
-        model._dataset_location = model._dataset_location or read_unshared(path).get("_dataset_location")
+    if model.owners.replay.has_dataset:
+        model.owners.replay.dataset_location = model.owners.replay.dataset_location or read_unshared(path).get(
+            "_dataset_location"
+        )
         try:
-            logged.reopen(model)
+            model.owners.replay.reopen()
         except ValueError as error:
-            where = model._dataset_location or "its zip does not tell where"
+            where = model.owners.replay.dataset_location or "its zip does not tell where"
             raise ValueError(
                 f"The dataset that {path} learned from ({where}) is missing or has changed. {DATASET_ADVICE} "
                 "To go on without one, pass dataset:None."
             ) from error
-    logged.check_settings(model)
+    check_data_settings(model)

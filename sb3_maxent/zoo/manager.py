@@ -187,7 +187,7 @@ class Manager(ExperimentManager):
         try:
             super().learn(model)
         except BaseException:
-            if model._run.has_failed and self.save_freq <= 0 and model.num_timesteps > 0:
+            if model.owners.run.has_failed and self.save_freq <= 0 and model.num_timesteps > 0:
                 self.save_trained_model(model)
             raise
 

@@ -176,7 +176,7 @@ def _check_choices(asked: dict[str, Any], overrides: Overrides) -> None:
 def _require_dataset(algo: str, hyperparams: dict[str, Any]) -> None:
     """Refuse a name that is meant for logged data if it has none. Where the class can do without, None is a choice."""
     if algo in NEED_DATASET and hyperparams.get("dataset") is None:
-        if getattr(ZOO_ALGOS[algo], "_needs_dataset", False):
+        if getattr(ZOO_ALGOS[algo], "needs_dataset", False):
             raise ValueError(f"{algo} needs a dataset. {DATASET_ADVICE}")
         if "dataset" not in hyperparams:
             raise ValueError(

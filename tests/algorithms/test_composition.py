@@ -79,7 +79,7 @@ def test_result_averages_saves_composes_again_and_fine_tunes(env_spaces, kwargs)
     model = compose(parents, (1, 3), 2)
     kind = SQL if kwargs["algorithm"] is SQL else SAC
     assert type(model) is kind and isinstance(model.actor, type(parents[0].actor))
-    shares = np.divide((1, 3), [float(parent._temperature()) * parent._reward_unit() for parent in parents])
+    shares = np.divide((1, 3), [float(parent.owners.temperature()) * parent.reward_unit for parent in parents])
     expected = np.average([parent.q_values(obs, actions) for parent in parents], axis=0, weights=shares)
     np.testing.assert_allclose(model.q_values(obs, actions), expected, rtol=1e-4, atol=1e-5)
 
@@ -161,7 +161,7 @@ def test_a_zip_plays_its_own_policy_in_the_env_for_states():
     parent = tiny_model(VecNormalize(make_vec_env(short_pendulum))).learn(20)
     parent.actor.mu.bias.data.fill_(99)  # It always pushes with full torque, and so gains speed in one direction.
     parent.save("pushing")
-    states = compose(["pushing"], gradient_steps=1, env=make_vec_env(short_pendulum, 3), seed=0)._state_sample
+    states = compose(["pushing"], gradient_steps=1, env=make_vec_env(short_pendulum, 3), seed=0).owners.replay.state_sample
     np.testing.assert_allclose(np.hypot(states[:, 0], states[:, 1]), 1, rtol=1e-5)
     assert len(np.unique(states, axis=0)) > 1000 and states[:, 2].mean() > 1
 
@@ -171,7 +171,7 @@ def test_a_zip_without_states_asks_for_them(parents):
     with pytest.raises(ValueError, match=r"Model 2 has no states .* `env=` .* `observations=`"):
         compose([parents[0], "old"])
     model = compose([parents[0], "old"], gradient_steps=1, observations=[[1, 0, 0.5]])
-    np.testing.assert_array_equal(np.unique(model._state_sample, axis=0), [[1, 0, 0.5]])
+    np.testing.assert_array_equal(np.unique(model.owners.replay.state_sample, axis=0), [[1, 0, 0.5]])
 
 
 def test_another_algorithm_or_actor_can_be_chosen(parents):

@@ -71,7 +71,7 @@ def test_the_exported_graph_does_not_ask_for_the_key(name, tmp_path):
     model, obs = MODELS[name](), observations()
     session = onnxruntime.InferenceSession(model.export_onnx(tmp_path / "policy"))
     assert [each.name for each in session.get_inputs()] == ["sensor", "switch"]
-    expected, _ = model.predict(model._normalized(obs), deterministic=True)
+    expected, _ = model.predict(model.owners.collector.normalized(obs), deterministic=True)
     assert session.run(None, without_mass(obs))[0] == pytest.approx(expected, abs=1e-4)
 
 

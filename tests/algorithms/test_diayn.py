@@ -139,7 +139,9 @@ def test_episodes_that_do_not_divide_among_the_envs_still_play_each_skill_once()
 
 @pytest.mark.parametrize(("ent_coef", "start"), [("auto", 0.1), ("auto_2.0", 2.0)])
 def test_a_skill_starts_at_its_own_temperature_unless_given_one(ent_coef, start):
-    assert skilled(short_point()).extract_skill(0, short_point(), ent_coef=ent_coef)._temperature() == pytest.approx(start)
+    assert skilled(short_point()).extract_skill(0, short_point(), ent_coef=ent_coef).owners.temperature() == pytest.approx(
+        start
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*Monitor")

@@ -88,15 +88,15 @@ def test_any_sequence_keeps_the_policy_and_the_temperature(kind, names):
     model = tiny_model(make_env(), algorithm, learning_rate=0.05).learn(20)
     for name in names:
         operation, ent_coef = OPERATIONS[name]
-        before, expected = behaviour(model), ent_coef or float(model._temperature())
+        before, expected = behaviour(model), ent_coef or float(model.owners.temperature())
         model = operation(model, make_env())
-        assert float(model._temperature()) == pytest.approx(expected, rel=1e-5)
+        assert float(model.owners.temperature()) == pytest.approx(expected, rel=1e-5)
         if ent_coef is None or kind == "sac":
             assert behaviour(model) == pytest.approx(before, abs=1e-4)
         model.learning_starts = 0
         model.learn(1)
         assert float(model.logger.name_to_value["train/ent_coef"]) == pytest.approx(expected, rel=1e-5)
-        assert (float(model._temperature()) == pytest.approx(expected, rel=1e-5)) == (model.ent_coef_optimizer is None)
+        assert (float(model.owners.temperature()) == pytest.approx(expected, rel=1e-5)) == (model.ent_coef_optimizer is None)
 
 
 def test_an_assigned_policy_brings_its_temperature():
@@ -108,19 +108,19 @@ def test_an_assigned_policy_brings_its_temperature():
 def test_a_shared_policy_leaves_the_sources_temperature_and_saves_its_own():
     source, fixed, learned = (tiny_model(algorithm=SQL, ent_coef=each) for each in ("auto_0.01", 5.0, "auto"))
     learned.policy = source.policy
-    assert float(SQL.load(as_file(learned))._temperature()) == pytest.approx(0.01)
+    assert float(SQL.load(as_file(learned)).owners.temperature()) == pytest.approx(0.01)
     with pytest.warns(UserWarning, match="keeps its own 5"):
         fixed.policy = source.policy
     behaviour(fixed), behaviour(source)
-    assert float(source._temperature()) == pytest.approx(0.01)
+    assert float(source.owners.temperature()) == pytest.approx(0.01)
 
 
 def test_a_second_freeze_holds_the_value_of_that_time():
     model = tiny_model(learning_rate=0.05)
     optimizer, model.ent_coef_optimizer = model.ent_coef_optimizer, None
     model.ent_coef_optimizer = optimizer
-    learned, model.ent_coef_optimizer = float(model.learn(20)._temperature()), None
-    assert float(model._temperature()) == learned != 1
+    learned, model.ent_coef_optimizer = float(model.learn(20).owners.temperature()), None
+    assert float(model.owners.temperature()) == learned != 1
 
 
 def test_models_that_took_the_same_parameters_share_no_moments():

@@ -53,11 +53,11 @@ def test_frames_that_are_stacked_above_vec_normalize_are_stored_raw_and_sampled_
     # From the third step on, a stack has no padding. The seventh step ends the episode.
     assert model.replay_buffer.next_observations[1:7] == pytest.approx(plain.replay_buffer.next_observations[1:7], abs=1e-5)
     assert model.replay_buffer.observations[7, :, -2:] == pytest.approx(plain.replay_buffer.observations[7, :, -2:])
-    assert model._normalized(model.replay_buffer.observations[7])[:, :4] == pytest.approx(0, abs=0.3)
+    assert model.owners.collector.normalized(model.replay_buffer.observations[7])[:, :4] == pytest.approx(0, abs=0.3)
     newest = model._make_sources()["critic"].draw(200).next_observations.numpy()
     assert np.abs(newest - model._last_obs[0])[:, -2:].max(1).min() < 1e-5
     model.save(file := io.BytesIO())
-    raw = model._last_original_obs
+    raw = model.owners.collector.raw_obs
     assert SAC.load(file).q_values(raw, [[0], [0]]) == pytest.approx(model.q_values(raw, [[0], [0]]))
 
 

@@ -77,7 +77,7 @@ def test_stepwise_acting_equals_the_batched_pass(burn_in, n_layers):
     model, memories = recurrent(env, policy_kwargs=dict(n_lstm_layers=n_layers), **settings), {}
 
     def note(variables, _globals):
-        memories.update(zip(map(bytes, model._last_obs), model._context.state[0][-1].numpy(), strict=True))
+        memories.update(zip(map(bytes, model._last_obs), model.owners.controller.context.state[0][-1].numpy(), strict=True))
         return True
 
     with pytest.warns(UserWarning, match="learning_rate is 0"):

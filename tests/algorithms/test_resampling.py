@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_maxent import SQL, compose
-from sb3_maxent.acting.explorer import held_noise
+from sb3_maxent.acting.noise import held_noise
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.samplers import SVGDLoss

@@ -41,7 +41,7 @@ def test_the_task_pursues_the_chosen_goals(task, monkeypatch):
 
 def test_with_subprocesses_and_normalization():
     model = tiny_vds(VecNormalize(in_subprocesses(lambda: short("FetchReach-v4")))).learn(4 * HORIZON)
-    np.testing.assert_array_equal(model._last_original_obs["desired_goal"], model.env.get_attr("goal"))
+    np.testing.assert_array_equal(model.owners.collector.raw_obs["desired_goal"], model.env.get_attr("goal"))
     model.env.close()
 
 

@@ -92,7 +92,7 @@ def test_every_continuous_actor_learns_beside_the_choices(settings):
     model.learn(22)
     after = (*model.actor.network.parameters(), next(model.actor.continuous.parameters()))
     assert not any(map(th.equal, before, after))
-    assert float(model.discrete_temperature()) != 1 != float(model._temperature())
+    assert float(model.discrete_temperature()) != 1 != float(model.owners.temperature())
 
 
 def test_the_density_sums_and_integrates_to_one():
@@ -110,7 +110,7 @@ def test_the_discrete_temperature_follows_its_setting_and_is_saved(tmp_path):
     model.discrete_ent_coef = "auto"
     model.train(1, 8)
     learned = float(model.discrete_temperature())
-    assert learned == pytest.approx(0.3 * np.exp(-0.01), rel=1e-4) and float(model._temperature()) == pytest.approx(0.3)
+    assert learned == pytest.approx(0.3 * np.exp(-0.01), rel=1e-4) and float(model.owners.temperature()) == pytest.approx(0.3)
     model.save(tmp_path / "model")
     loaded = SAC.load(tmp_path / "model")
     loaded.soft_value(np.ones(2))

@@ -10,7 +10,6 @@ from gymnasium.wrappers import TimeLimit
 
 from sb3_maxent import DIAYN, SAC, SQL, ValueSAC
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.updating import Stats
 from sb3_maxent.networks.actors import CategoricalActor, FlowActor, GaussianActor, ImplicitActor
 from sb3_maxent.networks.mlp import make_mlp
 from tests.saving.runs import TINY, tiny_model, weights
@@ -112,11 +111,11 @@ class HomeMadeSAC(MaxEntAlgorithm):
     def _value_sample(self, obs):
         return self.actor.sample(self.actor.features(obs))
 
-    def _soft_value(self, sample, q_values, ent_coef, stats: Stats):
+    def _soft_value(self, sample, q_values, ent_coef, stats):
         stats["next_entropy"] = sample.entropy().mean()
         return th.addcmul(sample.expect(q_values), self.entropy_weight * ent_coef, sample.entropy())
 
-    def _actor_loss(self, obs, ent_coef, stats: Stats):
+    def _actor_loss(self, obs, ent_coef, stats):
         features, critic_features = self.policy.features_for_actor_loss(obs)
         sample = self.actor.sample(features)
         stats["entropy"] = -sample.average(sample.log_prob.detach()).detach()
@@ -351,11 +350,6 @@ def test_only_a_learned_temperature_needs_the_entropy():
     assert weights(build("value_sac", WithoutEntropy).learn(N_STEPS)) == weights(build("value_sac").learn(N_STEPS))
     with pytest.raises(ValueError, match="A learned temperature needs the policy's entropy"):
         build("sac", WithoutEntropy).learn(N_STEPS)
-
-
-def test_a_method_that_training_does_not_call_is_named():
-    with pytest.warns(UserWarning, match="defines _update_critic, which training does not call"):
-        build("sac", type("Mixin", (), {"_update_critic": lambda self: None}))
 
 
 def test_diayn_with_sacs_update_takes_no_temperature_and_names_unused_arguments():

@@ -15,7 +15,7 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SAC, SQL, ValueSAC
-from sb3_maxent.acting.explorer import next_noise
+from sb3_maxent.acting.noise import next_noise
 from sb3_maxent.functional.stein import adaptive_rbf_kernel
 from sb3_maxent.learning.batch import Batch
 from tests.oracles.fitting import take_step
@@ -34,7 +34,7 @@ def test_sac_has_sb3s_arguments_defaults_attributes_and_log_keys():
     theirs, ours = (list(inspect.signature(algorithm).parameters.values()) for algorithm in (sb3.SAC, SAC))
     assert [(item.name, item.default) for item in theirs] == [(item.name, item.default) for item in ours[: len(theirs)]]
     theirs, ours = tiny(sb3.SAC).learn(12), tiny(SAC).learn(12)
-    assert vars(theirs).keys() <= vars(ours).keys()
+    assert all(hasattr(ours, name) for name in vars(theirs))
     assert theirs.logger.name_to_value.keys() <= ours.logger.name_to_value.keys()
 
 

@@ -35,9 +35,9 @@ def test_zips_play_in_the_env_that_is_named():
 def test_a_run_without_replay_keeps_states_beside_its_zip():
     main(f"train --algo sac_maxent --env Pendulum-v1 -n 16 --eval-freq -1 {SMALL}".split())
     run = Path("logs/sac_maxent/Pendulum-v1_1")
-    assert SAC.load(run / "Pendulum-v1.zip")._state_sample is None
+    assert SAC.load(run / "Pendulum-v1.zip").owners.replay.state_sample is None
     for model in (run, run / "Pendulum-v1.zip"):
-        assert len(np.unique(compose([model], gradient_steps=1)._state_sample, axis=0)) == 8
+        assert len(np.unique(compose([model], gradient_steps=1).owners.replay.state_sample, axis=0)) == 8
     (run / "unshared.safetensors").write_bytes(b"cut")
     with pytest.raises(ValueError, match=r"unshared.safetensors is damaged"):
         compose([run], gradient_steps=1)

@@ -40,20 +40,20 @@ def check_twins(make, change=lambda model: None):
 def test_traced_acting_equals_uncompiled_acting(name, graphs):
     model = check_twins(TRACED_CASES[name])
     # "auto" leaves gSDE and convolutions alone.
-    assert model._acting_switch.is_compiled != (model.use_sde or name == "zoo-drq")
+    assert model.owners.controller.switch.is_compiled != (model.use_sde or name == "zoo-drq")
 
 
 @needs_compiler
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["sql", "sac-discrete-dict-adamw"])
 def test_compiled_acting_equals_uncompiled_acting(name):
-    assert check_twins(TRACED_CASES[name])._acting_switch.is_compiled
+    assert check_twins(TRACED_CASES[name]).owners.controller.switch.is_compiled
 
 
 @pytest.mark.parametrize("algorithm", [SAC, SQL])
 def test_smoothed_noise_is_an_input_of_the_graph(algorithm, graphs):
     model = check_twins(lambda: (make_vec_env(short_pendulum, 2), dict(algorithm=algorithm, action_smoothing=0.7)))
-    assert model._acting_switch.is_compiled and len(graphs) == 1
+    assert model.owners.controller.switch.is_compiled and len(graphs) == 1
 
 
 # Each change, and whether acting is compiled after it.
@@ -70,7 +70,7 @@ CHANGES = {
 def test_a_change_takes_effect(name, graphs):
     change, stays_compiled = CHANGES[name]
     changed, unchanged = (check_twins(lambda: (None, dict(algorithm=SQL)), each) for each in (change, lambda model: None))
-    assert changed._acting_switch.is_compiled == stays_compiled
+    assert changed.owners.controller.switch.is_compiled == stays_compiled
     assert changed.replay_buffer.actions != pytest.approx(unchanged.replay_buffer.actions, abs=1e-2)
 
 
@@ -80,7 +80,7 @@ def test_a_failed_compilation_warns_once_and_costs_no_action(graphs, monkeypatch
 
     monkeypatch.setattr(acting, "load_library", fail)
     with pytest.warns(UserWarning, match="Acting goes on uncompiled.*No space left") as caught:
-        assert not check_twins(lambda: (None, {}))._acting_switch.is_compiled
+        assert not check_twins(lambda: (None, {})).owners.controller.switch.is_compiled
     assert len(caught) == 1
 
 
@@ -104,4 +104,4 @@ def test_a_patched_class_takes_effect(graphs, monkeypatch):
         return None, {}
 
     usual = nn.ReLU.forward
-    assert check_twins(make, patch)._acting_switch.is_compiled and len(set(graphs)) == 2
+    assert check_twins(make, patch).owners.controller.switch.is_compiled and len(set(graphs)) == 2

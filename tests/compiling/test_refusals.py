@@ -56,9 +56,9 @@ def check_refusals(name):
     for compile in (False, True):
         model = tiny_model(env := Constant(space, valid), compile=compile, policy_kwargs=dict(net_arch=[8], **policy_kwargs))
         model.learn(19)
-        assert model.is_compiled == model._acting_switch.is_compiled == compile
+        assert model.is_compiled == model.owners.controller.switch.is_compiled == compile
         # A graph that is run operator by operator would also raise without its own tests.
-        assert all(program.graph.is_guarded for program in model._compile_switch._programs.values())
+        assert all(program.graph.is_guarded for program in model.owners.trainer.switch._programs.values())
         before, env.obs = weights(model), invalid
         model.replay_buffer.next_observations[:] = invalid
         with pytest.raises((RuntimeError, IndexError)) as in_update:

@@ -24,7 +24,7 @@ def state(model):
     parameters = model.get_parameters()
     return {
         **{name: value.get("state", value) for name, value in parameters.items()},
-        "ent_coef": model._temperature(),
+        "ent_coef": model.owners.temperature(),
         "gradients": [weight.grad for weight in all_weights(model._optimizers())],
     }
 
@@ -38,7 +38,7 @@ def assert_alike(compiled, plain):
     ours, theirs = state(compiled), state(plain)
     for name in theirs:
         # Adam's steps magnify rounding in proportion to the rate, and RAS's discriminator has ten times the others'.
-        atol = 2e-5 * plain._added_networks.get(name, 1)
+        atol = 2e-5 * plain.owners.trainer.rate_factors.get(name, 1)
         th.testing.assert_close({name: ours[name]}, {name: theirs[name]}, rtol=1e-3, atol=atol)
     assert logged(compiled) == pytest.approx(logged(plain), rel=1e-3, abs=1e-4)
 

@@ -56,7 +56,7 @@ def test_cql_makes_the_rare_better_arm_lose(seed):
 def test_cal_ql_lowers_no_value_below_the_logged_return(seed):
     actions = np.repeat([0, 1], [80, 20])
     model = make(CQL, pulls(actions, actions), seed, conservative_weight=1, calibrated=True)
-    model._held.buffer.returns = lambda gamma: np.full(100, 0.5, np.float32)
+    model.owners.replay.dataset.returns = lambda gamma: np.full(100, 0.5, np.float32)
     assert model.learn_offline(300).q_values(Bandit.OBS, [0, 1]) == pytest.approx([0.5, 0.5], abs=0.02)
 
 
@@ -68,7 +68,7 @@ def test_the_sampled_penalty_is_the_log_integral_less_the_logged_value(calibrate
     use_q(model, q := gaussian(0.1, 0.3))
     # A narrower actor hardly reaches the edges, where the floor holds up the integrand, and the log of its estimate is low.
     model.actor.log_std.bias.detach().fill_(0.5)
-    term, _ = model._learner().critic_penalty(model._make_sources()["critic"].draw(64), Scalars(2, 0, 0))
+    term, _ = model.learner().critic_penalty(model._make_sources()["critic"].draw(64), Scalars(2, 0, 0))
     grid = th.cartesian_prod(*[th.linspace(-0.995, 0.995, 200)] * 2)
     plain, floored = (4 * values.exp().mean().item() for values in (q(grid), q(grid).clamp(min=-1)))
     integral = plain / 3 + floored * 2 / 3 if calibrated else plain
@@ -82,7 +82,7 @@ def test_the_sampled_penalty_counts_discrete_actions_too(space, seed):
         "MlpPolicy", SpacesEnv(box(1), space), dataset=pulls(np.zeros(4), 0) | dict(actions=actions), n_action_samples=300
     )
     use_q(model, lambda coded: 0 * coded.sum(-1)).set_random_seed(seed)
-    _, metrics = model._learner().critic_penalty(model._make_sources()["critic"].draw(32), Scalars(1, 0, 0))
+    _, metrics = model.learner().critic_penalty(model._make_sources()["critic"].draw(32), Scalars(1, 0, 0))
     assert metrics["conservative_gap"].item() == pytest.approx(model.policy.codec.max_entropy, abs=0.05)
 
 
@@ -96,7 +96,7 @@ def test_cloning_fits_the_logged_actions_whatever_they_paid(seed):
     actions = np.random.default_rng(seed).normal(0.3, 0.1, (2000, 1))
     model = make(SAC, pulls(actions, -100 * actions[:, 0]), seed, box(1), bc_updates=300, ent_coef="auto").learn_offline(300)
     drawn = model.sample_actions(Bandit.OBS, 5000)
-    assert (drawn.mean(), drawn.std()) == pytest.approx((0.3, 0.1), abs=0.012) and float(model._temperature()) == 1
+    assert (drawn.mean(), drawn.std()) == pytest.approx((0.3, 0.1), abs=0.012) and float(model.owners.temperature()) == 1
 
 
 def test_the_cloning_term_pulls_against_the_values(seed):

@@ -35,7 +35,7 @@ def assert_values_are_zero(model):
     assert mean_soft_value(model, Bandit.OBS) == pytest.approx(0, abs=0.15)
     obs = th.ones(50_000, 1)
     with th.no_grad():
-        next_value = model._make_value()(Batch(obs, next_observations=obs), model._temperature())
+        next_value = model._make_value()(Batch(obs, next_observations=obs), model.owners.temperature())
     assert next_value.values.mean() == pytest.approx(0, abs=0.15)
 
 

@@ -53,7 +53,7 @@ def test_scaled_values_have_the_asked_size_whatever_the_rewards(reward):
     """The largest return is scaled to five times that size, and the results are in the env's units."""
     env = TimeLimit(Bandit(lambda action: reward, spaces.Discrete(2), loops=True), 2)
     model = learn(SQL, env, 400, gamma=0.5, ent_coef=0.001, reward_scale="AUTO_10", rate=3e-2)
-    assert model._reward_factor() * reward / (1 - 0.5) == pytest.approx(50, rel=0.02)
+    assert model.owners.replay.reward_factor * reward / (1 - 0.5) == pytest.approx(50, rel=0.02)
     assert model.q_values(Bandit.OBS, 0) == pytest.approx(reward / (1 - 0.5), rel=0.02)
 
 

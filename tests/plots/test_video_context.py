@@ -19,7 +19,6 @@ from sb3_maxent.plots import plot_multigoal, plot_q_function
 from sb3_maxent.plots.entropy import estimate_entropy
 from sb3_maxent.plots.episode import film_episode
 from sb3_maxent.plots.multigoal import run_rollouts
-from sb3_maxent.plots.sampling import seeded_samples
 from sb3_maxent.plots.video import opened_env, record_video
 from tests.masked_task import MaskedEnv
 from tests.tasks import box
@@ -61,7 +60,7 @@ def test_the_curves_follow_the_episodes_memory_and_masks(algorithm, policy, obse
     for (obs, masks, action), value, entropy in zip(env.steps, episode.soft_values, episode.entropies, strict=True):
         env.action_masks = lambda masks=masks: masks
         batch = {key: part[None] for key, part in obs.items()} if isinstance(obs, dict) else obs[None]
-        with seeded_samples(model, 3), masks_from(env):
+        with model.owners.controller.seeded(3), masks_from(env):
             assert model.soft_value(obs, state=state) == pytest.approx(value, abs=1e-6)
             assert estimate_entropy(model, batch, state) == pytest.approx(entropy, abs=1e-6)
         if model.policy.is_recurrent:

@@ -66,7 +66,11 @@ def test_an_offline_run_that_will_log_no_return_says_so(zoo, data):
 def test_a_continued_model_keeps_its_dataset_but_not_its_offline_updates(zoo, data, offline_run):
     zoo(train, f"--algo rlpd -i {MODEL} {TINY}")
     model = SAC.load(MODEL.replace("cql", "rlpd"))
-    assert (model.offline_timesteps, model._n_updates, model._dataset_id) == (0, 6 + 4, CQL.load(MODEL)._dataset_id)
+    assert (model.offline_timesteps, model._n_updates, model.owners.replay.dataset_id) == (
+        0,
+        6 + 4,
+        CQL.load(MODEL).owners.replay.dataset_id,
+    )
     assert read_settings(Path("logs/rlpd/Pendulum-v1_1"), "config.yml")["dataset"] == str(data.resolve())
 
 
@@ -93,7 +97,7 @@ def test_a_continued_model_takes_changed_data_only_if_it_is_named(zoo, data, off
     with pytest.raises(ValueError, match=r"missing or has changed.*--hyperparams dataset:PATH"):
         zoo(train, f"--algo cql -i {MODEL} {TINY}")
     zoo(train, f"--algo cql -i {MODEL} {TINY} dataset:{data} offline_updates:0")
-    assert CQL.load(MODEL.replace("_1", "_2"))._dataset_id != CQL.load(MODEL)._dataset_id
+    assert CQL.load(MODEL.replace("_1", "_2")).owners.replay.dataset_id != CQL.load(MODEL).owners.replay.dataset_id
 
 
 def test_a_cloned_policy_goes_on_without_its_dataset(zoo, data):

@@ -9,7 +9,6 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.acting.state_sample import capacity
 from sb3_maxent.algorithms.arguments import check_normalization
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composed_policy import ComposedPolicy, Term
@@ -18,19 +17,19 @@ from sb3_maxent.algorithms.composition.parents import (
     Parent,
     States,
     draw_states,
-    has_replay,
     known_states,
     open_parents,
     played_states,
 )
 from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.algorithms.sql import SQL
-from sb3_maxent.checks import check_count, check_flag, check_number
+from sb3_maxent.checks import check_count, check_flag, check_number, named_arguments
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.networks.normalization import Moments, observation_moments
 from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays, subspaces
+from sb3_maxent.replay.state_sample import capacity
 
 DEFAULT_GRADIENT_STEPS = 10_000
 LEARNING_RATE = 1e-3
@@ -87,7 +86,8 @@ def compose(
     elif is_fitted:
         fit_actor(model, sources, gradient_steps, rng)
     if sources and (n_kept := capacity(standard_arrays(draw_states(sources, 1, rng)))):
-        model._state_sample, model._n_states_offered = standard_arrays(draw_states(sources, n_kept, rng)), n_kept
+        replay = model.owners.replay
+        replay.state_sample, replay.n_states_offered = standard_arrays(draw_states(sources, n_kept, rng)), n_kept
     return model
 
 
@@ -104,10 +104,10 @@ def _build(
     algorithm = algorithm or kind
 
     # This temperature makes Q, in the environment's units, an average of the parents'. The critic's unit is the first's.
-    ent_coefs, units = np.array([[float(parent._temperature()), parent._reward_unit()] for parent in parents]).T
+    ent_coefs, units = np.array([[float(parent.owners.temperature()), parent.reward_unit] for parent in parents]).T
     ent_coef = float(1 / np.sum(weights / (ent_coefs * units)) / units[0])
     terms = [
-        Term(type(parent.policy), deepcopy(parent._policy_arguments()), _moments(parent), float(factor))
+        Term(type(parent.policy), deepcopy(parent.blueprints()[-1]["policy_kwargs"]), _moments(parent), float(factor))
         for parent, factor in zip(parents, ent_coef * weights / ent_coefs, strict=True)
     ]
 
@@ -123,12 +123,14 @@ def _build(
     if env is None:
         # Copies, since a space has a random generator.
         model.observation_space, model.action_space = deepcopy((first.observation_space, first.action_space))
-        model.n_envs, model._channels_last = 1, first._channels_last
+        model.n_envs = 1
     elif (model.observation_space, model.action_space) != (first.observation_space, first.action_space):
         raise ValueError(f"env must have the models' spaces, {first.observation_space} and {first.action_space}.")
     check_same_order("Model 1", first.observation_space, model.observation_space)
-    model._setup_model()
-    model._masking_choice = kwargs.get("action_masking", first._masking_choice)
+    model._setup_model()  # noqa: SLF001 (SB3's way to build a model without an env)
+    model.owners.controller.masking_choice = kwargs.get("action_masking", first.owners.controller.masking_choice)
+    if env is None:
+        model.owners.collector.channels_last = first.owners.collector.channels_last
     check_normalization(model, model.env)
     for critic in (model.critic, model.critic_target):
         for term, parent in zip(critic.terms, parents, strict=True):
@@ -138,11 +140,12 @@ def _build(
 
 def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: bool) -> dict[str, Any]:
     """Networks like the first parent's, behind its normalization."""
-    arguments = first.policy._arguments
+    arguments = first.policy.arguments
     kwargs = {name: arguments[name] for name in INHERITED_POLICY_KWARGS if name in arguments}
     if keeps_actor and "actor_class" not in given and not isinstance(first.actor, BoltzmannActor):
         # SQL's default actor is left unnamed, so that the given arguments can choose another, as they do in a new model.
-        kwargs |= first.actor._settings | ({} if type(first.actor) is ParticleActor else {"actor_class": type(first.actor)})
+        kwargs |= {name: arguments[name] for name in named_arguments(first.actor.build) if name in arguments}
+        kwargs |= {} if type(first.actor) is ParticleActor else {"actor_class": type(first.actor)}
     if "features_extractor_class" not in given:
         kwargs["features_extractor_class"] = first.policy.features_extractor_class
         kwargs["features_extractor_kwargs"] = first.policy.features_extractor_kwargs
@@ -158,7 +161,7 @@ def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: b
 
 
 def _moments(model: MaxEntAlgorithm) -> Moments:
-    return observation_moments(model._active_normalizer)
+    return observation_moments(model.owners.collector.normalizer)
 
 
 def _checked_weights(weights: Any, n_models: int) -> np.ndarray:
@@ -176,7 +179,7 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
     if observations is not None:
         raise ValueError("The divergence correction learns from the models' replay buffers, so leave the observations out.")
     for number, parent in enumerate(parents, start=1):
-        if not has_replay(parent):
+        if not parent.owners.replay.has_steps:
             raise ValueError(
                 f"The divergence correction needs transitions, but model {number} has no replay buffer, as a zip holds "
                 "none. Pass its checkpoint folder instead."
@@ -187,7 +190,7 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
                 "the one-step equation of its Q. So the correction is biased. Train the parents with n_steps=1.",
                 stacklevel=3,
             )
-        if (learner := parent._make_learner()).bonus or learner.critic_penalty or not parent.backup_entropy:
+        if (learner := parent.learner()).bonus or learner.critic_penalty or not parent.backup_entropy:
             raise ValueError(
                 f"The divergence correction reads rewards from the soft Bellman equation, which model {number}'s Q does not "
                 "obey: it has Munchausen's bonus, CQL's penalty or backup_entropy=False. Compose without it."

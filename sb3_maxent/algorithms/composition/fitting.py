@@ -1,6 +1,6 @@
 """Fit a composed model's actor, and its divergence correction (Hunt et al., 2019), on the parents' experience."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,15 +10,15 @@ import torch as th
 from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor, update_learning_rate
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
-from sb3_maxent.algorithms.composition.parents import States, draw_states, draw_transitions
-from sb3_maxent.algorithms.rates import apply_rate_factors
-from sb3_maxent.compiling import CompileSwitch
+from sb3_maxent.algorithms.composition.parents import States, Transitions, draw_states, draw_transitions
+from sb3_maxent.buffers.sources import Source
 from sb3_maxent.learning.auxiliary import Reward
 from sb3_maxent.learning.batch import Batch, Scalars
-from sb3_maxent.learning.learner import Batches, Learner, Phase, mean_metrics
+from sb3_maxent.learning.learner import Learner, Phase
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.networks.composed import FrozenCritic
 from sb3_maxent.observations import Observation, map_parts, standard_arrays
+from sb3_maxent.training import Trainer
 
 # Actions in each estimate of a parent's soft value.
 N_VALUE_SAMPLES = 8
@@ -53,43 +53,41 @@ class ImpliedReward(Reward):
 
 def fit_actor(model: MaxEntAlgorithm, states: Sequence[States], n_updates: int, rng: np.random.Generator) -> None:
     """Fit the actor to the composed critic as it is."""
-
-    def draw() -> Batches:
-        return {"actor": Batch(_as_tensors(draw_states(states, model.batch_size, rng), model))}
-
-    _fit(model, model._make_learner(), draw, Phase({"actor"}), n_updates)
+    source = Source(lambda n, _: draw_states(states, n, rng), None, lambda obs: Batch(_as_tensors(obs, model)))
+    _fit(model, model.learner(), {"actor": source}, Phase({"actor"}), n_updates)
 
 
 def fit_with_correction(model: Any, parents: Sequence[MaxEntAlgorithm], n_updates: int, rng: np.random.Generator) -> None:
     """Learn the correction from the parents' transitions, and fit the actor to the corrected critic."""
 
-    def draw() -> Batches:
-        transitions = draw_transitions([parent.replay_buffer for parent in parents], model.batch_size, rng)
+    def as_batch(transitions: Transitions) -> Batch:
         obs, actions, next_obs, terminated = (_as_tensors(part, model) for part in transitions)
         coded, continues = model.critic.codec.encode(actions).unsqueeze(1), 1 - terminated
         context = {"discounts": parents[0].gamma * continues}
-        return {"critic": Batch(obs, coded, next_obs, discounts=model.gamma * continues, context=context)}
+        return Batch(obs, coded, next_obs, discounts=model.gamma * continues, context=context)
 
     for parent in parents:
         parent.policy.set_training_mode(False)
-    reward = ImpliedReward(model.critic.terms, [parent._learner() for parent in parents])
-    _fit(model, replace(model._make_learner(), reward=reward), draw, Phase({"critic", "actor", "targets"}), n_updates)
+    reward = ImpliedReward(model.critic.terms, [parent.learner() for parent in parents])
+    source = Source(lambda n, _: draw_transitions([parent.replay_buffer for parent in parents], n, rng), None, as_batch)
+    _fit(model, replace(model.learner(), reward=reward), {"critic": source}, Phase({"critic", "actor", "targets"}), n_updates)
 
 
-def _fit(model: MaxEntAlgorithm, learner: Learner, draw: Callable[[], Batches], phase: Phase, n_updates: int) -> None:
+def _fit(model: MaxEntAlgorithm, learner: Learner, sources: dict[str, Source], phase: Phase, n_updates: int) -> None:
     """The temperature stays where the parents put it. The learning rate falls to zero, to end without noise."""
-    learner = replace(learner, temperature=Temperature(float(model._temperature()), model.device))
+    own = model.owners.trainer
+    # A trainer of its own, so that the model's run begins with no updates counted.
+    trainer, schedule = Trainer(own.settings), LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
+    trainer.networks, trainer.rate_factors = own.networks, own.rate_factors
+    optimizers = trainer.optimizers(learner.policy, learner.temperature)
+    learner = replace(learner, temperature=Temperature(float(learner.temperature()), model.device))
     scalars = Scalars(reward_scale=1.0, tau=model.tau / model.target_update_interval, target_entropy=0.0)
-    switch, schedule = CompileSwitch(), LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
-    model.policy.set_training_mode(True)
-    switch.start_round(learner, model.compile, verbose=model.verbose >= 1)
     for step in range(n_updates):
         rate = schedule(1 - step / n_updates)
-        for optimizer in model._optimizers():
+        for optimizer in optimizers:
             update_learning_rate(optimizer, rate)
-        apply_rate_factors(model, rate)
-        update = switch.update(draw(), scalars, phase, step)
-        mean_metrics([update.metrics], step)  # Nothing is logged, but a divergence stops here.
+        trainer.apply_rate_factors(rate)
+        trainer.train(learner, sources, scalars, 1, model.batch_size, step, model.verbose >= 1, phase)
     model.policy.set_training_mode(False)
     if model.use_sde:
         model.policy.reset_noise()

@@ -9,7 +9,6 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_maxent.acting.state_sample import MAX_STATES
 from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.buffers.chained import terminations
@@ -17,6 +16,7 @@ from sb3_maxent.buffers.checkpointing import read_replay
 from sb3_maxent.buffers.state import next_observations
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.observations import Observation, map_parts, n_rows, subspaces
+from sb3_maxent.replay.state_sample import MAX_STATES
 from sb3_maxent.saving.finding import open_model
 
 Parent = MaxEntAlgorithm | str | PathLike[str]
@@ -53,7 +53,7 @@ def _check(name: str, parent: Any, first: MaxEntAlgorithm) -> None:
                 "Only tasks that differ in nothing but their rewards can be composed."
             )
         check_same_order(name, getattr(parent, kind), getattr(first, kind))
-    if float(parent._temperature()) == 0:
+    if float(parent.owners.temperature()) == 0:
         raise ValueError(f"{name} has ent_coef=0, so its policy is not exp(Q / ent_coef). Train it with a temperature.")
     if getattr(parent, "action_prior", "uniform") != "uniform":
         raise ValueError(f"{name} has an action_prior, so its policy is not exp(Q / ent_coef). Train it with the uniform one.")
@@ -68,10 +68,6 @@ class Transitions(NamedTuple):
     terminated: np.ndarray
 
 
-def has_replay(model: MaxEntAlgorithm) -> bool:
-    return model.replay_buffer is not None and model.replay_buffer.size() > 0
-
-
 class States(NamedTuple):
     """Raw observations (N, ...), and the number of steps that they stand for."""
 
@@ -81,14 +77,15 @@ class States(NamedTuple):
 
 def known_states(model: MaxEntAlgorithm) -> States | None:
     """A view of the states in the model's replay buffer or dataset, or else the sample that it or its run has kept."""
-    buffer: Any = model.replay_buffer if has_replay(model) else model._held.buffer
+    replay = model.owners.replay
+    buffer = replay.buffer if replay.has_steps else replay.dataset
     if buffer is not None:
         space = subspaces(model.observation_space)
         flat = map_parts(lambda part, kind: part[: buffer.size()].reshape(-1, *kind.shape), buffer.observations, space)
         return States(flat, n_rows(flat))
-    if model._state_sample is None:
+    if replay.state_sample is None:
         return None
-    return States(model._state_sample, _experience(model, n_rows(model._state_sample)))
+    return States(replay.state_sample, _experience(model, n_rows(replay.state_sample)))
 
 
 def played_states(model: MaxEntAlgorithm, env: VecEnv) -> States:
@@ -96,7 +93,7 @@ def played_states(model: MaxEntAlgorithm, env: VecEnv) -> States:
     states, obs = [], cast(Observation, env.reset())
     for step in range(MAX_STATES):
         states.append(_take(obs, [step % env.num_envs]))
-        obs = cast(Observation, env.step(model.predict(model._normalized(obs))[0])[0])
+        obs = cast(Observation, env.step(model.predict(model.owners.collector.normalized(obs))[0])[0])
     return States(_joined(states), _experience(model, MAX_STATES))
 
 

@@ -81,18 +81,19 @@ def test_an_env_that_counts_nothing_is_known_by_the_evaluation():
     assert n_false(model) == 0
 
 
-@pytest.mark.parametrize("step", [3, 4])
-def test_the_step_before_an_evaluation_is_stored_as_without_it(step):
-    """With masks, normalized and stacked frames, and the end of an episode."""
+@pytest.mark.parametrize("wrap", [VecNormalize, lambda env: env])
+def test_the_step_before_an_evaluation_is_stored_as_without_it(wrap):
+    """With masks and stacked frames, in the middle of an episode and at its end."""
 
-    def stored(callback):
-        env = VecFrameStack(VecNormalize(make_vec_env(Masked, seed=1)), 2)
+    def stored(step, callback):
+        env = VecFrameStack(wrap(make_vec_env(Masked, seed=1)), 2)
         buffer = tiny_model(env).learn(step, AtStep(step, callback)).replay_buffer
         return buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards, buffer.dones
 
-    expected = stored(lambda model: None)
-    np.testing.assert_equal(stored(lambda model: evaluate_policy(model, model.get_env(), 3)), expected)
-    assert expected[-1].any() or step == 3
+    for step in range(1, 7):
+        expected = stored(step, lambda model: None)
+        np.testing.assert_equal(stored(step, lambda model: evaluate_policy(model, model.get_env(), 3)), expected)
+    assert 0 < expected[-1].sum() < 4
 
 
 def test_hindsight_goals_stop_at_an_evaluation():

@@ -13,9 +13,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import SAC, HierarchicalSAC
-from sb3_maxent.acting import state_sample
-from sb3_maxent.algorithms import collecting
 from sb3_maxent.datasets import save_dataset
+from sb3_maxent.replay import replay, state_sample
 from tests.saving.runs import REPOSITORY, logs, lower_level, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
@@ -47,13 +46,13 @@ def test_images_are_bounded_in_bytes(side, n_kept):
 def test_states_are_raw():
     env = VecNormalize(make_vec_env(lambda: SpacesEnv(spaces.Box(100, 101, (2,)), box(1))))
     model = tiny_model(env).learn(10)
-    np.testing.assert_array_equal(model._state_sample, model.replay_buffer.observations[:10, 0])
-    assert model._state_sample.min() >= 100
+    np.testing.assert_array_equal(model.owners.replay.state_sample, model.replay_buffer.observations[:10, 0])
+    assert model.owners.replay.state_sample.min() >= 100
 
 
 def test_training_is_the_same_without_the_sample(small_sample, monkeypatch):
     with_sample = weights(tiny_model().learn(24))
-    monkeypatch.setattr(collecting, "offer_state", lambda *args: None)
+    monkeypatch.setattr(replay, "offer_state", lambda *args: None)
     assert weights(tiny_model().learn(24)) == with_sample
 
 
@@ -61,20 +60,22 @@ def test_sample_survives_checkpoints(small_sample, tmp_path):
     model = tiny_model(learning_starts=99).learn(12)
     model.save_checkpoint(tmp_path / "run")
     resumed = SAC.load_checkpoint(tmp_path / "run", short_pendulum()).learn(30, reset_num_timesteps=False)
-    np.testing.assert_array_equal(resumed._state_sample, tiny_model(learning_starts=99).learn(42)._state_sample)
-    assert not np.array_equal(resumed._state_sample, model._state_sample)
+    np.testing.assert_array_equal(
+        resumed.owners.replay.state_sample, tiny_model(learning_starts=99).learn(42).owners.replay.state_sample
+    )
+    assert not np.array_equal(resumed.owners.replay.state_sample, model.owners.replay.state_sample)
 
 
 def test_a_loaded_zip_starts_a_whole_new_sample(small_sample, tmp_path):
     tiny_model(learning_starts=999).learn(100).save(tmp_path / "model")
     model = SAC.load(tmp_path / "model", gym.make("Pendulum-v1"))
-    assert model._state_sample is None
+    assert model.owners.replay.state_sample is None
     with pytest.warns(UserWarning, match="replay buffer is empty"):
-        assert model.learn(4)._state_sample.shape == (4, 3)
+        assert model.learn(4).owners.replay.state_sample.shape == (4, 3)
 
 
 def test_older_zips_keep_their_states():
-    assert len(SAC.load(REPOSITORY / "tests/fixtures/format-1/sac_parallel/model.zip")._state_sample) > 0
+    assert len(SAC.load(REPOSITORY / "tests/fixtures/format-1/sac_parallel/model.zip").owners.replay.state_sample) > 0
 
 
 def contents(path):
@@ -87,7 +88,7 @@ def contents(path):
 
 
 @pytest.mark.parametrize("is_hierarchy", [False, True])
-def test_a_zip_holds_no_path_and_only_the_last_steps_states_as_sb3s_does(is_hierarchy, tmp_path):
+def test_a_zip_holds_no_path_and_only_the_last_observation(is_hierarchy, tmp_path):
     lower_level().save(tmp_path / "secret.zip")
     save_dataset(logs(), tmp_path / "secret.npz")
     levels = dict(algorithm=HierarchicalSAC, lower_level=tmp_path / "secret.zip", latent_hold=9)
@@ -96,7 +97,7 @@ def test_a_zip_holds_no_path_and_only_the_last_steps_states_as_sb3s_does(is_hier
     model = tiny_model(env, **(levels if is_hierarchy else dict(dataset=tmp_path / "secret.npz"))).learn(20)
     model.save(tmp_path / "model")
     saved = contents(tmp_path / "model.zip")
-    assert b"secret" not in saved and [obs for obs in seen if obs in saved] == seen[-2:]
+    assert b"secret" not in saved and [obs for obs in seen if obs in saved] == seen[-1:]
     loaded = type(model).load(
         tmp_path / "model", model.env, force_reset=False, **({} if is_hierarchy else dict(dataset=logs()))
     )

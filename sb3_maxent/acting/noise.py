@@ -1,28 +1,12 @@
-"""How an actor explores. Actions here are in their stored form, with one row for each env."""
+"""The noise with which an actor explores. Actions here are in their stored form, with one row for each env."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch as th
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.networks.actors import Actor
-from sb3_maxent.observations import check_from_env
 from sb3_maxent.policies import MaxEntPolicy
-
-
-@dataclass
-class Explorer:
-    """The stored actions (B, ...) that a policy tries, from tensors alone. This is the code that is traced and compiled."""
-
-    policy: MaxEntPolicy
-
-    def __call__(self, obs: PyTorchObs, noise: th.Tensor | None) -> th.Tensor:
-        with th.no_grad():
-            return self.policy.codec.decode(self.policy.explore(obs, noise))
 
 
 def smoothed_noise(policy: MaxEntPolicy, previous: np.ndarray | None, n_envs: int, smoothing: float) -> np.ndarray:
@@ -63,14 +47,6 @@ def add_action_noise(actions: np.ndarray, action_noise: ActionNoise) -> np.ndarr
     """Add SB3's noise, which for matrix-shaped actions may be given flat."""
     noise = action_noise()
     return np.clip(actions + (noise.reshape(actions.shape) if noise.size == actions.size else noise), -1, 1)
-
-
-def check_step(new_obs: Any, raw_rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]], step: int) -> None:
-    """Stop at a NaN or an infinity in what the envs returned, before it reaches replay."""
-    check_from_env("observation", new_obs, step)
-    check_from_env("reward", raw_rewards, step)
-    for index in dones.nonzero()[0]:
-        check_from_env("observation", infos[index].get("terminal_observation", 0), step)
 
 
 def check_exploration(actor: Actor, action_noise: ActionNoise | None, smoothing: float, use_sde: bool) -> None:

@@ -32,9 +32,9 @@ def test_actions_and_masks_are_matched_by_key(theirs, ours, from_buffer):
     source, space = tiny_model(Masked(in_order(theirs)), learning_starts=99).learn(12), in_order(ours)
     data = source.replay_buffer if from_buffer else record(Masked(in_order(theirs)), source, n_steps=12)
     same, other = (tiny_model(Masked(each), dataset=data) for each in (source.action_space, space))
-    expected, found = (model.policy.unscale_action(model._held.buffer.actions[:, 0]) for model in (same, other))
+    expected, found = (model.policy.unscale_action(model.owners.replay.dataset.actions[:, 0]) for model in (same, other))
     np.testing.assert_equal(found, expected)
-    masks = other._held.buffer.observations
+    masks = other.owners.replay.dataset.observations
     shift = 0 if (theirs.index("gear") < theirs.index("lights")) == (ours.index("gear") < ours.index("lights")) else 1
     shift *= 4 if theirs.index("gear") < theirs.index("lights") else 3
     np.testing.assert_array_equal(masks["action_mask"], np.roll(masks["observation"], shift, axis=-1))
@@ -105,25 +105,27 @@ def scaled(**kwargs):
 
 @pytest.mark.parametrize("factor", [1000, 0.001])
 def test_the_reward_scale_follows_a_new_dataset(factor, tmp_path):
-    expected = scaled(dataset=times(factor)).learn_offline(1)._reward_factor()
+    expected = scaled(dataset=times(factor)).learn_offline(1).owners.replay.reward_factor
     in_the_middle = scaled(dataset=logs()).learn_offline(4, AtStep(2, lambda model: setattr(model, "dataset", times(factor))))
     model = scaled(dataset=logs()).learn_offline(2)
     model.save(tmp_path / "model")
     before, model.dataset = model.q_values(np.ones(3), [0]), times(factor)
     assert model.q_values(np.ones(3), [0]) == before
     for each in (model, in_the_middle, SAC.load(tmp_path / "model", dataset=times(factor))):
-        assert each.learn_offline(1)._reward_factor() == expected
+        assert each.learn_offline(1).owners.replay.reward_factor == expected
 
 
 def test_the_reward_scale_still_covers_replay_and_covers_a_loaded_one(tmp_path):
     large = scaled(env=gym.wrappers.TransformReward(short_pendulum(), lambda reward: 1000 * reward)).learn(39)
-    expected = large._reward_factor()
+    expected = large.owners.replay.reward_factor
     large.save_replay_buffer(tmp_path / "replay")
     large.dataset = logs()
     model = scaled().learn(5)
     model.load_replay_buffer(tmp_path / "replay")
     model.train(1)
-    assert [large.learn_offline(1)._reward_factor(), model._reward_factor()] == pytest.approx([expected] * 2, rel=0.2)
+    assert [large.learn_offline(1).owners.replay.reward_factor, model.owners.replay.reward_factor] == pytest.approx(
+        [expected] * 2, rel=0.2
+    )
 
 
 def test_the_reward_scale_lets_go_of_a_dataset_but_stays_for_the_models_own_replay(tmp_path):
@@ -131,13 +133,13 @@ def test_the_reward_scale_lets_go_of_a_dataset_but_stays_for_the_models_own_repl
     model = scaled(dataset=times(1000)).learn(39)
     model.dataset = None
     model.train(1)
-    assert model._reward_factor() == pytest.approx(own._reward_factor(), rel=0.3)
+    assert model.owners.replay.reward_factor == pytest.approx(own.owners.replay.reward_factor, rel=0.3)
     own.save(tmp_path / "model")
     own.save_replay_buffer(tmp_path / "replay")
     loaded = SAC.load(tmp_path / "model", short_pendulum())
     loaded.load_replay_buffer(tmp_path / "replay")
     loaded.train(1)
-    assert loaded._reward_factor() == own._reward_factor()
+    assert loaded.owners.replay.reward_factor == own.owners.replay.reward_factor
 
 
 def test_vec_normalize_takes_in_a_new_dataset():

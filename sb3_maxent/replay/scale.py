@@ -1,0 +1,45 @@
+"""``reward_scale="auto"``: scale rewards so that returns are of order one (Lee et al., 2025)."""
+
+import math
+
+import numpy as np
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+from sb3_maxent.networks.critics import VALUE_BOUND
+
+
+class ReturnScale:
+    """Follows each env's discounted sum of past rewards, G ← γ G + r."""
+
+    __module__ = "sb3_maxent.algorithms.reward_scaling"  # Saved models know it by that name.
+
+    def __init__(self) -> None:
+        self.returns = np.zeros(1)
+        self.steps = np.zeros(1)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what is known of the returns, but go on with the episodes under way."""
+        # Without its prior of variance 1, which would outweigh very small rewards for long.
+        self.moments = RunningMeanStd(epsilon=0)
+        self.largest = 0.0
+
+    def update(self, rewards: np.ndarray, dones: np.ndarray, truncated: np.ndarray, gamma: float) -> None:
+        if len(self.returns) != len(rewards):
+            self.returns = self.steps = np.zeros(len(rewards))
+        returns, steps = rewards + gamma * self.returns, self.steps + 1
+        self.moments.update(returns)
+        # Q looks past a time limit, so the sum is extended as if its rewards went on.
+        covered = np.where(truncated & (gamma < 1), 1 - gamma**steps, 1.0)
+        self.largest = max(self.largest, float(np.abs(returns / covered).max()))
+        self.returns, self.steps = np.where(dones, 0.0, returns), np.where(dones, 0, steps)
+
+    def fit(self, past_returns: np.ndarray, returns: np.ndarray) -> None:
+        """Start from logged data's G, and from its discounted sums of the rewards to come."""
+        self.moments.update(past_returns)
+        self.largest = max(self.largest, float(np.abs(returns).max()))
+
+    @property
+    def factor(self) -> float:
+        """One over G's standard deviation, or less if the largest G would then lie beyond a categorical critic's atoms."""
+        return 1 / max(math.sqrt(self.moments.var), self.largest / VALUE_BOUND) if self.largest > 0 else 1.0
