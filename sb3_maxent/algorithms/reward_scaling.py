@@ -1,4 +1,4 @@
-"""Saved models name their running reward scale by this module."""
+"""Files of format 1 name their running reward scale by this module."""
 
 from sb3_maxent.replay.scale import ReturnScale
 

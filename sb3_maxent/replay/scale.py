@@ -11,8 +11,6 @@ from sb3_maxent.networks.critics import VALUE_BOUND
 class ReturnScale:
     """Follows each env's discounted sum of past rewards, G ← γ G + r."""
 
-    __module__ = "sb3_maxent.algorithms.reward_scaling"  # Saved models know it by that name.
-
     def __init__(self) -> None:
         self.returns = np.zeros(1)
         self.steps = np.zeros(1)
