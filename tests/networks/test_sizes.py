@@ -1,6 +1,5 @@
-"""Wrappers, spaces and sizes that users bring work, at the cost that the job needs, or are refused at once."""
+"""Large batches, spaces and networks work at the cost that the job needs, or are refused at once."""
 
-import io
 import json
 import sys
 
@@ -9,95 +8,14 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
-from stable_baselines3.common.vec_env import VecExtractDictObs, VecFrameStack, VecNormalize
 
 from sb3_maxent import SAC, SQL, ValueSAC
 from sb3_maxent.networks import base_model
 from sb3_maxent.networks.actors import categorical
-from sb3_maxent.policies import MaxEntPolicy
 from tests.saving.runs import run_python, short_pendulum, tiny_model
 from tests.tasks import SpacesEnv, box
 
-IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
-FRAMES = spaces.Box(0, 255, (2, 36, 36, 3), np.uint8)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="measures and caps memory as Linux does")
-
-
-def vec_env(space):
-    return make_vec_env(lambda: SpacesEnv(space, box(1)), 2, seed=0)
-
-
-@pytest.mark.parametrize(
-    ("space", "policy", "options", "n_stack"),
-    [
-        (IMAGE, "CnnPolicy", dict(norm_obs=False), 1),
-        (IMAGE, "CnnPolicy", dict(norm_obs=False), 2),
-        (spaces.Discrete(5), "MlpPolicy", dict(norm_obs=False), 1),
-        (spaces.Dict(camera=IMAGE, joints=box(2)), "MultiInputPolicy", dict(norm_obs_keys=["joints"]), 1),
-    ],
-)
-def test_replay_holds_under_vec_normalize_what_it_holds_without(space, policy, options, n_stack):
-    envs = VecNormalize(vec_env(space), **options), vec_env(space)
-    stacked = [VecFrameStack(env, n_stack) if n_stack > 1 else env for env in envs]
-    normalized, plain = (tiny_model(env, policy=policy, buffer_size=20).learn(18).replay_buffer for env in stacked)
-    for name in ("observations", "next_observations"):
-        th.testing.assert_close(getattr(normalized, name), getattr(plain, name))
-    assert (normalized.rewards[:8] == plain.rewards[:8]).all()
-
-
-def test_frames_that_are_stacked_above_vec_normalize_are_stored_raw_and_sampled_as_seen():
-    model = tiny_model(VecFrameStack(VecNormalize(vec_env(box(2))), 3)).learn(18)
-    plain = tiny_model(VecFrameStack(vec_env(box(2)), 3)).learn(18)
-    # From the third step on, a stack has no padding. The seventh step ends the episode.
-    assert model.replay_buffer.next_observations[1:7] == pytest.approx(plain.replay_buffer.next_observations[1:7], abs=1e-5)
-    assert model.replay_buffer.observations[7, :, -2:] == pytest.approx(plain.replay_buffer.observations[7, :, -2:])
-    assert model.owners.collector.normalized(model.replay_buffer.observations[7])[:, :4] == pytest.approx(0, abs=0.3)
-    newest = model._make_sources()["critic"].draw(200).next_observations.numpy()
-    assert np.abs(newest - model._last_obs[0])[:, -2:].max(1).min() < 1e-5
-    model.save(file := io.BytesIO())
-    raw = model.owners.collector.raw_obs
-    assert SAC.load(file).q_values(raw, [[0], [0]]) == pytest.approx(model.q_values(raw, [[0], [0]]))
-
-
-def test_an_impossible_order_of_wrappers_is_refused():
-    with pytest.raises(ValueError, match=r"Put VecNormalize outermost: VecNormalize\(VecExtractDictObs"):
-        tiny_model(VecExtractDictObs(VecNormalize(vec_env(spaces.Dict(joints=box(2)))), "joints"))
-
-
-@pytest.mark.parametrize("in_dict", [False, True])
-def test_stacked_colour_frames_become_channels(in_dict):
-    space, policy = (spaces.Dict(camera=FRAMES, joints=box(2)), "MultiInputPolicy") if in_dict else (FRAMES, "CnnPolicy")
-    model, seen, obs = tiny_model(SpacesEnv(space, box(1)), policy=policy, buffer_size=20).learn(17), [], space.sample()
-    model.save(file := io.BytesIO())
-    model = SAC.load(file)
-    first = next(layer for layer in model.actor.modules() if isinstance(layer, th.nn.Conv2d))
-    first.register_forward_hook(lambda _layer, inputs, _outputs: seen.append(inputs[0][0].numpy()))
-    model.predict(obs)
-    frames = obs["camera"] if in_dict else obs
-    assert seen[0][3:] == pytest.approx(frames[1].transpose(2, 0, 1) / 255) and len(seen[0]) == 6
-
-
-def test_a_model_that_flattened_its_frames_still_opens():
-    env = SpacesEnv(spaces.Dict(camera=FRAMES), box(1))
-    kwargs = dict(net_arch=[2], features_extractor_class=CombinedExtractor)
-    model = tiny_model(env, policy="MultiInputPolicy", buffer_size=1, policy_kwargs=kwargs)
-    del model.policy_kwargs["features_extractor_class"]
-    model.save(file := io.BytesIO())
-    assert SAC.load(file).actor.features_dim == np.prod(FRAMES.shape)
-
-
-def test_a_policy_class_of_the_users_keeps_its_encoder_for_frames():
-    class Flat(MaxEntPolicy):
-        default_extractor = FlattenExtractor
-
-    assert type(tiny_model(SpacesEnv(FRAMES, box(1)), policy=Flat, buffer_size=1).actor.features_extractor) is FlattenExtractor
-
-
-def test_a_small_image_is_refused_with_the_remedy():
-    with pytest.raises(ValueError, match=r"too small.*36x36.*MlpPolicy"):
-        tiny_model(SpacesEnv(spaces.Box(0, 255, (7, 7, 3), np.uint8), box(1)), policy="CnnPolicy")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,42 @@
+"""Asking a model about its values and its policy."""
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_maxent import SAC
+from tests.algorithms.small_models import both, tiny
+
+
+@both
+def test_evaluating_and_inspecting_leave_a_seeded_run_unchanged(algorithm):
+    def inspect_model(local_variables, _):
+        local_variables["self"].sample_actions(np.zeros(3, np.float32), 3)
+        return True
+
+    evaluation = EvalCallback(make_vec_env("Pendulum-v1"), eval_freq=12, n_eval_episodes=1, deterministic=False, verbose=0)
+    runs = [
+        tiny(algorithm).learn(20, callback).policy.parameters_to_vector() for callback in (None, evaluation, inspect_model)
+    ]
+    assert (runs[0] == runs[1]).all() and (runs[0] == runs[2]).all()
+
+
+def test_inspection_undoes_normalization_also_after_loading(tmp_path):
+    env = VecNormalize(make_vec_env("Pendulum-v1"))
+    model = tiny(SAC, env, reward_scale=3.0).learn(30)
+    obs, actions = np.float32([[0.6, 0.8, 2.0]]), np.float32([[1.0]])
+    critic_units = th.cat(model.critic(th.as_tensor(env.normalize_obs(obs)), th.as_tensor(actions / 2))).min().item()
+    model.save(tmp_path / "model")
+    SAC.load(tmp_path / "model").save(tmp_path / "again")
+    for inspected in (model, SAC.load(tmp_path / "again", device="cpu")):
+        assert inspected.q_values(obs, actions) == pytest.approx(critic_units * env.ret_rms.var**0.5 / 3, rel=1e-5)
+    grid = np.linspace(-2, 2, 4001)[:, None]
+    assert np.exp(model.log_prob(obs[0], grid)).mean() * 4 == pytest.approx(1, abs=0.01)
+
+
+def test_actions_beyond_the_bounds_have_no_density():
+    log_prob = tiny(SAC).log_prob(np.zeros(3, np.float32), [[-2.5], [-2.0], [0.0], [2.0], [100.0]])
+    assert np.isfinite(log_prob).tolist() == [False, True, True, True, False]
