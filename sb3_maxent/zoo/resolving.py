@@ -79,7 +79,7 @@ class Overrides:
 
 
 class Change(NamedTuple):
-    """A setting that is not the entry's, although the user did not choose it. A value of ``None`` leaves it out."""
+    """A setting that is neither the entry's nor as the user gave it. A value of ``None`` leaves it out."""
 
     key: str
     value: Any
@@ -109,14 +109,14 @@ def resolve(entry: Entry, overrides: Overrides, spaces: Spaces | None = None) ->
     :param spaces: The env's. Without them the result says how to build the env, but is not yet fitted to it.
     """
     asked = _overridden(entry, entry.values, overrides)
-    _check_choices(asked, overrides)
+    _check_given_once(asked, overrides)
     changes: dict[str, Change] = {}
 
-    def apply(proposals: Proposals, settings: dict[str, Any]) -> dict[str, Any]:
+    def apply(proposals: Proposals, settings: dict[str, Any], beats_user: bool = False) -> dict[str, Any]:
         for values, reason in proposals:
             for name, value in values.items():
                 top, _, key = name.partition(".")
-                if value != settings.get(name) and not overrides.sets(name):
+                if value != settings.get(name) and (beats_user or not overrides.sets(name)):
                     changes[name] = Change(name, value, reason)
                     settings = settings | fill_groups({top: {key: value}}, settings) if key else settings | {top: value}
                     if value is None:
@@ -129,14 +129,10 @@ def resolve(entry: Entry, overrides: Overrides, spaces: Spaces | None = None) ->
     if overrides.model is None:
         hyperparams = apply(_keep_normalization(entry, hyperparams), hyperparams)
     else:
-        hyperparams = apply(_follow_model(entry, overrides.model, hyperparams), hyperparams)
+        hyperparams = apply(_follow_model(entry, overrides, overrides.model, hyperparams), hyperparams, beats_user=True)
     if spaces is not None and entry.is_bundled and entry.name == "default":
         hyperparams = apply(_fit_to_spaces(entry, overrides, hyperparams, spaces), hyperparams)
-    if overrides.env_kwargs and "env_kwargs" in hyperparams:
-        if dropped := ", ".join(key for key in hyperparams["env_kwargs"] if key not in overrides.env_kwargs):
-            reason = f"--env-kwargs replaces all of the entry's, so the env does not get {dropped}"
-            changes["env_kwargs"] = Change("env_kwargs", overrides.env_kwargs, reason)
-        hyperparams["env_kwargs"] = overrides.env_kwargs
+    hyperparams = apply(_replace_env_kwargs(overrides, hyperparams), hyperparams)
     _require_dataset(entry.algo, hyperparams)
     return Resolution(hyperparams, list(changes.values()))
 
@@ -163,14 +159,12 @@ def _overridden(entry: Entry, values: dict[str, Any], overrides: Overrides) -> d
     return clean_hyperparams(algorithm, hyperparams)
 
 
-def _check_choices(asked: dict[str, Any], overrides: Overrides) -> None:
+def _check_given_once(asked: dict[str, Any], overrides: Overrides) -> None:
     """``-n`` and ``--env-kwargs`` would beat the keys of the same meaning."""
     flags = {"n_timesteps": ("-n", max(overrides.n_timesteps, 0)), "env_kwargs": ("--env-kwargs", overrides.env_kwargs)}
     for key, (flag, value) in flags.items():
         if value and overrides.sets(key) and asked.get(key) != value:
             raise ValueError(f"{key} is given twice, by {flag} and by --hyperparams. Remove one.")
-    if overrides.model is not None and overrides.sets("normalize"):
-        _check_normalization(asked.get("normalize"), overrides.model)
 
 
 def _require_dataset(algo: str, hyperparams: dict[str, Any]) -> None:
@@ -214,7 +208,7 @@ def _default_gives_way(overrides: Overrides, chosen: dict[str, Any], asked: dict
 
 
 def _keep_normalization(entry: Entry, hyperparams: dict[str, Any]) -> Proposals:
-    """Who replaces ``policy_kwargs`` means the networks, and not the units of their inputs."""
+    """A user who replaces ``policy_kwargs`` means other networks, and not other units for their inputs."""
     key, own = "normalize_observations", _policy_kwargs(entry.values)
     if entry.is_bundled and key in own and key not in _policy_kwargs(hyperparams):
         yield {f"policy_kwargs.{key}": own[key]}, "the entry has it, and your policy_kwargs do not name it"
@@ -263,11 +257,19 @@ def _keep_existing_envs(entry: Entry, overrides: Overrides, hyperparams: dict[st
         yield {"train_freq": ratio.denominator, "gradient_steps": ratio.numerator}, "the updates per transition stay the same"
 
 
-def _follow_model(entry: Entry, model: TrainedModel, hyperparams: dict[str, Any]) -> Proposals:
+def _replace_env_kwargs(overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:
+    if overrides.env_kwargs and "env_kwargs" in hyperparams:
+        dropped = ", ".join(key for key in hyperparams["env_kwargs"] if key not in overrides.env_kwargs)
+        loss = f", so the env does not get {dropped}" if dropped else ""
+        yield {"env_kwargs": overrides.env_kwargs}, f"--env-kwargs replaces all of the entry's{loss}"
+
+
+def _follow_model(entry: Entry, overrides: Overrides, model: TrainedModel, hyperparams: dict[str, Any]) -> Proposals:
     """With ``-i``, the model sees what it has learned to see and keeps its dataset, but repeats no offline updates."""
-    if not entry.is_bundled and "normalize" in hyperparams:
-        _check_normalization(hyperparams["normalize"], model)
-    if model.normalize or (entry.is_bundled and model.normalize is not None):
+    is_chosen = overrides.sets("normalize") or (not entry.is_bundled and "normalize" in hyperparams)
+    if is_chosen and model.normalize is not None:
+        _check_normalization(hyperparams.get("normalize") or False, model.normalize)
+    if model.normalize or (model.normalize is False and not is_chosen):
         yield {"normalize": model.normalize or None}, "the model was trained so"
     switches = {"offline_updates": 0} | (WITHOUT_DATASET if hyperparams.get("dataset", "") is None else {})
     for key, off in switches.items():
@@ -277,14 +279,11 @@ def _follow_model(entry: Entry, model: TrainedModel, hyperparams: dict[str, Any]
         yield {"dataset": model.dataset}, "the model learned from it"
 
 
-def _check_normalization(normalize: Any, model: TrainedModel) -> None:
+def _check_normalization(chosen: Any, trained_with: Any) -> None:
     """The Zoo takes a run's statistics whatever ``normalize`` says, and the weights fit no other observations."""
-    is_lost = model.normalize and not normalize
-    if model.normalize is not None and (
-        is_lost or _normalizes_observations(normalize) != _normalizes_observations(model.normalize)
-    ):
+    if (trained_with and not chosen) or _normalizes_observations(chosen) != _normalizes_observations(trained_with):
         raise ValueError(
-            f"normalize is {normalize or False}, but the model was trained with {model.normalize}, which -i cannot change. "
+            f"normalize is {chosen}, but the model was trained with {trained_with}, which -i cannot change. "
             "Leave normalize out, and the model keeps its own."
         )
 

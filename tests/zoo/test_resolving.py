@@ -119,6 +119,12 @@ def test_a_continued_model_is_not_given_other_observations(zoo, name, trained, a
             zoo(train, f"{command(name)} {flags} -i logs/{name}/Pendulum-v1_1/Pendulum-v1.zip")
 
 
+def test_other_settings_of_normalize_give_way_to_the_models_with_a_note():
+    overrides = Overrides(dict(normalize=True), model=TrainedModel({}, dict(clip_obs=3.0)))
+    hyperparams, changes = resolve(Entry("droq", "default", BASIC), overrides)
+    assert hyperparams["normalize"] == dict(clip_obs=3.0) and [change.key for change in changes] == ["normalize"]
+
+
 def test_a_baseline_that_learned_from_raw_observations_keeps_them(zoo):
     zoo(train, f"{command('ppo_kl')} normalize:False")
     zoo(train, f"{command('ppo_kl')} -i logs/ppo_kl/Pendulum-v1_1/Pendulum-v1.zip")
