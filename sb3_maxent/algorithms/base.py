@@ -352,11 +352,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         kwargs, policy_class = self.policy_kwargs, as_maxent_policy(self.policy_class)
         is_open = "features_extractor_class" not in kwargs and kwargs.get("normalize_images", True)
         # A policy class of the user's may choose an encoder itself.
-        is_stock = policy_class.__module__ == MlpPolicy.__module__ and policy_class not in (
-            MlpPolicy,
-            MlpLstmPolicy,
-            DrQPolicy,
-        )
+        is_stock = policy_class.__module__ == policies.__name__ and policy_class not in (MlpPolicy, MlpLstmPolicy, DrQPolicy)
         if is_open and is_stock and has_frame_stack(self.observation_space):
             kwargs["features_extractor_class"] = FrameStackExtractor
 
@@ -615,7 +611,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
 
     def _train_learner(self, n_updates: int, batch_size: int) -> None:
         self._update_learning_rate(self._optimizers())
-        learner, sources = self.learner(), self._make_sources()
+        learner, sources = self.assemble_learner(), self._make_sources()
         scalars = Scalars(self._replay.reward_factor, self.tau, float(self.target_entropy))
         metrics = self._trainer.train(learner, sources, scalars, n_updates, batch_size, self.num_timesteps, self._is_verbose)
         for name, mean in metrics.items():

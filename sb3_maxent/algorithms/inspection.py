@@ -82,7 +82,7 @@ class Inspection(Parts):
         :param state: For a recurrent policy, what ``remember`` returned for the episode so far, or None at its start
         :param action_masks: As in ``predict``
         """
-        learner, n_samples = self.learner(), check_count("n_samples", n_samples, low=2)
+        learner, n_samples = self.assemble_learner(), check_count("n_samples", n_samples, low=2)
 
         def values(chunk: PyTorchObs) -> np.ndarray:
             return learner.soft_value(chunk, n_samples).cpu().numpy()

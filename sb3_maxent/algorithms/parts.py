@@ -75,7 +75,7 @@ class Parts(Shell):
         """A setting as a tensor, which can follow a schedule without a new compilation."""
         return self._trainer.as_input(name, getattr(self, name))
 
-    def learner(self) -> Learner:
+    def assemble_learner(self) -> Learner:
         """The Learner of the next round of updates. It has no state, so assigning an attribute takes effect."""
         self._share_temperature()
         learner = self._make_learner()

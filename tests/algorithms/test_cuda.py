@@ -48,7 +48,7 @@ def test_trains_and_moves_between_devices(learner, precision, tmp_path):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_an_update_never_waits_for_the_gpu(learner):
     model = on_gpu(learner).learn(12)
-    update, scalars = model.learner(), Scalars(1.0, model.tau, model.target_entropy)
+    update, scalars = model.assemble_learner(), Scalars(1.0, model.tau, model.target_entropy)
     batches = {step: source.draw(16) for step, source in model._make_sources().items()}
     model.policy.set_training_mode(True)
     th.cuda.set_sync_debug_mode("error")

@@ -61,7 +61,7 @@ def test_time_limits_can_count_as_terminations():
 
 def test_a_logged_transition_weighs_as_much_in_the_penalty_as_in_the_bellman_error():
     model = tiny_model(algorithm=CQL, dataset=logs(), dataset_share=0.25, conservative_weight=3).learn(20)
-    term, metrics = model.learner().critic_penalty(draw(model, 16), SCALARS)
+    term, metrics = model.assemble_learner().critic_penalty(draw(model, 16), SCALARS)
     assert term.item() == pytest.approx(2 * 3 * 0.25 * metrics["conservative_gap"].item())
 
 
@@ -79,7 +79,7 @@ def test_cloning_counts_by_the_share_of_logged_transitions():
 def test_the_third_proposal_is_the_next_states_policy():
     model, asked = tiny_model(algorithm=CQL, dataset=logs()), []
     model.actor.latent_pi.register_forward_pre_hook(lambda _module, inputs: asked.append(inputs[0]))
-    model.learner().critic_penalty(batch := draw(model, 4), SCALARS)
+    model.assemble_learner().critic_penalty(batch := draw(model, 4), SCALARS)
     th.testing.assert_close(asked, [batch.observations, batch.next_observations])
 
 
@@ -94,7 +94,7 @@ def test_the_penalty_leaves_out_what_the_state_forbids(is_hybrid):
     model = tiny_model(env, CQL, "MultiInputPolicy", dataset=dataset, action_masking=True, n_action_samples=300)
     use_q(model, lambda coded: 10 * coded[..., 1])
     model.critic.table = lambda features: th.tensor([0.0, 10.0]).expand(2, len(features), 2)
-    _, metrics = model.learner().critic_penalty(draw(model, 32), SCALARS)
+    _, metrics = model.assemble_learner().critic_penalty(draw(model, 32), SCALARS)
     assert metrics["conservative_gap"].item() == pytest.approx(np.log(2) if is_hybrid else 0, abs=0.05)
 
 

@@ -188,7 +188,7 @@ def test_data_in_memory_must_be_given_again_or_be_dropped(tmp_path):
 def test_sqil_needs_no_rewards_and_sums_its_own_over_n_steps(policy_kwargs):
     dataset = {key: value for key, value in logs().items() if key != "rewards"}
     model = tiny_model(algorithm=SQIL, dataset=dataset, n_steps=2, gamma=0.5, policy_kwargs=policy_kwargs).learn(20)
-    rewards = model.learner().reward(model._make_sources()["critic"].draw(400))
+    rewards = model.assemble_learner().reward(model._make_sources()["critic"].draw(400))
     assert set(rewards[:200].tolist()) == {1, 1.5} and not rewards[200:].any()
 
 

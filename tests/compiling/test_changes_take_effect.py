@@ -179,10 +179,10 @@ def test_a_removed_hook_brings_the_graph_back(is_global, graphs):
 def test_a_move_to_another_device_ends_the_use_of_the_graph():
     model = started("auto")
     model.policy.set_training_mode(True)
-    snapshot = switch.Snapshot(model.learner(), is_forced=False)
+    snapshot = switch.Snapshot(model.assemble_learner(), is_forced=False)
     model.policy.to("meta")
-    assert not snapshot.is_current(model.learner(), is_forced=False)
-    assert "only updates on a CPU" in switch.Snapshot(model.learner(), is_forced=False).obstacle
+    assert not snapshot.is_current(model.assemble_learner(), is_forced=False)
+    assert "only updates on a CPU" in switch.Snapshot(model.assemble_learner(), is_forced=False).obstacle
 
 
 def test_a_move_there_and_back_keeps_training_the_models_own_weights():
@@ -285,10 +285,10 @@ def test_a_learner_that_is_kept_between_rounds_is_checked_too():
 def test_autocast_runs_uncompiled():
     model = started("auto")
     model.policy.set_training_mode(True)
-    snapshot = switch.Snapshot(model.learner(), is_forced=False)
+    snapshot = switch.Snapshot(model.assemble_learner(), is_forced=False)
     with th.autocast("cpu"):
-        assert not snapshot.is_current(model.learner(), is_forced=False)
-        assert "autocast" in switch.Snapshot(model.learner(), is_forced=False).obstacle
+        assert not snapshot.is_current(model.assemble_learner(), is_forced=False)
+        assert "autocast" in switch.Snapshot(model.assemble_learner(), is_forced=False).obstacle
 
 
 def test_compile_true_notices_own_code_that_keeps_state():

@@ -157,7 +157,7 @@ def test_traced_updates_equal_uncompiled_ones(name, graphs):
 @pytest.mark.parametrize("name", TRACED_CASES)
 def test_the_packages_own_code_is_no_obstacle_to_auto(name):
     env, kwargs = TRACED_CASES[name]()
-    obstacle = switch.Snapshot(tiny_model(env, **kwargs).learner(), is_forced=False).obstacle
+    obstacle = switch.Snapshot(tiny_model(env, **kwargs).assemble_learner(), is_forced=False).obstacle
     assert obstacle.startswith("convolutions take most of its time") if name == "zoo-drq" else obstacle is None
 
 

@@ -59,8 +59,8 @@ def test_runs_that_differ_only_in_numbers_have_the_same_graph(graphs):
 
 def test_images_are_compiled_only_on_request():
     model = SAC("CnnPolicy", SpacesEnv(spaces.Box(0, 255, (1, 36, 36), np.uint8), box(1)), buffer_size=1, device="cpu")
-    assert "convolutions" in switch.Snapshot(model.learner(), is_forced=False).obstacle
-    assert switch.Snapshot(model.learner(), is_forced=True).obstacle is None
+    assert "convolutions" in switch.Snapshot(model.assemble_learner(), is_forced=False).obstacle
+    assert switch.Snapshot(model.assemble_learner(), is_forced=True).obstacle is None
 
 
 def test_without_a_compiler_auto_warns_once_and_trains_on(early_switch, no_compiler):

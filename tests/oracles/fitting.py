@@ -17,7 +17,7 @@ def falling(rate):
 def take_step(model, step, batch):
     """One step of the model's update by itself, such as "critic" or "actor". Return its metrics."""
     scalars = Scalars(model.owners.replay.reward_factor, model.tau, model.target_entropy)
-    return model.learner().update({step: batch}, scalars, Phase({step})).metrics
+    return model.assemble_learner().update({step: batch}, scalars, Phase({step})).metrics
 
 
 def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):

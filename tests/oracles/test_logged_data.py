@@ -68,7 +68,7 @@ def test_the_sampled_penalty_is_the_log_integral_less_the_logged_value(calibrate
     use_q(model, q := gaussian(0.1, 0.3))
     # A narrower actor hardly reaches the edges, where the floor holds up the integrand, and the log of its estimate is low.
     model.actor.log_std.bias.detach().fill_(0.5)
-    term, _ = model.learner().critic_penalty(model._make_sources()["critic"].draw(64), Scalars(2, 0, 0))
+    term, _ = model.assemble_learner().critic_penalty(model._make_sources()["critic"].draw(64), Scalars(2, 0, 0))
     grid = th.cartesian_prod(*[th.linspace(-0.995, 0.995, 200)] * 2)
     plain, floored = (4 * values.exp().mean().item() for values in (q(grid), q(grid).clamp(min=-1)))
     integral = plain / 3 + floored * 2 / 3 if calibrated else plain
@@ -82,7 +82,7 @@ def test_the_sampled_penalty_counts_discrete_actions_too(space, seed):
         "MlpPolicy", SpacesEnv(box(1), space), dataset=pulls(np.zeros(4), 0) | dict(actions=actions), n_action_samples=300
     )
     use_q(model, lambda coded: 0 * coded.sum(-1)).set_random_seed(seed)
-    _, metrics = model.learner().critic_penalty(model._make_sources()["critic"].draw(32), Scalars(1, 0, 0))
+    _, metrics = model.assemble_learner().critic_penalty(model._make_sources()["critic"].draw(32), Scalars(1, 0, 0))
     assert metrics["conservative_gap"].item() == pytest.approx(model.policy.codec.max_entropy, abs=0.05)
 
 

@@ -81,7 +81,7 @@ def test_a_gamble_puts_half_on_each_of_its_atoms(seed):
 def test_the_bonus_comes_from_the_target_critics(seed):
     model = SQL("MlpPolicy", Bandit(first_arm_pays, TWO_ARMS), ent_coef=2.0, munchausen=0.5, munchausen_clip=-9, seed=seed)
     model.critic_target.table = lambda features: th.tensor([3.0, 1.0]).expand(2, len(features), 2)
-    bonuses = model.learner().bonus(Batch(th.ones(2, 1), th.eye(2)[:, None]), th.tensor(2.0))
+    bonuses = model.assemble_learner().bonus(Batch(th.ones(2, 1), th.eye(2)[:, None]), th.tensor(2.0))
     assert bonuses.tolist() == pytest.approx(np.log(softmax([1.5, 0.5])))
 
 
@@ -96,7 +96,7 @@ def test_the_target_is_the_mixture_of_the_moved_atoms(n_actions, backup_entropy,
     obs, atoms = 3 * th.randn(2, 2), model.critic.atoms
     batch = Batch(obs, th.eye(n_actions)[:2, None], obs, rewards, th.full((2,), gamma))
     with th.no_grad():
-        value = model.learner().value(batch, th.tensor(ent_coef))
+        value = model.assemble_learner().value(batch, th.tensor(ent_coef))
         found = model.critic.target_probs(
             Target(batch.backup(value.values, 1), batch.discounts, value.outputs, value.enumerated)
         )

@@ -190,7 +190,7 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
                 "the one-step equation of its Q. So the correction is biased. Train the parents with n_steps=1.",
                 stacklevel=3,
             )
-        if (learner := parent.learner()).bonus or learner.critic_penalty or not parent.backup_entropy:
+        if (learner := parent.assemble_learner()).bonus or learner.critic_penalty or not parent.backup_entropy:
             raise ValueError(
                 f"The divergence correction reads rewards from the soft Bellman equation, which model {number}'s Q does not "
                 "obey: it has Munchausen's bonus, CQL's penalty or backup_entropy=False. Compose without it."

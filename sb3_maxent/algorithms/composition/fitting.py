@@ -54,7 +54,7 @@ class ImpliedReward(Reward):
 def fit_actor(model: MaxEntAlgorithm, states: Sequence[States], n_updates: int, rng: np.random.Generator) -> None:
     """Fit the actor to the composed critic as it is."""
     source = Source(lambda n, _: draw_states(states, n, rng), None, lambda obs: Batch(_as_tensors(obs, model)))
-    _fit(model, model.learner(), {"actor": source}, Phase({"actor"}), n_updates)
+    _fit(model, model.assemble_learner(), {"actor": source}, Phase({"actor"}), n_updates)
 
 
 def fit_with_correction(model: Any, parents: Sequence[MaxEntAlgorithm], n_updates: int, rng: np.random.Generator) -> None:
@@ -68,9 +68,15 @@ def fit_with_correction(model: Any, parents: Sequence[MaxEntAlgorithm], n_update
 
     for parent in parents:
         parent.policy.set_training_mode(False)
-    reward = ImpliedReward(model.critic.terms, [parent.learner() for parent in parents])
+    reward = ImpliedReward(model.critic.terms, [parent.assemble_learner() for parent in parents])
     source = Source(lambda n, _: draw_transitions([parent.replay_buffer for parent in parents], n, rng), None, as_batch)
-    _fit(model, replace(model.learner(), reward=reward), {"critic": source}, Phase({"critic", "actor", "targets"}), n_updates)
+    _fit(
+        model,
+        replace(model.assemble_learner(), reward=reward),
+        {"critic": source},
+        Phase({"critic", "actor", "targets"}),
+        n_updates,
+    )
 
 
 def _fit(model: MaxEntAlgorithm, learner: Learner, sources: dict[str, Source], phase: Phase, n_updates: int) -> None:
