@@ -20,7 +20,7 @@ from sb3_maxent.compiling import ActingSwitch
 from sb3_maxent.export.graph import GreedyPolicy
 from sb3_maxent.networks.actors.base import using_noise
 from sb3_maxent.networks.context import Context, as_arrays, initial_state, restarted
-from sb3_maxent.observations import Observation, map_parts, standard_arrays
+from sb3_maxent.observations import Observation, map_parts, n_rows, standard_arrays
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.settings import Settings
 
@@ -81,14 +81,14 @@ class Controller:
         if self._has_context:
             self._perceive(obs, masks)  # A recurrent policy follows the episode during the warm-up too.
         if masks is not None or self.policy.codec.layout is not None:
-            return self.policy.codec.random(self.settings.n_envs, masks)  # type: ignore[arg-type]
-        return self.policy.scale_action(np.array([space.sample() for _ in range(self.settings.n_envs)]))
+            return self.policy.codec.random(n_rows(obs), masks)  # type: ignore[arg-type]
+        return self.policy.scale_action(np.array([space.sample() for _ in range(n_rows(obs))]))
 
     def explore(self, obs: Observation, masks: np.ndarray | None, n_updates: int, verbose: bool) -> np.ndarray:
         """The policy's stored actions, straight from the networks. After enough updates, this runs compiled."""
         # gSDE's noise function changes too often to be part of a graph.
         mode = False if self.settings.use_sde else self.settings.compile
-        arguments = self._perceive(obs, masks), self._next_noise()
+        arguments = self._perceive(obs, masks), self._next_noise(n_rows(obs))
         actions = self.switch.run(Explorer(self.policy), arguments, mode, n_updates, verbose)
         return actions.cpu().numpy().reshape(-1, *self.policy.codec.shape)
 
@@ -99,7 +99,7 @@ class Controller:
         state = {} if self.memory is None else {"state": self.memory}
         self.is_collecting = True
         try:
-            with using_noise(self._next_noise()):
+            with using_noise(self._next_noise(n_rows(obs))):
                 return self.policy.scale_action(predict(obs, deterministic=False, **state)[0])
         finally:
             self.is_collecting = False
@@ -141,10 +141,10 @@ class Controller:
                 inputs, self.context = context.perceive(self.policy, inputs)
         return inputs
 
-    def _next_noise(self) -> th.Tensor | None:
+    def _next_noise(self, n_envs: int) -> th.Tensor | None:
         if self.settings.action_smoothing == 0:
             return None
-        self.noise = smoothed_noise(self.policy, self.noise, self.settings.n_envs, self.settings.action_smoothing)
+        self.noise = smoothed_noise(self.policy, self.noise, n_envs, self.settings.action_smoothing)
         return th.as_tensor(self.noise, device=self.settings.device)
 
     # Everybody else
