@@ -31,6 +31,12 @@ class Trainer:
         self.rate_factors: dict[str, float] = {}
         self._inputs: dict[str, th.Tensor] = {}
 
+    def __copy__(self) -> "Trainer":
+        """A copy shares the networks, but one that is added to it or replaced in it is its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), networks=dict(self.networks), rate_factors=dict(self.rate_factors))
+        return twin
+
     def train(
         self,
         learner: Learner,
