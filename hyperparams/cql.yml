@@ -8,6 +8,7 @@ default: &default
   offline_updates: all
   learning_rate: 0.0001
   critic_learning_rate: 0.0003
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Classic control
 
@@ -45,5 +46,4 @@ HalfCheetah-v5:  # sized for a CPU, and measured
   learning_starts: 5000  # a tiny replay buffer would be learned by heart
   gamma: 0.98
   n_action_samples: 2
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True, normalize_observations=True)"

@@ -5,6 +5,7 @@ default: &default
   policy: MlpPolicy
   n_timesteps: 1_000_000
   learning_starts: 1000
+  policy_kwargs: "dict(normalize_observations=True)"
 
 Pendulum-v1: &small
   <<: *default
@@ -41,8 +42,7 @@ MaxEnt/MultiDirectionAnt-v0:  # measured; four skills that walk along +x, +y, -x
   gamma: 0.98
   tau: 0.03
   ent_coef: 0.03
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True, normalize_observations=True)"
 
 HalfCheetah-v5: &mujoco  # the paper's settings
   <<: *default

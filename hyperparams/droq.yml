@@ -7,7 +7,7 @@ default: &default
   learning_starts: 5000
   gradient_steps: 20
   policy_delay: 20
-  policy_kwargs: "dict(dropout_rate=0.01, layer_norm=True)"
+  policy_kwargs: "dict(dropout_rate=0.01, layer_norm=True, normalize_observations=True)"
 
 # Classic control
 

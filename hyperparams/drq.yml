@@ -14,7 +14,7 @@ default: &default  # DrQ-v2's sizes, for an env whose observations are images of
   tau: 0.01
   ent_coef: auto_0.1
   random_shift: 4
-  policy_kwargs: "dict(net_arch=[1024, 1024], share_features_extractor=True)"
+  policy_kwargs: "dict(net_arch=[1024, 1024], share_features_extractor=True, normalize_observations=True)"
 
 # dm_control, from small images. A step is 8 frames, and the logs count frames.
 

@@ -13,7 +13,8 @@ default: &narrow  # measured; sized for a CPU
   policy_delay: 2
   reward_scale: auto
   ent_coef: auto_0.01  # values are of order 1
-  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51)"
+  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51,
+    normalize_observations=True)"
 
 Pendulum-v1:
   <<: *narrow
@@ -31,6 +32,7 @@ HalfCheetah-v5: &mujoco  # measured
   learning_rate: lin_0.002
   n_steps: 2
   tau: 0.1
+  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51)"
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco

@@ -8,7 +8,7 @@ default: &default  # the paper's settings
   gradient_steps: 20
   policy_delay: 20
   n_target_critics: 2
-  policy_kwargs: "dict(n_critics=10, layer_norm=True)"
+  policy_kwargs: "dict(n_critics=10, layer_norm=True, normalize_observations=True)"
 
 # Classic control
 
@@ -31,4 +31,4 @@ MountainCarContinuous-v0:  # measured
   backup_entropy: false
   ent_coef: auto_0.1
   n_steps: 3
-  normalize: "dict(norm_reward=False)"
+  policy_kwargs: "dict(net_arch=[64, 64], n_critics=3, layer_norm=True, normalize_observations=True)"

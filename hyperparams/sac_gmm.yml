@@ -5,6 +5,7 @@ default: &default
   policy: GMMPolicy
   n_timesteps: 1_000_000
   learning_starts: 1000
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Classic control
 
@@ -44,8 +45,7 @@ HalfCheetah-v5:  # tuned for a CPU, and measured up to 100,000 steps
   gamma: 0.98
   tau: 0.02
   policy_delay: 2
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
   <<: *mujoco
@@ -55,8 +55,7 @@ Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
   batch_size: 128
   tau: 0.02
   n_steps: 3
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 Humanoid-v5:
   <<: *mujoco

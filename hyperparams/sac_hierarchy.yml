@@ -5,6 +5,7 @@ default: &default
   policy: LatentSpacePolicy
   n_timesteps: 1_000_000
   learning_starts: 1000
+  policy_kwargs: "dict(normalize_observations=True)"
 
 Pendulum-v1:
   <<: *default

@@ -5,6 +5,7 @@ default: &default
   policy: LatentSpacePolicy
   n_timesteps: 1_000_000
   learning_starts: 1000
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Classic control
 
@@ -44,8 +45,7 @@ HalfCheetah-v5:  # tuned for a CPU, and measured up to 100,000 steps
   gamma: 0.98
   tau: 0.02
   policy_delay: 2
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
   <<: *mujoco
@@ -55,8 +55,7 @@ Hopper-v5:  # tuned for a CPU, and measured up to 100,000 steps
   batch_size: 128
   tau: 0.02
   n_steps: 3
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 Humanoid-v5:
   <<: *mujoco
@@ -102,8 +101,7 @@ MaxEnt/MultiDirectionAnt-v0: &multi_direction
   tau: 0.02
   n_steps: 3
   ent_coef: 0.03
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=dict(pi=[128, 128], qf=[256, 256]))"
+  policy_kwargs: "dict(net_arch=dict(pi=[128, 128], qf=[256, 256]), normalize_observations=True)"
 
 MaxEnt/MultiDirectionSwimmer-v0: *multi_direction
 
@@ -113,4 +111,4 @@ MaxEnt/MultiDirectionHumanoid-v0:
   learning_rate: 0.0003
   batch_size: 256
   gamma: 0.99
-  policy_kwargs: "dict(net_arch=[256, 256])"
+  policy_kwargs: "dict(net_arch=[256, 256], normalize_observations=True)"

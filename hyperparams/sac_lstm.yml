@@ -5,6 +5,7 @@ default: &default
   policy: MlpLstmPolicy
   n_timesteps: 1_000_000
   learning_starts: 1000
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Hidden velocities
 
@@ -25,8 +26,7 @@ CartPoleNoVel-v1:  # measured
   tau: 0.05
   n_steps: 4
   burn_in: 8
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"
 
 MaxEnt/Gripper-v0:  # measured
   <<: *pendulum

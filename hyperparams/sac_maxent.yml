@@ -13,8 +13,7 @@ default:  # measured; docs/zoo.md says how it adapts to an env
   tau: 0.02
   reward_scale: auto_10
   ent_coef: auto_0.1
-  # No `normalize`, so that a model's `predict` takes the env's own observations.
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
+  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True, normalize_observations=True)"
 
 # Classic control
 
@@ -25,8 +24,7 @@ CartPole-v1: &discrete  # measured
   batch_size: 128
   train_freq: 3
   tau: 0.05
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"
 
 Acrobot-v1:  # measured
   <<: *discrete
@@ -37,7 +35,6 @@ Acrobot-v1:  # measured
   target_entropy: 0.15
   ent_coef: auto_0.1
   tau: 0.005  # slow targets keep untried states optimistic until the goal is found
-  normalize: false
   # Unbounded features and the lower of two critics both make fast, unseen states look bad, and the policy damps the swing.
   policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True)"
 
@@ -101,8 +98,7 @@ HalfCheetah-v5: &mujoco  # measured, as are the next four
   tau: 0.02
   policy_delay: 2
   ent_coef: auto_0.1
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco

@@ -13,8 +13,7 @@ default: &default
   tau: 0.02
   policy_delay: 2
   ent_coef: auto_0.1
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 HalfCheetah-v5:  # measured
   <<: *default

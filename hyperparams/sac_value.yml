@@ -6,6 +6,7 @@ default: &default
   n_timesteps: 1_000_000
   learning_starts: 1000
   reward_scale: 5
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Classic control
 
@@ -40,8 +41,7 @@ HalfCheetah-v5:  # tuned for a CPU, with the paper's reward scale, and measured 
   gamma: 0.98
   tau: 0.02
   policy_delay: 2
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=True)"
 
 Ant-v5:
   <<: *default

@@ -26,3 +26,4 @@ LunarLander-v3:
   gamma: 0.995
   n_steps: 5
   ent_coef: 0.08  # a colder policy often settles for hovering
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, dueling=True, n_atoms=51, normalize_observations=False)"

@@ -6,6 +6,7 @@ default: &default
   n_timesteps: 1_000_000
   learning_starts: 1000
   ent_coef: auto_0.1
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Classic control
 
@@ -17,8 +18,7 @@ CartPole-v1: &small  # measured
   train_freq: 2
   gamma: 0.95
   tau: 0.02
-  normalize: "dict(norm_reward=False)"
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"
 
 Pendulum-v1:  # measured
   <<: *small

@@ -13,7 +13,6 @@ default:  # measured; docs/zoo.md says how it adapts to an env
   tau: 0.02
   reward_scale: auto_10
   ent_coef: auto_0.1
-  # No `normalize`, so that a model's `predict` takes the env's own observations.
   policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
 
 # Classic control
@@ -25,7 +24,6 @@ CartPole-v1: &discrete  # measured
   batch_size: 128
   train_freq: 3
   tau: 0.05
-  normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 Acrobot-v1:  # measured
@@ -37,9 +35,8 @@ Acrobot-v1:  # measured
   target_entropy: 0.15
   ent_coef: auto_0.1
   tau: 0.005  # slow targets keep untried states optimistic until the goal is found
-  normalize: false
   # Unbounded features and the lower of two critics both make fast, unseen states look bad, and the policy damps the swing.
-  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True)"
+  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True, normalize_observations=False)"
 
 Pendulum-v1: &pendulum  # measured
   <<: *basic
@@ -48,7 +45,7 @@ Pendulum-v1: &pendulum  # measured
   batch_size: 128
   train_freq: 2
   tau: 0.02
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=False)"
 
 MountainCarContinuous-v0:
   <<: *pendulum
@@ -76,7 +73,8 @@ HalfCheetah-v5: &mujoco  # measured, as are the next four
   reward_scale: auto
   ent_coef: auto_0.01  # values are of order 1
   n_particles: 8
-  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51)"
+  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51,
+    normalize_observations=False)"
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
@@ -100,7 +98,7 @@ MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all fo
   batch_size: 64
   reward_scale: 0.1
   ent_coef: 1.0
-  policy_kwargs: "dict(net_arch=[128, 128])"
+  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=False)"
 
 MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
   <<: *basic

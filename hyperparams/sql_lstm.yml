@@ -25,7 +25,6 @@ CartPoleNoVel-v1:
   tau: 0.05
   n_steps: 4
   burn_in: 8
-  normalize: "dict(norm_reward=False)"
   policy_kwargs: "dict(net_arch=[64, 64])"
 
 MaxEnt/Gripper-v0:

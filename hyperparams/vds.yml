@@ -8,10 +8,9 @@ default: &default  # not measured
   learning_rate: 0.001
   gamma: 0.98
   tau: 0.05
-  normalize: "dict(norm_obs=True, norm_reward=False)"
   replay_buffer_class: HerReplayBuffer
   replay_buffer_kwargs: "dict(goal_selection_strategy='future', n_sampled_goal=4)"
-  policy_kwargs: "dict(net_arch=[256, 256, 256])"
+  policy_kwargs: "dict(net_arch=[256, 256, 256], normalize_observations=True)"
 
 # Ours
 
@@ -29,7 +28,7 @@ MaxEnt/MazeA-v0: &maze  # tuned on this maze, and measured on A, B and C
   ent_coef: 0.05
   action_smoothing: 0.8
   n_candidates: 64
-  normalize: false
+  # Fourier features need the maze's own coordinates, so they are not standardized.
   policy_kwargs: "dict(net_arch=[128, 128], n_critics=1,
     features_extractor_class=get_class_by_name('sb3_maxent.networks.fourier.FourierExtractor'),
     features_extractor_kwargs=dict(keys=['observation', 'desired_goal']))"
@@ -55,7 +54,7 @@ FetchReach-v4: &small  # measured
   batch_size: 128
   policy_delay: 2
   ent_coef: auto_0.1
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"
 
 FetchPush-v4: &push  # measured
   <<: *default
@@ -68,10 +67,8 @@ FetchPush-v4: &push  # measured
   policy_delay: 2
   ent_coef: auto_0.1
   action_smoothing: 0.5
-  # The env's goals all have one height. Without a floor under the deviation, those of hindsight would be scaled up to the clip.
-  normalize: "dict(norm_reward=False, epsilon=1e-4)"
   replay_buffer_kwargs: "dict(goal_selection_strategy='future', n_sampled_goal=4, motion_share=0.8)"
-  policy_kwargs: "dict(net_arch=[128, 128, 128], n_critics=1, layer_norm=True)"
+  policy_kwargs: "dict(net_arch=[128, 128, 128], n_critics=1, layer_norm=True, normalize_observations=True)"
 
 FetchPickAndPlace-v4:  # not measured
   <<: *push

@@ -9,7 +9,7 @@ default: &default
   policy_delay: 3
   reward_scale: auto
   ent_coef: auto_0.01  # values are of order 1
-  policy_kwargs: "dict(batch_norm=True, weight_projection=True, n_atoms=101)"
+  policy_kwargs: "dict(batch_norm=True, weight_projection=True, n_atoms=101, normalize_observations=True)"
 
 # Classic control
 
@@ -35,8 +35,7 @@ HalfCheetah-v5: &narrow  # tuned for a CPU, and measured at 100,000 steps
   tau: 0.02
   policy_delay: 2
   target_entropy: -3
-  normalize: "dict(norm_reward=False)"  # for the actor, which has no batch norm
-  policy_kwargs: "dict(net_arch=[128, 128], batch_norm=True, weight_projection=True, n_atoms=51)"
+  policy_kwargs: "dict(net_arch=[128, 128], batch_norm=True, weight_projection=True, n_atoms=51, normalize_observations=True)"
 
 Ant-v5:
   <<: *default

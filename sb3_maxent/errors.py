@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-DIVERGENCE_ADVICE = "Training diverged. Lower learning_rate, or scale down large rewards and observations (VecNormalize)."
+DIVERGENCE_ADVICE = "Training diverged. Lower learning_rate, or rescale with reward_scale and normalize_observations."
 
 
 class NonFiniteError(ValueError):

@@ -24,6 +24,12 @@ def played_env(obs: Any) -> GymEnv | None:
     return _variables(obs).get("env") or masked_env.get()
 
 
+def begins_evaluation(obs: Any) -> bool:
+    """Whether these are the first observations of a call of ``evaluate_policy``."""
+    variables = _variables(obs)
+    return "env" in variables and "rewards" not in variables
+
+
 def dropped_state(obs: Any) -> Any:
     """The state that sb3-contrib's ``evaluate_policy`` got at its last step, if it asks about these observations."""
     return _variables(obs).get("state")

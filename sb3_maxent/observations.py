@@ -14,6 +14,10 @@ T = TypeVar("T")
 Observation = np.ndarray | dict[str, np.ndarray]
 # The key of an observation that is one array, once it has become a dictionary by getting a mask or a skill.
 PLAIN_KEY = "observation"
+# What a VecNormalize applies to each key (None for an observation that is one array): mean, deviation and clipping bound.
+Moments = dict[str | None, tuple[np.ndarray, np.ndarray, float]]
+# The mean and the deviation of each of the entries of ``as_entries``.
+Spreads = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class Windowed(NamedTuple):
@@ -125,6 +129,16 @@ def check_from_env(quantity: str, value: Any, step: int) -> None:
             check_from_env(f"{quantity} {key!r}", part, step)
     elif not is_finite(np.asarray(value)):
         raise NonFiniteError(quantity, step, "The environment returned it: mend it there.")
+
+
+def covers(spreads: Spreads, batches: Iterable[Observation], bound: float) -> bool:
+    """Whether all but a hundredth of the entries of these observations lie within ``bound`` deviations of their mean."""
+    shares = [
+        np.mean(np.abs(as_entries(batch)[key] - mean) > bound * std)
+        for batch in batches
+        for key, (mean, std) in spreads.items()
+    ]
+    return sum(shares) <= len(shares) / 100
 
 
 def is_stack(space: spaces.Space) -> bool:

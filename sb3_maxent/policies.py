@@ -133,7 +133,9 @@ class MaxEntPolicy(ActingModel):
             optimizer_kwargs=optimizer_kwargs,
         )
         self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
-        self.set_standardizing(check_flag("normalize_observations", normalize_observations))
+        self.use_standardizer(
+            self.make_standardizer() if check_flag("normalize_observations", normalize_observations) else None
+        )
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
         n_critics, residual = check_count("n_critics", n_critics), check_flag("residual", residual)
@@ -264,14 +266,13 @@ class MaxEntPolicy(ActingModel):
         if (standardizer := self.standardizer) is not None:
             standardizer.observe(obs)
 
-    def set_standardizing(self, is_on: bool) -> None:
-        """Turn ``normalize_observations`` off, or on with blank statistics, for weights that were trained in that way."""
+    def make_standardizer(self) -> ObservationStandardizer:
+        """Blank statistics for this policy's observations."""
         skipped = (MASK_KEY, SKILL_KEY) if self.features_extractor_class is SkillExtractor else (MASK_KEY,)
-        self._arguments["normalize_observations"] = is_on
-        self.use_standardizer(ObservationStandardizer(self.observation_space, skipped) if is_on else None)
+        return ObservationStandardizer(self.observation_space, skipped)
 
     def use_standardizer(self, standardizer: ObservationStandardizer | None) -> None:
-        self.standardizer = standardizer
+        self.standardizer, self._arguments["normalize_observations"] = standardizer, standardizer is not None
         for name in NETWORKS:
             if hasattr(network := getattr(self, name, None), "use_standardizer"):
                 network.use_standardizer(standardizer)  # type: ignore[union-attr]

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_maxent.acting.normalization import fitted, raw_observations, view_of, with_raw_final_observation
+from sb3_maxent.acting import normalization, statistics
 from sb3_maxent.acting.step import MASKS, NEXT_MASKS, Step
 from sb3_maxent.envs.vec_envs import FINAL_MASK, Trace, envs_give_masks, report_final_masks, share_an_env
 from sb3_maxent.masks import MASK_KEY, checked_masks, has_mask_key, offers_masks
@@ -39,6 +39,8 @@ class Collector:
         #: Its ``VecNormalize``, and the one that the model has last learned with, which is saved
         self.wrapper: VecNormalize | None = None
         self.trained_with: VecNormalize | None = None
+        #: Whether it has learned from the envs' own observations. SB3's zips do not tell.
+        self.learned_raw = False
         #: The last observations as the model sees them, or None if new episodes must begin; the same raw; and their masks
         self.obs: Any = None
         self.raw_obs: Any = None
@@ -65,7 +67,7 @@ class Collector:
         if self.adds_masks or (self.masked is not None and is_new_episode):
             self.masks = self._read_masks(self.obs)
         if is_new_episode and (normalizer := self.env_normalizer) is not None:
-            self.raw_obs = raw_observations(normalizer, self.obs)
+            self.raw_obs = normalization.raw_observations(normalizer, self.obs)
 
     def finish(
         self, action: np.ndarray, new_obs: Any, reward: np.ndarray, done: np.ndarray, infos: list[dict], timestep: int
@@ -75,17 +77,19 @@ class Collector:
         obs, raw_obs, raw_reward = self.obs, new_obs, reward if normalizer is None else normalizer.get_original_reward()
         check_from_env("observation", new_obs, timestep)
         check_from_env("reward", raw_reward, timestep)
+        if normalizer is not None:
+            obs, raw_obs = self.raw_obs, normalization.raw_observations(normalizer, new_obs, self.raw_obs, done)
+            infos = [
+                normalization.with_raw_final_observation(normalizer, info, obs, index) for index, info in enumerate(infos)
+            ]
         for index in (ended := done.nonzero()[0]):
             check_from_env("observation", infos[index].get("terminal_observation", 0), timestep)
         columns = {} if self.masked is None else self._advance_masks(new_obs, ended, infos)
-        if normalizer is not None:
-            obs, raw_obs = self.raw_obs, raw_observations(normalizer, new_obs, self.raw_obs, done)
-            infos = [with_raw_final_observation(normalizer, info, obs, index) for index, info in enumerate(infos)]
         next_obs = map_parts(np.array, raw_obs)
         for index in ended:
             if (final := infos[index].get("terminal_observation")) is not None:
                 map_parts(lambda batch, part, row=index: batch.__setitem__(row, part), next_obs, final)
-        self.obs, self.raw_obs = new_obs, raw_obs
+        self.obs, self.raw_obs = new_obs, obs if normalizer is None else raw_obs
         return Step(obs, action, raw_reward, next_obs, done, infos, reward, columns)
 
     # Masks
@@ -132,12 +136,12 @@ class Collector:
     @property
     def env_normalizer(self) -> VecNormalize | None:
         """The env's normalization, for observations in the model's shape."""
-        return fitted(self.wrapper, self.observation_space)
+        return normalization.fitted(self.wrapper, self.observation_space)
 
     @property
     def normalizer(self) -> VecNormalize | None:
         """That, or else the one that was saved with the model."""
-        return fitted(self.wrapper or self.trained_with, self.observation_space)
+        return normalization.fitted(self.wrapper or self.trained_with, self.observation_space)
 
     @property
     def replay_normalizer(self) -> VecNormalize | None:
@@ -145,7 +149,7 @@ class Collector:
         normalizer = self.normalizer if self.env is None else self.env_normalizer
         if not self.adds_masks or normalizer is None or not normalizer.norm_obs or isinstance(normalizer.obs_rms, dict):
             return normalizer
-        return view_of(normalizer, obs_rms={PLAIN_KEY: normalizer.obs_rms}, norm_obs_keys=[PLAIN_KEY])
+        return normalization.view_of(normalizer, obs_rms={PLAIN_KEY: normalizer.obs_rms}, norm_obs_keys=[PLAIN_KEY])
 
     def normalized(self, obs: Observation) -> Observation:
         """Raw observations as the model sees them."""
@@ -156,6 +160,20 @@ class Collector:
         self.trained_with = normalizer
         if normalizer is not None and normalizer.venv is None:
             vars(normalizer).update(class_attributes={}, returns=np.zeros(0))
+
+    def note_learning(self) -> None:
+        """The networks learn from what the env shows now. Without an env, that is what they have learned from before."""
+        self.keep_normalizer(self.wrapper or (self.trained_with if self.env is None else None))
+        self.learned_raw = self.trained_with is None or not self.trained_with.norm_obs
+
+    def as_in_training(self, env: VecEnv) -> VecEnv:
+        """The env, wrapped or given statistics so that the model acts in it as it was trained, or else a refusal."""
+        return statistics.as_in_training(env, self.wrapper or self.trained_with, self.learned_raw)
+
+    def check_as_in_training(self, env: VecEnv, is_synced: bool = False) -> None:
+        """Refuse an env in which it would not. An ``EvalCallback``'s is synced: it gets the training env's statistics."""
+        is_synced = is_synced and self.wrapper is not None
+        statistics.check_as_in_training(env, self.wrapper or self.trained_with, self.learned_raw, is_synced)
 
     # Others in the same envs
 
@@ -195,14 +213,14 @@ class Collector:
     def call_back(self, callback: BaseCallback, new_obs: Any) -> bool:
         """Callbacks run before their step is stored. If they play in its env, this puts back what storing the step needs."""
         # VecFrameStack gives out an array that its reset clears.
-        obs, masks, statistics = map_parts(np.copy, new_obs), self._ask_for_masks(), running_state(self.wrapper)
+        obs, masks, counted = map_parts(np.copy, new_obs), self._ask_for_masks(), running_state(self.wrapper)
         self._trace = Trace(self.env, is_quick=True)
         goes_on = callback.on_step()
         if self._trace is not None and not self._trace.is_current():
             map_parts(np.copyto, new_obs, obs)
             self._masks_after_step = masks
             if self.wrapper is not None:
-                vars(self.wrapper).update(statistics)
+                vars(self.wrapper).update(counted)
         return goes_on
 
     def watched(self, callback: BaseCallback) -> Any:

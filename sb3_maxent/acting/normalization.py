@@ -1,20 +1,29 @@
 """
-Replay holds raw observations, and ``VecNormalize`` is applied to each batch.
+Raw observations from under a ``VecNormalize`` that the user has made. ``predict`` takes normalized ones then, as in SB3.
 
-SB3 takes the raw ones from the wrapper, which is wrong once another wrapper above it has stacked or transposed them.
+Replay holds raw observations, and the wrapper is applied to each batch. SB3 takes the raw ones from the wrapper, which is
+wrong at an episode's end, and once another wrapper above it has stacked or transposed them.
 """
 
-import warnings
 from collections.abc import Callable
-from copy import copy, deepcopy
+from copy import copy
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+)
 
 from sb3_maxent.observations import map_parts, parts
+
+# The key in an info under which the env's own final observation passes the wrapper.
+RAW_FINAL = "raw_terminal_observation"
 
 
 def fitted(normalizer: VecNormalize | None, space: spaces.Space) -> VecNormalize | None:
@@ -28,7 +37,7 @@ def fitted(normalizer: VecNormalize | None, space: spaces.Space) -> VecNormalize
 
 def view_of(normalizer: VecNormalize, **changes: Any) -> VecNormalize:
     """A normalizer that shares all of this one's attributes but these."""
-    view = object.__new__(VecNormalize)
+    view = object.__new__(type(normalizer))
     vars(view).update(vars(normalizer), **changes)
     return view
 
@@ -67,17 +76,36 @@ def raw_observations(normalizer: VecNormalize, seen: Any, previous: Any = None, 
     return _map_normalized(raw, normalizer, seen, originals, *others)
 
 
+def pass_final_observations(normalizer: VecNormalize | None) -> None:
+    """In the coming step, copy each final observation to ``RAW_FINAL`` before the wrapper normalizes and clips it."""
+    if normalizer is None or not normalizer.norm_obs:
+        return
+    # A wrapper of our own in between would upset SB3's `sync_envs_normalization`, which compares two envs layer by layer.
+    inner = vars(normalizer.venv)
+    step_wait, assigned = normalizer.venv.step_wait, {"step_wait": inner["step_wait"]} if "step_wait" in inner else {}
+
+    def once() -> Any:
+        del inner["step_wait"]
+        inner.update(assigned)
+        *_, infos = result = step_wait()
+        for info in infos:
+            if "terminal_observation" in info:
+                info[RAW_FINAL] = info["terminal_observation"]
+        return result
+
+    inner["step_wait"] = once
+
+
 def with_raw_final_observation(normalizer: VecNormalize, info: dict[str, Any], previous: Any, index: int) -> dict[str, Any]:
-    """The info of the env with this index. Its final observation exists only in normalized form, and is restored from that."""
+    """The info of the env with this index, with its final observation raw, in the shape in which the model has seen it."""
     if info.get("terminal_observation") is None or not normalizer.norm_obs:
         return info
 
-    def raw(original: np.ndarray, restored: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-        newest = restored[tuple(slice(-size, None) for size in original.shape[1:])]
-        return restored if newest.shape == restored.shape else _with_frames(restored, newest, earlier[index])
+    def raw(own: np.ndarray, restored: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        return own if np.shape(own) == np.shape(restored) else _with_frames(restored, own, earlier[index])
 
     restored = normalizer.unnormalize_obs(info["terminal_observation"])
-    final = _map_normalized(raw, normalizer, restored, normalizer.get_original_obs(), restored, previous)
+    final = _map_normalized(raw, normalizer, restored, info.pop(RAW_FINAL, restored), restored, previous)
     return {**info, "terminal_observation": final}
 
 
@@ -105,35 +133,3 @@ def check_wrapper_order(env: VecEnv, normalizer: VecNormalize | None) -> None:
                 f"Put VecNormalize outermost: VecNormalize({type(env).__name__}(...))."
             )
         env = env.venv
-
-
-def continue_statistics(normalizer: VecNormalize | None, trained_with: VecNormalize | None) -> None:
-    """Give a new env's ``VecNormalize`` the statistics that the networks have learned with, unless it has its own."""
-    if trained_with is None or normalizer is trained_with or _n_seen(trained_with) < 1:
-        return
-    if trained_with.norm_obs and not (normalizer is not None and normalizer.norm_obs):
-        warnings.warn(
-            "The model was trained on normalized observations, but this env's are raw. Use VecNormalize.", stacklevel=3
-        )
-    elif normalizer is None or _shapes(normalizer) != _shapes(trained_with):
-        return
-    elif _n_seen(normalizer) < 1:
-        vars(normalizer).update(deepcopy(_statistics(trained_with)))
-    elif _n_seen(normalizer) < _n_seen(trained_with) / 2:
-        warnings.warn(
-            "This env's VecNormalize has statistics of its own, from far fewer steps than the model was trained on, so the "
-            "model will act differently. Pass a new VecNormalize, which gets the model's statistics.",
-            stacklevel=3,
-        )
-
-
-def _statistics(normalizer: VecNormalize) -> dict[str, Any]:
-    return {name: vars(normalizer)[name] for name in ("obs_rms", "ret_rms")[not normalizer.norm_obs :]}
-
-
-def _shapes(normalizer: VecNormalize) -> dict[str, Any]:
-    return {name: map_parts(lambda stats: stats.mean.shape, value) for name, value in _statistics(normalizer).items()}
-
-
-def _n_seen(normalizer: VecNormalize) -> float:
-    return max(stats.count for value in _statistics(normalizer).values() for stats in parts(value))

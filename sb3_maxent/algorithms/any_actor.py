@@ -12,6 +12,8 @@ from sb3_maxent.networks.actors import Actor, unwrapped
 class AnyActor(SQL):
     """Updates as ``SAC`` does, or as ``SQL`` for the actors that only that can train. SAC's actor is the default."""
 
+    standardizes_by_default = False
+
     def _make_value(self) -> Value:
         if sac.can_train(unwrapped(self.actor)):
             return SoftValue(self.actor, self.critic_target, self.n_target_critics)

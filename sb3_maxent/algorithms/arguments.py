@@ -46,7 +46,7 @@ def check_shared_arguments(model: Any) -> None:
     if model.offline_updates != "all":
         model.offline_updates = check_count("offline_updates, unless 'all',", model.offline_updates, low=0)
     check_number("bc_weight", model.bc_weight, low=0)
-    check_number("dataset_share", model.dataset_share, 0, 1, ends="(]")
+    check_number("dataset_share", model.dataset_share, 0, 1)
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))

@@ -14,7 +14,6 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
@@ -22,14 +21,15 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule
-from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.utils import check_for_correct_spaces, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
 from torch import nn
 
 from sb3_maxent import policies
 from sb3_maxent.acting.masking import check_gives_masks
 from sb3_maxent.acting.noise import add_action_noise, check_exploration
-from sb3_maxent.acting.normalization import continue_statistics
+from sb3_maxent.acting.normalization import pass_final_observations
+from sb3_maxent.acting.statistics import observation_moments
 from sb3_maxent.algorithms import arguments, drop_in
 from sb3_maxent.algorithms.checkpointing import Checkpointing
 from sb3_maxent.algorithms.inspection import Inspection
@@ -46,7 +46,6 @@ from sb3_maxent.learning.temperature import Temperature, parse_target_entropy
 from sb3_maxent.masks import has_mask_key, has_masks, masks_from
 from sb3_maxent.networks.actors import Actor, HybridActor
 from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
-from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.networks.optimizers import make_optimizer
 from sb3_maxent.observations import check_from_env, is_finite, map_parts, parts, subspaces
 from sb3_maxent.policies import DrQPolicy, MlpLstmPolicy, MlpPolicy, as_maxent_policy
@@ -132,6 +131,8 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         "GMMPolicy": policies.GMMPolicy,
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
+    #: Whether a new model has ``normalize_observations``
+    standardizes_by_default: ClassVar[bool] = False
     batch_norm_stats: list[th.Tensor]
     batch_norm_stats_target: list[th.Tensor]
     # Without an env, the dataset between its opening for its spaces and its reading.
@@ -249,6 +250,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         elif dataset is not None:
             self._take_spaces(dataset)
         if _init_setup_model:
+            self._choose_standardizing()
             self._choose_encoder()
             self._setup_model()
             self._built_shapes = self._weight_shapes()
@@ -272,7 +274,10 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         if "action_masking" in self.policy_kwargs:
             raise ValueError("action_masking is an argument of the algorithm. Move it out of policy_kwargs.")
         default_actor = as_maxent_policy(self.policy_class).default_actor or self._default_actor()
-        return {"actor_class": default_actor, **self.policy_kwargs} | ({"action_masking": True} if self.action_masking else {})
+        given = {"actor_class": default_actor, **self.policy_kwargs} | (
+            {"action_masking": True} if self.action_masking else {}
+        )
+        return given if self._standardizes is None else given | {"normalize_observations": self._standardizes}
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         """What the networks observe and choose."""
@@ -347,6 +352,13 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         self.observation_space = spaces.Dict(list(seen.items())) if isinstance(seen, dict) else seen
         self.action_space, self.n_envs = data.action_space, 1
 
+    def _choose_standardizing(self) -> None:
+        """A policy class or an encoder of the user's may need the env's units, and a ``VecNormalize`` does the same job."""
+        is_stock = as_maxent_policy(self.policy_class).__module__ == policies.__name__
+        is_open = not self.policy_kwargs.keys() & {"normalize_observations", "features_extractor_class"}
+        if self.standardizes_by_default and is_stock and is_open and not observation_moments(self._vec_normalize_env):
+            self._standardizes = True
+
     def _choose_encoder(self) -> None:
         """A new model reads stacked frames as channels. That goes into its arguments, since older files flatten them."""
         kwargs, policy_class = self.policy_kwargs, as_maxent_policy(self.policy_class)
@@ -403,13 +415,12 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         arguments.check_normalization(self, env)
-        trained_with = self._vec_normalize_env or self._normalizer
-        super().set_env(env, force_reset)
-        self._collector.forget_trace()
-        continue_statistics(self._vec_normalize_env, trained_with)
+        env = self._wrap_env(env, self.verbose)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        is_unused = self._normalizer is None and not (self._is_trained or self._learned_raw)
+        super().set_env(env if is_unused else self._collector.as_in_training(env), force_reset)
         self._setup_env()
-        if isinstance(self.replay_buffer, HerReplayBuffer):
-            self.replay_buffer.env = self.env
+        self._take_env(self.env)
 
     def _create_aliases(self) -> None:
         """SB3's subclasses call this after they have replaced a network. Here the model's names always follow the policy's."""
@@ -453,7 +464,6 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         drop_in.check_callbacks(self, callback)
         if self.learning_rate == 0 and not self.critic_learning_rate:
             warnings.warn("learning_rate is 0, so nothing will be learned. Pass a learning_rate to load.", stacklevel=2)
-        self._collector.keep_normalizer(self._collector.wrapper)
         name = tb_log_name or type(self).__name__
         with self._run.learning(self._collector, progress_bar), self._collector.using_envs():
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
@@ -477,6 +487,8 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         with self._hidden_from_setup(is_new_episode):
             last_step, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
         self._collector.start(is_new_episode, self.num_timesteps)
+        if is_new_episode:
+            self.policy.observe(self._collector.obs)
         # Schedules follow the run's original length, even if this call stops before its end.
         if reset_num_timesteps:
             self._run.planned_timesteps = self.offline_timesteps = 0
@@ -546,6 +558,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         if collector.obs is None:
             self._end_episodes()
             collector.reset(self.num_timesteps)
+            self.policy.observe(self._collector.obs)
         obs, masks = collector.obs, collector.masks
         if self._is_warming_up(learning_starts):
             stored = controller.warm_up(obs, masks, self.action_space)
@@ -557,14 +570,14 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
             check_from_env("observation", obs, self.num_timesteps)
             raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
         stored = stored if action_noise is None else add_action_noise(stored, action_noise)
+        pass_final_observations(collector.wrapper)
         return controller.command(obs, stored), stored
 
     def _is_warming_up(self, learning_starts: int) -> bool:
         """A policy that has learned, also in another model, acts from the first step. Random actions can damage a robot."""
         if self.num_timesteps >= learning_starts or (self.use_sde and self.use_sde_at_warmup):
             return False
-        is_trained = self._n_updates > 0 or self._has_borrowed_weights or self.policy.starts_trained
-        return self._controller.has_warm_up and not is_trained
+        return self._controller.has_warm_up and not self._is_trained
 
     def _predicted_actions(self) -> np.ndarray:
         if self.action_smoothing and drop_in.has_custom_distribution(self.actor):
@@ -584,6 +597,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
     ) -> None:
         step = self._collector.finish(buffer_action, new_obs, reward, dones, infos, self.num_timesteps)
         self._replay.add(self._controller.advance(step), replay_buffer)
+        self.policy.observe(new_obs)
 
     # Updating
 

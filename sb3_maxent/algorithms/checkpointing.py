@@ -18,6 +18,7 @@ from stable_baselines3.common.save_util import data_to_json, json_to_data, recur
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_device
 
+from sb3_maxent.acting.statistics import wrapped
 from sb3_maxent.algorithms.saving import Saving
 from sb3_maxent.buffers.checkpointing import restore_replay, ring_of
 from sb3_maxent.buffers.state import read_bookkeeping
@@ -174,14 +175,17 @@ class Checkpointing(Saving):
 
     def _restore(self, checkpoint: Checkpoint, state: dict[str, Any], replay: bool, dataset: Any) -> None:
         self.checkpoint_extras, has_env = state["extras"], self.env is not None
+        normalizer = detached_normalizer(state["env"]["normalization"], self.observation_space, self.action_space)
         if has_env:
+            if normalizer is not None and self._vec_normalize_env is None:
+                self._take_env(wrapped(self.env, normalizer))
             self._restore_env(state)
             if replay:
                 restore_replay(checkpoint.replay_folder, self.replay_buffer, checkpoint.segments, state["replay"])
             # Last, because building the model and resetting the env seed the generators and draw from them.
             restore_random_state(state["random"], self.action_space, self.device)
         else:
-            self._vec_normalize_env = detached_normalizer(state["env"], self.observation_space, self.action_space)
+            self._vec_normalize_env = normalizer
         # Without an env, a run can go on only if it has never had steps of one.
         if has_env or self.num_timesteps == self.offline_timesteps > 0:
             self._run.planned_timesteps, self._run.random_state = self._total_timesteps, state["random"]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sb3_maxent.networks import actors
 from sb3_maxent.networks.composed import ComposedBoltzmannActor, ComposedCritic, ComposedDiscreteCritic, FrozenCritic
-from sb3_maxent.networks.normalization import Moments
+from sb3_maxent.observations import Moments
 from sb3_maxent.policies import MaxEntPolicy
 
 UNSUPPORTED = ("n_atoms", "dueling", "weight_projection", "share_features_extractor")

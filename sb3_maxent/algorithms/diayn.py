@@ -137,6 +137,7 @@ class DIAYN(AnyActor):
         )
         if self.skill_directions is not None:
             classifier.set_directions(self.skill_directions)
+        classifier.use_standardizer(self.policy.standardizer)
         self._add_network("classifier", classifier.eval())
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
@@ -188,7 +189,7 @@ class DIAYN(AnyActor):
         """
         Every skill with its mean return on a task, the best first.
 
-        :param env: The task, or its Gymnasium id. The model's normalization is applied, unless the env has its own.
+        :param env: The task, or its Gymnasium id
         :param n_eval_episodes: Episodes for each skill
         :param deterministic: Whether to take deterministic actions
         :param seed: Seed of the env, so that all skills start from the same states
@@ -215,7 +216,9 @@ class DIAYN(AnyActor):
         algorithm = sac.SAC if sac.can_train(self.actor) else SQL
         names = (vars(self).keys() & algorithm.argument_names()) - NOT_INHERITED
         inherited: dict[str, Any] = {name: deepcopy(getattr(self, name)) for name in names} | {"learning_starts": 0}
-        model = algorithm(self.policy_class, self._as_in_training(env), **(inherited | kwargs))
+        arguments, standardizes = inherited | kwargs, self.policy.standardizer is not None
+        arguments["policy_kwargs"] = (arguments["policy_kwargs"] or {}) | {"normalize_observations": standardizes}
+        model = algorithm(self.policy_class, self._as_in_training(env), **arguments)
         check_same_order("The skill", self.observation_space, model.observation_space)
         if model.policy.net_arch != self.policy.net_arch:
             raise ValueError(f"A skill's model starts from its weights, so net_arch must stay {self.policy.net_arch}.")
@@ -226,21 +229,18 @@ class DIAYN(AnyActor):
         for name in ("actor",) if has_batch_norm else ("actor", "critic", "critic_target"):
             copy_one_skill(getattr(self, name), getattr(model, name), skill, self.n_skills)
         owners.temperature.continue_from(self._temperature() if kwargs.get("ent_coef", "auto") == "auto" else start)
-        owners.collector.keep_normalizer(model.get_vec_normalize_env())
+        owners.collector.note_learning()
         owners.controller.masking_choice = kwargs.get("action_masking", self._masking_choice)
         return model
 
     def _as_in_training(self, env: GymEnv | str, training: bool = True) -> VecEnv:
-        """The env with a copy of the model's normalization around it."""
-        vec_env = self._wrap_env(maybe_make_env(env, verbose=0))
-        check_for_correct_spaces(vec_env, self.observation_space, self.action_space)
-        normalizer = deepcopy(self._vec_normalize_env or self._normalizer)
-        if normalizer is None or unwrap_vec_normalize(vec_env) is not None:
-            return vec_env
-        normalizer.set_venv(vec_env)
-        normalizer.training = training
-        normalizer.norm_reward = normalizer.norm_reward and training
-        return normalizer
+        """The env, with a copy of the model's ``VecNormalize`` around it if it needs one."""
+        given = self._wrap_env(maybe_make_env(env, verbose=0))
+        check_for_correct_spaces(given, self.observation_space, self.action_space)
+        vec_env = self._collector.as_in_training(given)
+        if vec_env is not given and (normalizer := unwrap_vec_normalize(vec_env)) is not None:
+            normalizer.training, normalizer.norm_reward = training, normalizer.norm_reward and training
+        return vec_env
 
     @property
     def reward_unit(self) -> float:

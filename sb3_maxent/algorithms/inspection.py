@@ -11,15 +11,15 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 
+from sb3_maxent.acting.statistics import observation_moments
 from sb3_maxent.algorithms.parts import Parts
 from sb3_maxent.checks import check_count
-from sb3_maxent.evaluations import played_env
+from sb3_maxent.evaluations import begins_evaluation, played_env
 from sb3_maxent.export.graph import DeployedPolicy
 from sb3_maxent.export.writing import write_onnx
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, is_replaced, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
-from sb3_maxent.networks.normalization import observation_moments
 from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch, without_keys
 from sb3_maxent.spaces import make_codec
 
@@ -38,7 +38,7 @@ class Inspection(Parts):
         """
         The action for one observation, or the actions for a batch. Those of a ``Dict`` or ``Tuple`` space come in a list.
 
-        :param observation: One observation or a batch, normalized as in training
+        :param observation: One observation or a batch, as the model's env gives them
         :param state: For a recurrent policy, what the last call returned, or None where all episodes begin
         :param episode_start: Which observations begin an episode, and so clear their part of the state
         :param deterministic: Whether to take the deterministic action
@@ -50,6 +50,8 @@ class Inspection(Parts):
         begins = episode_start is not None and np.all(episode_start) and not controller.is_collecting
         if begins and (env := played_env(observation)) is not None:
             controller.check_fits(env)
+            if begins_evaluation(observation):
+                self._collector.check_as_in_training(env)  # type: ignore[arg-type]
             self._collector.notice_playing(env)
         # A callback that evaluates must not change the run.
         is_evaluating = not (deterministic or self._run.call is None or controller.is_collecting)

@@ -8,6 +8,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
 from sb3_maxent.acting.masking import mask_evaluations
+from sb3_maxent.acting.statistics import take_in
 from sb3_maxent.algorithms.arguments import check_data_settings
 from sb3_maxent.algorithms.shell import Shell
 from sb3_maxent.checks import check_count
@@ -63,12 +64,27 @@ class Offline(Shell):
         self._check_assignments()
         self._replay.follow_settings()
         check_data_settings(self)
-        self._replay.follow_data(self._collector.wrapper, self._collector.normalizer)
+        self._collector.note_learning()
+        self._take_in_observations()
+        self._replay.follow_data(self._collector.normalizer)
+
+    def _take_in_observations(self) -> None:
+        """The statistics of observations follow the envs' steps. Show them a dataset or a buffer that came in otherwise."""
+        replay, wrapper, standardizer = self._replay, self._collector.wrapper, self.policy.standardizer
+        is_new = replay.has_dataset and replay.has_new_dataset
+        if replay.has_dataset and wrapper is not None and wrapper.training and (is_new or wrapper.ret_rms.count < 1):
+            dataset = replay.reopen()
+            take_in(wrapper, replay.observations(dataset), dataset.past_returns(wrapper.gamma), self._is_trained)
+        if standardizer is not None and (is_new or replay.is_unmeasured or standardizer.is_blank):
+            buffers = [replay.reopen() if replay.has_dataset else None, replay.buffer if replay.has_steps else None]
+            batches = [batch for buffer in filter(None, buffers) for batch in replay.observations(buffer)]
+            standardizer.take_in(lambda: map(self._collector.normalized, batches), self._is_trained)
 
     def _prepare_evaluations(self, callback: BaseCallback) -> None:
         """Check each evaluation's env before training is spent."""
         for evaluation in (evaluations := evaluations_in(callback)):
             self._controller.check_fits(evaluation.eval_env)
+            self._collector.check_as_in_training(evaluation.eval_env, is_synced=True)
         if self._collector.adds_masks:
             mask_evaluations(evaluations)
 
@@ -80,7 +96,6 @@ class Offline(Shell):
             self.num_timesteps = self.offline_timesteps = self._run.planned_timesteps = 0
         self._total_timesteps = max(self.num_timesteps + n_updates, self._run.planned_timesteps)
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
-        self._collector.keep_normalizer(self._collector.wrapper or self._collector.trained_with)
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name, resets)
         return self.num_timesteps + n_updates

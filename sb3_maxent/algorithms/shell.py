@@ -74,7 +74,7 @@ class Owned:
             model.__dict__[self.name] = value
 
     def __delete__(self, model: Any) -> None:
-        self.__set__(model, None)
+        setattr(model, self.name, None)
 
 
 def owned(owner: str, attribute: str) -> Any:
@@ -126,6 +126,8 @@ class Shell(OffPolicyAlgorithm):
     needs_dataset: ClassVar[bool] = False
     logged_reward: ClassVar[float | None] = None
 
+    _first_values: ClassVar[dict[str, Any]] = {}
+
     actor: Actor = network_attribute("actor")
     critic: Critic = network_attribute("critic")
     critic_target: Critic = network_attribute("critic_target")
@@ -141,6 +143,7 @@ class Shell(OffPolicyAlgorithm):
     _channels_last = owned("collector", "channels_last")
     _vec_normalize_env = owned("collector", "wrapper")
     _normalizer = owned("collector", "trained_with")
+    _learned_raw = owned("collector", "learned_raw")
     _last_obs = owned("collector", "obs")
     _last_original_obs = owned("collector", "raw_obs")
     _last_masks = owned("collector", "masks")
@@ -178,6 +181,15 @@ class Shell(OffPolicyAlgorithm):
     reward_scale: Any
     target_entropy: Any
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A class attribute under an owner's name would cut the owner off, so it becomes that attribute's first value."""
+        super().__init_subclass__(**kwargs)
+        for name in {name for base in cls.__bases__ for name in _owned_names(base)} & vars(cls).keys():
+            if hasattr(first := vars(cls)[name], "__get__"):
+                raise TypeError(f"{cls.__name__} cannot redefine {name}, which the model's owners hold. Assign it instead.")
+            delattr(cls, name)
+            cls._first_values = cls._first_values | {name: first}
+
     @classmethod
     def argument_names(cls) -> list[str]:
         """Every argument that the constructor takes."""
@@ -206,17 +218,19 @@ class Shell(OffPolicyAlgorithm):
 
     def _setup_owners(self) -> None:
         """Each starts from what the constructor, ``load`` or an earlier owner has left for it."""
+        if "_trainer" in vars(self):
+            return self._inform_owners()
         collector = Collector(self.observation_space, self.policy.codec.discrete if self.policy.action_masking else None)
         owners = self._make_controller(), collector, self._make_replay(), Trainer(self._settings())
         waiting = {name: vars(self).pop(name) for name in _owned_names(type(self)) if name in vars(self)}
         vars(self).update(zip(OWNERS, owners, strict=True))
-        for name, value in waiting.items():
+        for name, value in (self._first_values | waiting).items():
             object.__setattr__(self, name, value)
         collector.keep_normalizer(collector.trained_with)
 
     def _dissolve_owners(self) -> None:
-        """Take their state back, so that the model can be set up again."""
-        if "_trainer" in vars(self):
+        """Take their state back, so that the model can be set up again. A call of ``learn`` keeps its owners."""
+        if "_trainer" in vars(self) and self._run.call is None:
             vars(self).update(self._owned_state())
             for name in OWNERS:
                 del vars(self)[name]
@@ -266,6 +280,10 @@ class Shell(OffPolicyAlgorithm):
                 self.replay_buffer_kwargs = self.replay_buffer_kwargs | {"gamma": self.gamma}
             self._check_arguments()
             self._is_checked = True
+
+    @property
+    def _is_trained(self) -> bool:
+        return self._n_updates > 0 or self._has_borrowed_weights or self.policy.starts_trained
 
     @property
     def _is_verbose(self) -> bool:

@@ -74,6 +74,7 @@ class SQL(MaxEntAlgorithm):
     :param munchausen_clip: The lowest value of α log π(a | s) that counts there
     """
 
+    standardizes_by_default = True
     discriminator: Discriminator
     # The sampler whose weights the model has taken over, if its arguments alone would give it the other one.
     _loaded_actor: type[Actor] | None = None

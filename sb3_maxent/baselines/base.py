@@ -7,8 +7,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_maxent.acting.statistics import check_as_in_training
 from sb3_maxent.checks import check_choice, check_known, flag_or_auto, inherited_arguments, named_arguments
-from sb3_maxent.evaluations import played_env
+from sb3_maxent.evaluations import begins_evaluation, played_env
 from sb3_maxent.masks import WITHOUT_MASKS, has_masks
 
 DEFAULT_TIMESTEPS = 100_000
@@ -43,7 +44,9 @@ class Baseline(BaseAlgorithm):
 
     def predict(self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False) -> Any:
         if episode_start is not None and np.all(episode_start):
-            self._check_masks(played_env(observation))
+            self._check_masks(env := played_env(observation))
+            if begins_evaluation(observation):
+                check_as_in_training(env, self._vec_normalize_env, is_raw=False)  # type: ignore[arg-type]
         return super().predict(observation, state, episode_start, deterministic)
 
     def _check_policy_kwargs(self) -> None:

@@ -10,9 +10,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
+from sb3_maxent.acting.statistics import as_in_training
 from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.datasets.recorder import Recorder
 from sb3_maxent.layout import map_arrays
@@ -110,33 +112,15 @@ def _mounted_recorder(env: Any) -> Iterator[tuple[VecEnv, Recorder]]:
 @contextmanager
 def _normalized(venv: VecEnv, policy: Any) -> Iterator[VecEnv]:
     """Give the env with the normalization that the policy expects. Its statistics do not move."""
+    if hasattr(policy, "owners"):
+        venv = policy.owners.collector.as_in_training(venv)
+    elif isinstance(policy, BaseAlgorithm):
+        venv = as_in_training(venv, policy.get_vec_normalize_env(), is_raw=False)
     with ExitStack() as stack:
-        trained_with = getattr(policy, "_vec_normalize_env", None) or getattr(policy, "_normalizer", None)
-        if (own := unwrap_vec_normalize(venv)) is not None:
-            stack.callback(setattr, own, "training", own.training)
-            own.training = False
-        elif isinstance(trained_with, VecNormalize) and trained_with.norm_obs:
-            venv = _with_statistics(venv, trained_with)
+        if (normalizer := unwrap_vec_normalize(venv)) is not None:
+            stack.callback(setattr, normalizer, "training", normalizer.training)
+            normalizer.training = False
         yield venv
-
-
-def _with_statistics(venv: VecEnv, trained_with: VecNormalize) -> VecEnv:
-    """The Zoo normalizes frames before it stacks them, which shows in the shape of the statistics."""
-    if isinstance(venv, VecFrameStack) and not _has_shapes(venv.observation_space, trained_with.obs_rms):
-        return VecFrameStack(_with_statistics(venv.venv, trained_with), venv.stacked_obs.n_stack)
-    if not _has_shapes(venv.observation_space, trained_with.obs_rms):
-        raise ValueError(f"The model's VecNormalize does not fit the env's observations, {venv.observation_space}.")
-    settings = {name: getattr(trained_with, name) for name in ("clip_obs", "epsilon", "norm_obs_keys")}
-    normalizer = VecNormalize(venv, training=False, norm_reward=False, **settings)
-    normalizer.obs_rms = trained_with.obs_rms
-    return normalizer
-
-
-def _has_shapes(space: Any, statistics: Any) -> bool:
-    if isinstance(statistics, dict):
-        parts = getattr(space, "spaces", {})
-        return all(key in parts and _has_shapes(parts[key], part) for key, part in statistics.items())
-    return space.shape == statistics.mean.shape
 
 
 @contextmanager

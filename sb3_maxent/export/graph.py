@@ -11,8 +11,7 @@ from torch import nn
 from sb3_maxent.export.ports import N_PROBES, Input, ObservationReader, Output, action_writers, mask_probes, state_probes
 from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.networks.context import Context, initial_state
-from sb3_maxent.networks.normalization import Moments
-from sb3_maxent.observations import PLAIN_KEY
+from sb3_maxent.observations import PLAIN_KEY, Moments
 
 # The parts of a recurrent policy's state, in their order. It has the last two only if acting needs the critic's own memory.
 STATE_NAMES = ("h", "c", "previous_action", "critic_h", "critic_c")

@@ -11,7 +11,8 @@ from torch import nn
 
 from sb3_maxent.networks.actors import BoltzmannActor
 from sb3_maxent.networks.critics import Critic, DiscreteCritic, pessimistic
-from sb3_maxent.networks.normalization import FrozenNormalization, Moments
+from sb3_maxent.networks.normalization import FrozenNormalization
+from sb3_maxent.observations import Moments
 
 
 class FrozenCritic(nn.Module):

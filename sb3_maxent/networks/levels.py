@@ -14,9 +14,9 @@ from torch import nn
 from sb3_maxent.functional.densities import standard_normal_log_prob, tanh_log_det, unsquash
 from sb3_maxent.networks.actors import FlowActor, GaussianActor
 from sb3_maxent.networks.actors.upper import LATENT_SCALE, PRIOR_LOG_STD
-from sb3_maxent.networks.normalization import FrozenNormalization, Moments
+from sb3_maxent.networks.normalization import FrozenNormalization
 from sb3_maxent.networks.skills import SKILL_KEY, with_skill
-from sb3_maxent.observations import map_parts
+from sb3_maxent.observations import Moments, map_parts
 
 # Where a goal env keeps what a task without goals would observe.
 BODY_KEY = "observation"

@@ -1,21 +1,15 @@
 """Standardize observations inside the networks: by a policy's own running statistics, or by a ``VecNormalize``'s, frozen."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from sb3_maxent.observations import PLAIN_KEY, Observation, as_entries, is_finite, subspaces
-
-# For each normalized key (None for an observation that is one array): its mean, its deviation and the clipping bound.
-Moments = dict[str | None, tuple[np.ndarray, np.ndarray, float]]
-# Means and deviations alone, with PLAIN_KEY for an observation that is one array.
-Spreads = dict[str, tuple[np.ndarray, np.ndarray]]
+from sb3_maxent.observations import PLAIN_KEY, Moments, Observation, Spreads, as_entries, covers, is_finite, subspaces
 
 # In deviations, as VecNormalize's.
 CLIP = 10.0
@@ -23,6 +17,9 @@ CLIP = 10.0
 LEAST_STD = 1e-4
 # So is one whose deviation is below this share of its mean: networks read float32, whose rounding is all that varies then.
 ROUNDING = 2.0**-22
+# The center and the gain move only once they are off by this share of a deviation. Following every observation would
+# shake the inputs, which keeps values from converging, and biases the lowest of several critics.
+SLACK = 0.1
 
 
 class RunningStandardizer(nn.Module):
@@ -65,9 +62,21 @@ class RunningStandardizer(nn.Module):
         """
         (_, mean, std), rounded = moments, moments.astype(np.float32)
         divisor = np.maximum(std, np.maximum(ROUNDING * np.abs(mean), least_std))
+        center, gain = mean, (std / divisor) ** 3 / divisor
+        if not self.is_blank:
+            center = _within(self.center, mean - SLACK * std, mean + SLACK * std)
+            gain = _within(self.gain, (1 - SLACK) * gain, (1 + SLACK) * gain)
         self.moments.copy_(th.from_numpy(np.array([rounded, moments - rounded], np.float32)))
-        self.center.copy_(th.from_numpy(rounded[1, ...]))
-        self.gain.copy_(th.from_numpy(np.asarray((std / divisor) ** 3 / divisor)))
+        self.center.copy_(th.as_tensor(center))
+        self.gain.copy_(th.as_tensor(gain))
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.moments.any()
+
+
+def _within(values: th.Tensor, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum(values.cpu().numpy(), low), high)
 
 
 class ObservationStandardizer(nn.Module):
@@ -116,12 +125,13 @@ class ObservationStandardizer(nn.Module):
     @property
     def is_blank(self) -> bool:
         """Whether it has observations to standardize, and has seen none."""
-        return len(self.parts) > 0 and not self.parts[0].moments.any()
+        return len(self.parts) > 0 and self.parts[0].is_blank
 
-    def forget(self) -> None:
-        """Let the next observations alone decide the statistics."""
-        for part in self.parts:
-            part.moments.zero_()
+    def take_in(self, batches: Callable[[], Iterable[Observation]], is_trained: bool) -> None:
+        """Count logged observations. The statistics of trained networks stay, unless they would clip too much of those."""
+        if self.is_blank or not (is_trained and covers(self.spreads(), batches(), CLIP)):
+            for batch in batches():
+                self.observe(batch)
 
     def equals(self, other: Any) -> bool:
         """Whether the other is a standardizer that does the same."""
@@ -137,22 +147,16 @@ class ObservationStandardizer(nn.Module):
         return found
 
 
+def has_statistics(state_dict: dict[str, Any]) -> bool:
+    """Whether a policy's state dict is of one that standardizes any observations."""
+    return any(name.startswith(("standardizer.", "actor.standardizer.")) for name in state_dict)
+
+
 def _is_reading(space: spaces.Space) -> bool:
     """Whether the space holds magnitudes. Any ``Box`` of three axes counts as an image, and so does one of two in bytes."""
     if not isinstance(space, spaces.Box) or space.dtype == bool:
         return False
     return len(space.shape) < (2 if space.dtype == np.uint8 else 3)
-
-
-def observation_moments(normalizer: VecNormalize | None) -> Moments:
-    """A copy of what ``normalizer`` applies to observations now."""
-    if normalizer is None or not normalizer.norm_obs:
-        return {}
-    running: dict[Any, Any] = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {None: normalizer.obs_rms}
-    return {
-        key: (np.array(stats.mean), np.sqrt(stats.var + normalizer.epsilon), float(normalizer.clip_obs))
-        for key, stats in running.items()
-    }
 
 
 class Standardizer(nn.Module):

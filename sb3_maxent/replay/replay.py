@@ -21,7 +21,7 @@ from sb3_maxent.checks import LIMITS, auto_number, check_count
 from sb3_maxent.datasets import LoggedData, as_transitions, identify, open_dataset
 from sb3_maxent.datasets.replay_format import read_outcomes
 from sb3_maxent.learning.batch import Batch
-from sb3_maxent.observations import Observation, as_entries, map_parts, parts, side_axes, subspaces
+from sb3_maxent.observations import PLAIN_KEY, Observation, as_entries, map_parts, side_axes, split_batch, subspaces
 from sb3_maxent.replay.scale import ReturnScale
 from sb3_maxent.replay.state_sample import offer_state
 from sb3_maxent.replay.storage import Contents, Storage
@@ -211,18 +211,22 @@ class Replay(Storage):
         scale = self.settings.reward_scale
         return auto_number(scale) * self.return_scale.factor if isinstance(scale, str) else scale
 
-    def follow_data(self, wrapper: VecNormalize | None, normalizer: VecNormalize | None) -> None:
-        """
-        The statistics follow the envs' steps. Before training, this shows them a dataset or a buffer that came in otherwise.
+    def observations(self, buffer: Any) -> list[Observation]:
+        """Views of all the raw observations in the dataset or the buffer, in batches (B, ...)."""
+        space, stored = self.contents.observation_space, buffer.observations
+        stored = stored[PLAIN_KEY] if isinstance(stored, dict) and not isinstance(space, spaces.Dict) else stored
+        rows = map_parts(lambda kind, part: part[: buffer.size()].reshape(-1, *kind.shape), subspaces(space), stored)
+        return split_batch(rows, space, ROWS_AT_ONCE)
 
-        :param wrapper: The env's ``VecNormalize``, if any
+    def follow_data(self, normalizer: VecNormalize | None) -> None:
+        """
+        The reward scale follows the envs' steps. Before training, this shows it a dataset or a buffer that came in otherwise.
+
         :param normalizer: The one that scales the batches' rewards, if any
         """
-        dataset = self.reopen() if self.has_dataset else None
-        is_new = self.has_new_dataset and dataset is not None
-        if dataset is not None and wrapper is not None and wrapper.training and (is_new or wrapper.ret_rms.count < 1):
-            is_wrapped = self.contents.has_masks and not isinstance(self.contents.observation_space, spaces.Dict)
-            _fit_normalizer(wrapper, dataset, is_wrapped)
+        if self.has_dataset:
+            self.reopen()
+        is_new = self.has_dataset and self.has_new_dataset
         if self.has_auto_scale and (self.has_new_dataset or self.is_unmeasured or self.return_scale.moments.count == 0):
             self._measure_scale(is_new, unit=1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(()))))
         self.has_new_dataset = self.is_unmeasured = False
@@ -244,15 +248,3 @@ def _rewards_of(replay: ReplayBuffer) -> LoggedBuffer:
     blank = np.zeros((len(outcomes["rewards"]), 1), np.float32)
     columns = blank, blank, outcomes["rewards"], blank, outcomes["terminations"], outcomes["truncations"]
     return LoggedBuffer(columns, space, space, replay.device)
-
-
-def _fit_normalizer(normalizer: VecNormalize, buffer: LoggedBuffer, is_wrapped: bool) -> None:
-    def update(statistics: Any, values: Any) -> None:
-        # Where frames are stacked above the normalizer, the newest is last.
-        newest = values[(slice(None), 0, *(slice(-size, None) for size in statistics.mean.shape))]
-        for start in range(0, len(newest), ROWS_AT_ONCE):
-            statistics.update(newest[start : start + ROWS_AT_ONCE].astype(np.float64))
-
-    normalizer.ret_rms.update(buffer.past_returns(normalizer.gamma))
-    if normalizer.norm_obs:
-        map_parts(update, normalizer.obs_rms, parts(buffer.observations)[0] if is_wrapped else buffer.observations)

@@ -22,7 +22,7 @@ from sb3_maxent.saving.files import (
 from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.segments import Ring, Segment, write_segments
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, STATE_FILE, PICKLED_FILE = "manifest.json", "state.safetensors", "pickled.json"
 REPLAY_FOLDER = "replay"
 _CHECKPOINT_NAME = re.compile(r"checkpoint-(\d{6,})")

@@ -92,12 +92,8 @@ def restore_env(venv: VecEnv, state: dict[str, Any]) -> str | None:
     :return: ``None`` if the episodes can go on. Otherwise the reason why not, and ``venv`` must be reset.
     """
     normalizer = unwrap_vec_normalize(venv)
-    if (normalizer is None) != (state["normalization"] is None):
-        raise ValueError(
-            "The checkpoint was trained with VecNormalize. Pass `env=VecNormalize(env)`, which receives the statistics."
-            if normalizer is None
-            else "The checkpoint was trained without VecNormalize. Pass the env without it."
-        )
+    if normalizer is not None and state["normalization"] is None:
+        raise ValueError("The checkpoint was trained without VecNormalize. Pass the env without it.")
     if normalizer is not None:
         # A wrapper that the caller has frozen, to evaluate, stays frozen.
         training = normalizer.training and state["normalization"]["training"]
@@ -126,14 +122,12 @@ def _restore_statistics(env: gym.Env, saved: list[dict[str, Any]]) -> None:
             ours.update(theirs)
 
 
-def detached_normalizer(state: dict[str, Any], observation_space: Space, action_space: Space) -> VecNormalize | None:
-    """Return the saved ``VecNormalize`` without an environment, as unpickling gives it, or ``None`` if there was none."""
-    if state["normalization"] is None:
+def detached_normalizer(saved: dict[str, Any] | None, observation_space: Space, action_space: Space) -> VecNormalize | None:
+    """Return the ``VecNormalize`` with these statistics and settings, without an environment, as unpickling gives it."""
+    if saved is None:
         return None
     normalizer = VecNormalize.__new__(VecNormalize)
-    normalizer.__setstate__(
-        dict(state["normalization"], observation_space=observation_space, action_space=action_space, class_attributes={})
-    )
+    normalizer.__setstate__(dict(saved, observation_space=observation_space, action_space=action_space, class_attributes={}))
     return normalizer
 
 

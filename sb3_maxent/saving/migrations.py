@@ -7,8 +7,10 @@ release wrote them, so each step goes by the content, and leaves today's form as
 The networks and buffers call this module as they are unpickled, so it imports nothing of the package.
 """
 
+import sys
 from collections.abc import Callable
 from copy import deepcopy
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from gymnasium.spaces import MultiDiscrete
@@ -96,10 +98,21 @@ def _without_masks(model: Saved) -> Saved:
     return model | {"action_masking": False} if model["action_masking"] == "auto" else model
 
 
+def _raw_if_no_normalizer(model: Saved) -> Saved:
+    """A model that has learned names its ``VecNormalize``, or None. The zips of SB3 and of the first releases name nothing."""
+    return {"_learned_raw": model.get("_normalizer", ...) is None and model["_n_updates"] > 0} | model
+
+
 # For each kind of dictionary, its steps from the oldest form to today's.
 MIGRATIONS: dict[str, list[Step]] = {
     # A model's attributes, once `load` has put those of a zip or a checkpoint over the constructor's
-    "model": [_rollouts_in_train_freq, _dropped("n_episodes_rollout"), _without_sb3s_n_step_buffer, _without_masks],
+    "model": [
+        _rollouts_in_train_freq,
+        _dropped("n_episodes_rollout"),
+        _without_sb3s_n_step_buffer,
+        _without_masks,
+        _raw_if_no_normalizer,
+    ],
     # The attributes of objects that were pickled whole
     "policy": [_dropped("follower", "trained")],
     "network": [_without_standardizer],
@@ -115,3 +128,13 @@ MIGRATIONS: dict[str, list[Step]] = {
     # The user attributes of a study's trial
     "trial": [_parameters_of_first_studies, _added(pinned={})],
 }
+
+# A schedule or a callback that refers to its model has put that whole model into the zip. These parts of it are never used.
+RETIRED = {
+    "sb3_maxent.algorithms.logged": ["Held"],
+    "sb3_maxent.algorithms.replay": ["Agreement"],
+    "sb3_maxent.checkpoint.run": ["Run", "LearnCall"],
+    "sb3_maxent.envs.masks": ["_step"],
+}
+for module, names in RETIRED.items():
+    vars(sys.modules.setdefault(module, ModuleType(module))).update(dict.fromkeys(names, SimpleNamespace))

@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_maxent.acting.statistics import forget
 from sb3_maxent.algorithms.arguments import check_data_settings
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.saving.run_folder import read_attributes, read_settings, read_unshared
@@ -34,6 +37,12 @@ def _normalization(path: Path, attributes: dict[str, Any]) -> Any:
     if statistics is not None:
         raise ValueError(f"{path} was trained without VecNormalize, but the Zoo would apply {statistics}. Move the zip away.")
     return False
+
+
+def prefer_own_statistics(path: str, env: VecEnv) -> None:
+    """Let the zip's statistics replace the run's. Those are from its end, and its best model has never seen them."""
+    if isinstance(env, VecNormalize) and read_trained_model(path).attributes.get("_normalizer") is not None:
+        forget(env)
 
 
 def check_policy(model: Any, path: str, wanted: dict[str, Any], overrides: Overrides) -> list[str]:

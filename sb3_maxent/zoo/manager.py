@@ -134,7 +134,10 @@ class Manager(ExperimentManager):
         # The Zoo unpickles ENV/vecnormalize.pkl beside the model of -i, and without one in the working directory.
         manager = copy(self)  # trials may run in threads
         manager.trained_agent = self.trained_agent or os.path.join(os.devnull, "model.zip")
-        return super(Manager, manager)._maybe_normalize(env, eval_env)
+        env = super(Manager, manager)._maybe_normalize(env, eval_env)
+        if self.trained_agent:
+            continuing.prefer_own_statistics(self.trained_agent, env)
+        return env
 
     def _fitted_values(self) -> dict[str, Any]:
         assert self.planned is not None and self.fitted is not None

@@ -172,15 +172,6 @@ def test_a_new_vec_normalize_gets_the_models_statistics(route):
     assert behaviour(model) == pytest.approx(expected) and model.env.obs_rms.count > 30
 
 
-def test_other_normalization_than_in_training_is_named():
-    file, other = as_file(tiny_model(normalized()).learn(30)), normalized()
-    with pytest.warns(UserWarning, match="this env's are raw"):
-        SAC.load(file, short_pendulum())
-    other.reset()
-    with pytest.warns(UserWarning, match="statistics of its own"):
-        assert SAC.load(file, other).env.obs_rms.count < 2
-
-
 @pytest.mark.parametrize("n_envs", [1, 3])
 def test_action_noise_follows_the_number_of_envs(n_envs):
     source = tiny_model(make_vec_env(short_pendulum, 2), action_noise=NormalActionNoise(np.zeros(1), np.ones(1))).learn(4)

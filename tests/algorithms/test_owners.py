@@ -54,6 +54,7 @@ def test_steps_that_the_owners_take_by_themselves_are_those_of_learn(name):
             stored = controller.explore(collector.obs, collector.masks, trainer.n_updates, verbose=False)
             step = collector.finish(stored, *collector.env.step(controller.command(collector.obs, stored)), timestep)
             replay.add(pickle.loads(pickle.dumps(controller.advance(step))), replay.buffer)
+            model.policy.observe(collector.obs)
         scalars = Scalars(replay.reward_factor, model.tau, model.target_entropy)
         trainer.train(model.assemble_learner(), model._make_sources(), scalars, 1, model.batch_size, timestep, verbose=False)
         if trainer.n_updates == expected.owners.trainer.n_updates:
@@ -118,3 +119,29 @@ def test_saving_leaves_no_second_copy_of_the_state(tmp_path):
     loaded = SAC.load(tmp_path / "model", short_pendulum())
     assert loaded.replay_buffer.size() == 20 and loaded._n_updates == 4
     assert not {"replay_buffer", "_n_updates"} & (vars(model).keys() | vars(loaded).keys())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_callback_may_set_the_model_up_again(name):
+    model = MODELS[name]()
+    owners, first = model.owners[:4], model.policy
+
+    def renew(*_):
+        if model.num_timesteps == 9:
+            model._setup_model()
+        return True
+
+    model.learn(24, renew)
+    assert model.policy is not first and model.owners[:4] == owners and owners[0].policy is model.policy
+
+
+def test_a_class_attribute_is_the_first_value_of_an_owners():
+    class Third(DIAYN):
+        skill = 2
+
+    model = Third("MlpPolicy", "Pendulum-v1", buffer_size=1, policy_kwargs=dict(net_arch=[4]))
+    assert model.predict(np.zeros(3))[1][0] == 2
+    model.skill = 3
+    assert model.predict(np.zeros(3))[1][0] == 3
+    with pytest.raises(TypeError, match="cannot redefine replay_buffer"):
+        type("Own", (DIAYN,), {"replay_buffer": property(print)})

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sb3_maxent.networks.actors import BoltzmannActor, GaussianActor
-from sb3_maxent.networks.normalization import ObservationStandardizer
+from sb3_maxent.networks.normalization import SLACK, ObservationStandardizer
 from sb3_maxent.observations import map_parts
 from sb3_maxent.policies import MaxEntPolicy
 
@@ -29,6 +29,12 @@ def standardized(rows, seen=None, batch_size=7):
     return standardizer(th.as_tensor(rows)).numpy()
 
 
+def is_standard(values, noise=NOISE, error=0):
+    """Whether they are the noise, standardized up to the slack."""
+    exact = (noise - noise.mean(0)) / noise.std(0)
+    return (np.abs(values - exact) <= SLACK * (np.abs(exact) + 1 + SLACK) + error).all()
+
+
 def policy(actions=None, space=None, **kwargs):
     th.manual_seed(0)
     return MaxEntPolicy(space or reals(3), actions or spaces.Box(-1, 1, (2,)), lambda _: 1e-3, [8], **kwargs)
@@ -38,16 +44,24 @@ def policy(actions=None, space=None, **kwargs):
 @given(st.floats(-9, 9), st.lists(st.floats(0, 3), min_size=3, max_size=3), st.floats(-1000, 1000), st.integers(1, 200))
 def test_the_units_and_the_batches_do_not_matter(log_unit, log_factors, shift, batch_size):
     rows = (NOISE + shift) * 10 ** np.add(log_unit, log_factors)
-    assert standardized(rows, batch_size=batch_size) == pytest.approx((NOISE - NOISE.mean(0)) / NOISE.std(0), abs=1e-3)
+    assert standardized(rows, batch_size=batch_size) == pytest.approx(standardized(NOISE, batch_size=batch_size), abs=1e-3)
+    assert is_standard(standardized(rows, batch_size=batch_size), error=1e-3)
+
+
+def test_a_first_batch_is_standardized_exactly_and_more_of_the_same_moves_nothing():
+    first = standardized(NOISE, batch_size=200)
+    assert first == pytest.approx((NOISE - NOISE.mean(0)) / NOISE.std(0), abs=1e-5)
+    more = np.random.default_rng(1).permutation(np.tile(NOISE, (5, 1)))
+    assert (standardized(NOISE, np.vstack([NOISE, more]), batch_size=200) == first).all()
 
 
 def test_small_readings_count_beside_large_ones():
-    assert standardized(NOISE * [1e-3, 1, 1e6]).std(0) == pytest.approx(1, abs=1e-4)
+    assert standardized(NOISE * [1e-3, 1, 1e6], batch_size=200).std(0) == pytest.approx(1, abs=1e-4)
 
 
 def test_a_large_offset_costs_only_the_rounding_of_float32():
     rows = np.tile(1e6 + NOISE, (20, 1)).astype(np.float32)
-    assert standardized(rows, batch_size=1)[:200] == pytest.approx((NOISE - NOISE.mean(0)) / NOISE.std(0), abs=0.07)
+    assert is_standard(standardized(rows, batch_size=1)[:200], error=0.07)
 
 
 def test_a_single_row_still_counts_after_a_hundred_million():
@@ -66,7 +80,11 @@ def test_a_nearly_constant_channel_is_not_magnified(mean, jitter):
 
 def test_outliers_are_clipped_and_non_finite_batches_are_not_counted():
     seen = np.vstack([NOISE, [[np.nan, 0, 0]], [[0, np.inf, 0]]])
-    assert standardized(np.array([[1e9, -1e9, NOISE[:, 2].mean()]]), seen, 1)[0] == pytest.approx([10, -10, 0], abs=1e-6)
+    assert standardized(np.array([[1e9, -1e9, 1]]), seen, 1)[0].tolist() == [
+        10,
+        -10,
+        standardized(np.ones((1, 3)), NOISE, 1)[0, 2],
+    ]
 
 
 def test_only_readings_are_standardized():

@@ -109,7 +109,7 @@ def tabular(rewards, scale, **kwargs):
     """Its episodes are cut after three steps, and its replay comes from the random warm-up alone."""
     env = TimeLimit(TwoStates(spaces.Discrete(2)), 3)
     settings = dict(gamma=0.9, ent_coef=scale, reward_scale=scale, buffer_size=100, seed=0, device="cpu", **kwargs)
-    model = SQL("MlpPolicy", env, policy_kwargs=dict(net_arch=[]), **settings).learn(60)
+    model = SQL("MlpPolicy", env, policy_kwargs=dict(net_arch=[], normalize_observations=False), **settings).learn(60)
     for network in model.critic.q_networks:
         fill(network[0], scale * soft_q_table(rewards).T, [0.0, 0.0])
     return model

@@ -256,14 +256,12 @@ def test_normalization_travels_with_the_checkpoint(tmp_path):
     obs = np.array([[0.5, -0.5, 7.0]], np.float32)
 
     frozen = VecNormalize(make_vec_env(short_pendulum), training=False)
-    for env in (frozen, None):
+    for env in (frozen, short_pendulum(), None):
         loaded = SAC.load_checkpoint(tmp_path, env=env, device="cpu")
         assert np.array_equal(loaded.get_vec_normalize_env().normalize_obs(obs), normalizer.normalize_obs(obs))
         loaded.save(tmp_path / "model")
         assert SAC.load(tmp_path / "model", device="cpu").q_values(obs, [[1.0]]) == model.q_values(obs, [[1.0]])
     assert not frozen.training
-    with pytest.raises(ValueError, match="trained with VecNormalize"):
-        SAC.load_checkpoint(tmp_path, env=short_pendulum())
 
 
 def test_gymnasiums_statistics_outlast_an_episode_that_cannot_go_on(tmp_path):

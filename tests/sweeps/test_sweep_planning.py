@@ -205,7 +205,7 @@ def test_the_written_entry_gives_the_same_hyperparameters(algo):
     Path("entry.yml").write_text(plan.entry)
     again, *_ = pickle.loads(make_plan(algo, "Pendulum-v1", ["-conf", "entry.yml"]).hyperparams)
     assert (again["n_timesteps"], again["tau"]) == (77, 1e-5)
-    assert evaluate("policy_kwargs", again["policy_kwargs"]) == dict(net_arch=[8], activation_fn=nn.Tanh)
+    assert evaluate("policy_kwargs", again["policy_kwargs"]).items() >= dict(net_arch=[8], activation_fn=nn.Tanh).items()
 
 
 def test_an_entry_names_classes_but_no_functions():

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from rl_zoo3.enjoy import enjoy
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.train import train
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_maxent.datasets import record, save_dataset
 from sb3_maxent.sweeps import planning, training
@@ -74,7 +75,7 @@ def test_other_observations_keep_the_mlp(unlisted, name, space):
 def test_a_mask_in_the_observation_is_obeyed_and_not_normalized(unlisted):
     unlisted(spaces.Dict(x=box(2), action_mask=spaces.Box(0, 1, (3,), np.int8)), spaces.Discrete(3))
     model, _ = set_up("sac_parallel")
-    assert model.action_masking and model.get_vec_normalize_env().norm_obs_keys == ["x"]
+    assert model.action_masking and model.policy.standardizer.groups == [["x"]]
 
 
 def test_the_wrapped_observations_count(unlisted):
@@ -207,6 +208,14 @@ def test_a_continued_model_keeps_its_units_where_the_entry_has_others(zoo, task,
     model = ZOO_ALGOS["sac_maxent"].load(f"logs/sac_maxent/{name}_2/{name}.zip")
     assert (model.reward_scale, model.ent_coef) == (3, 0.5)
     assert Path(f"logs/sac_maxent/{name}_2/{name}/vecnormalize.pkl").exists() == normalize
+
+
+def test_an_early_model_continues_with_the_statistics_of_its_own_step(zoo):
+    command = "--algo sac_maxent --env Pendulum-v1 --eval-freq -1"
+    zoo(train, f"{command} -n 300 --save-freq 100 --hyperparams buffer_size:10 normalize:True")
+    zoo(train, f"{command} -n 8 -i logs/sac_maxent/Pendulum-v1_1/rl_model_100_steps.zip")
+    model = ZOO_ALGOS["sac_maxent"].load("logs/sac_maxent/Pendulum-v1_2/Pendulum-v1.zip", make_vec_env("Pendulum-v1"))
+    assert round(model.get_vec_normalize_env().obs_rms.count) == 101 + 9
 
 
 def test_a_zip_outside_its_run_is_not_given_the_entrys_normalization(zoo):

@@ -48,7 +48,7 @@ def test_envs_that_exist_keep_the_entrys_updates_per_transition(n_envs, train_fr
     assert (model.n_envs, model.train_freq.frequency, model.gradient_steps) == (n_envs, train_freq, gradient_steps)
     assert model.n_steps == 3
     given = env if n_envs == 1 else env.envs[0]
-    assert model.get_vec_normalize_env().get_attr("unwrapped", 0) == [given.unwrapped]
+    assert model.get_env().get_attr("unwrapped", 0) == [given.unwrapped]
 
 
 def test_an_env_that_is_normalized_is_not_normalized_again():

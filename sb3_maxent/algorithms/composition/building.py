@@ -9,6 +9,7 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_maxent.acting.statistics import observation_moments
 from sb3_maxent.algorithms.arguments import check_normalization
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.composed_policy import ComposedPolicy, Term
@@ -27,12 +28,13 @@ from sb3_maxent.checks import check_count, check_flag, check_number, named_argum
 from sb3_maxent.layout import check_same_order
 from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from sb3_maxent.networks.composed import NormalizingExtractor
-from sb3_maxent.networks.normalization import Moments, observation_moments
-from sb3_maxent.observations import Observation, map_parts, n_rows, parts, standard_arrays, subspaces
+from sb3_maxent.observations import Moments, Observation, map_parts, n_rows, parts, standard_arrays, subspaces
 from sb3_maxent.replay.state_sample import capacity
 
 DEFAULT_GRADIENT_STEPS = 10_000
 LEARNING_RATE = 1e-3
+# Of the parents' states, for the new networks' statistics. So many keep those steady when the result goes on to learn.
+STANDARDIZING_BATCHES = 256
 # The result takes its other settings from the first parent, and of that one's policy_kwargs, these and the actor's.
 NOT_INHERITED = {
     *("policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"),
@@ -40,7 +42,7 @@ NOT_INHERITED = {
 }
 INHERITED_POLICY_KWARGS = (
     *("net_arch", "activation_fn", "critic_only_keys", "normalize_images", "optimizer_class", "optimizer_kwargs"),
-    *("n_critics", "dropout_rate", "layer_norm", "residual"),
+    *("n_critics", "dropout_rate", "layer_norm", "residual", "normalize_observations"),
 )
 
 
@@ -81,6 +83,9 @@ def compose(
     is_fitted = gradient_steps > 0 and (divergence_correction or not isinstance(model.actor, BoltzmannActor))
     sources = _parents_states(parents, is_fitted, model.env) if observations is None else [_given_states(model, observations)]
     rng = np.random.default_rng(model.seed)
+    if sources and model.policy.standardizer is not None:
+        for _ in range(STANDARDIZING_BATCHES):
+            model.policy.observe(draw_states(sources, model.batch_size, rng))
     if is_fitted and divergence_correction:
         fit_with_correction(model, parents, gradient_steps, rng)
     elif is_fitted:
@@ -150,7 +155,7 @@ def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: b
         kwargs["features_extractor_class"] = first.policy.features_extractor_class
         kwargs["features_extractor_kwargs"] = first.policy.features_extractor_kwargs
     kwargs = deepcopy(kwargs | given)
-    if moments := _moments(first):
+    if (moments := _moments(first)) and not kwargs.get("normalize_observations"):
         kwargs["features_extractor_kwargs"] = {
             "moments": moments,
             "extractor_class": kwargs["features_extractor_class"],
