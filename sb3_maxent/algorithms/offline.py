@@ -75,10 +75,14 @@ class Offline(Shell):
         if replay.has_dataset and wrapper is not None and wrapper.training and (is_new or wrapper.ret_rms.count < 1):
             dataset = replay.reopen()
             take_in(wrapper, replay.observations(dataset), dataset.past_returns(wrapper.gamma), self._is_trained)
-        if standardizer is not None and (is_new or replay.is_unmeasured or standardizer.is_blank):
+        if standardizer is None or not standardizer.parts:
+            return
+        # A loop or a subclass of the user's may store transitions that nothing has counted.
+        lags = replay.has_steps and standardizer.lags_behind(replay.buffer.size() * replay.buffer.n_envs)
+        if is_new or replay.is_unmeasured or lags or standardizer.is_blank:
             buffers = [replay.reopen() if replay.has_dataset else None, replay.buffer if replay.has_steps else None]
             batches = [batch for buffer in filter(None, buffers) for batch in replay.observations(buffer)]
-            standardizer.take_in(lambda: map(self._collector.normalized, batches), self._is_trained)
+            standardizer.take_in(lambda: map(self._collector.normalized, batches), self._is_trained and not lags)
 
     def _prepare_evaluations(self, callback: BaseCallback) -> None:
         """Check each evaluation's env before training is spent."""

@@ -20,6 +20,8 @@ ROUNDING = 2.0**-22
 # The center and the gain move only once they are off by this share of a deviation. Following every observation would
 # shake the inputs, which keeps values from converging, and biases the lowest of several critics.
 SLACK = 0.1
+# Statistics of fewer observations than this are too rough to be kept once there is much more data.
+FEW_OBSERVATIONS = 1000
 
 
 class RunningStandardizer(nn.Module):
@@ -126,6 +128,10 @@ class ObservationStandardizer(nn.Module):
     def is_blank(self) -> bool:
         """Whether it has observations to standardize, and has seen none."""
         return len(self.parts) > 0 and self.parts[0].is_blank
+
+    def lags_behind(self, n_stored: int) -> bool:
+        """Whether it has counted only a few of so many stored observations. After a single one, it hides every channel."""
+        return len(self.parts) > 0 and self.parts[0].read()[0].max(initial=0) < min(n_stored / 2, FEW_OBSERVATIONS)
 
     def take_in(self, batches: Callable[[], Iterable[Observation]], is_trained: bool) -> None:
         """Count logged observations. The statistics of trained networks stay, unless they would clip too much of those."""

@@ -172,3 +172,13 @@ def test_a_zip_of_sb3s_takes_the_users_statistics():
     source.learn(110).save(file := io.BytesIO())
     model = SAC.load(zipped(SAC.load(file)), source.get_env())
     assert th.equal(model.actor.mu.weight, source.actor.mu.weight) and model.get_env() is source.get_env()
+
+
+@pytest.mark.parametrize("n_before_training", [1, 24])
+def test_transitions_from_a_loop_of_ones_own_are_counted(n_before_training):
+    model = build(SQL, on=None).learn(0)
+    for step, obs in enumerate(np.tile(OBSERVATIONS, (3, 1)), 1):
+        model.replay_buffer.add(obs[None], obs[None], np.zeros((1, 1)), np.zeros(1), np.zeros(1), [{}])
+        if step >= n_before_training:
+            model.train(1, 8)
+    assert spread(model) == pytest.approx(np.array([MEAN, STD]), abs=0.4)
