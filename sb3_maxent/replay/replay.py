@@ -213,7 +213,10 @@ class Replay(Storage):
 
     def observations(self, buffer: Any) -> list[Observation]:
         """Views of all the raw observations in the dataset or the buffer, in batches (B, ...)."""
-        space, stored = self.contents.observation_space, buffer.observations
+        space, stored = self.contents.observation_space, getattr(buffer, "observations", None)
+        # A user's buffer may keep them in its own way.
+        if stored is None:
+            return []
         stored = stored[PLAIN_KEY] if isinstance(stored, dict) and not isinstance(space, spaces.Dict) else stored
         rows = map_parts(lambda kind, part: part[: buffer.size()].reshape(-1, *kind.shape), subspaces(space), stored)
         return split_batch(rows, space, ROWS_AT_ONCE)

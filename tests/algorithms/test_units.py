@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import SAC as SB3SAC
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import FlattenExtractor
@@ -182,3 +183,19 @@ def test_transitions_from_a_loop_of_ones_own_are_counted(n_before_training):
         if step >= n_before_training:
             model.train(1, 8)
     assert spread(model) == pytest.approx(np.array([MEAN, STD]), abs=0.4)
+
+
+class Listed(ReplayBuffer):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.observations, self.transitions = None, []
+
+    def add(self, *transition):
+        self.transitions.append(transition)
+        self.pos += 1
+
+
+def test_a_filled_buffer_may_keep_observations_in_its_own_way():
+    source, model = (build(SQL, on=None, replay_buffer_class=Listed) for _ in range(2))
+    model.replay_buffer = source.learn(8).replay_buffer
+    assert spread(model.learn(7)) == pytest.approx(np.array([MEAN, STD]), rel=1e-5)
