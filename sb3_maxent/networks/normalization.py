@@ -135,9 +135,17 @@ class ObservationStandardizer(nn.Module):
 
     def take_in(self, batches: Callable[[], Iterable[Observation]], is_trained: bool) -> None:
         """Count logged observations. The statistics of trained networks stay, unless they would clip too much of those."""
-        if self.is_blank or not (is_trained and covers(self.spreads(), batches(), CLIP)):
+        if self.is_blank or not (is_trained and covers(self._extents(), batches(), CLIP)):
             for batch in batches():
                 self.observe(batch)
+
+    def _extents(self) -> Spreads:
+        """Each key's mean and deviation, also where it is faded out, and at least as wide as the rounding of float32."""
+        found = {}
+        for keys, part in zip(self.groups, self.parts, strict=True):
+            _, mean, std = part.read()
+            found.update(dict.fromkeys(keys, (mean, np.maximum(std, ROUNDING * np.abs(mean)))))
+        return found
 
     def equals(self, other: Any) -> bool:
         """Whether the other is a standardizer that does the same."""

@@ -199,3 +199,15 @@ def test_a_filled_buffer_may_keep_observations_in_its_own_way():
     source, model = (build(SQL, on=None, replay_buffer_class=Listed) for _ in range(2))
     model.replay_buffer = source.learn(8).replay_buffer
     assert spread(model.learn(7)) == pytest.approx(np.array([MEAN, STD]), rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-7])
+def test_a_nearly_constant_channel_is_no_reason_to_count_other_data(scale):
+    def data(offset):
+        return DATA | {name: DATA[name] * [1, scale] + [offset, 0.1] for name in ("observations", "next_observations")}
+
+    model = build(CQL, dataset=data(0))
+    model.policy.observe(data(0)["observations"])
+    before = spread(model.learn_offline(1))
+    model.dataset = data(1)
+    assert (spread(model.learn_offline(1)) == before).all()
