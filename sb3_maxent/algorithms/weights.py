@@ -23,6 +23,7 @@ from sb3_maxent.saving.zips import (
     fitting_parameters,
     named_as_in,
     read_parameters,
+    read_zip_attributes,
     unwrapped,
 )
 
@@ -86,9 +87,27 @@ class Weights(Parts):
         """
         source: Parameters = read_parameters(load_path_or_dict, device)
         self._check_key_order(source)
+        if "policy" in source and "vec_normalize" not in source.get("critic.optimizer", ()):
+            self._check_earlier_zip(load_path_or_dict)
         is_whole = exact_match or "critic.optimizer" in source
         with self._switching_standardizer(source.get("policy"), is_whole):
             self._set_parameters(source, exact_match, device)
+
+    def _check_earlier_zip(self, path: Any) -> None:
+        """Earlier releases kept the statistics only in a pickle, which is not opened here. Refuse a sure mistake in units."""
+        attributes = {} if isinstance(path, dict) else read_zip_attributes(path)
+        if "_normalizer" not in attributes or not attributes.get("_n_updates"):
+            return
+        saved, own = attributes["_normalizer"], self._vec_normalize_env or self._normalizer
+        # SB3 lists a pickled object's attributes as text.
+        if saved is None or str(saved.get("norm_obs")) == "False":
+            if self.env is not None:
+                check_as_in_training(self.env, None, is_raw=True)
+        elif own is None or not own.norm_obs or is_blank(own):
+            raise ValueError(
+                "These weights have learned under VecNormalize, and in a zip of an earlier release only load finds its "
+                "statistics. Use load, or pass the loaded model's get_parameters()."
+            )
 
     def _set_parameters(self, source: Parameters, exact_match: bool, device: th.device | str) -> None:
         is_loading, params = self._overridden is not None, fitting_parameters(self, source, exact_match)

@@ -1,12 +1,14 @@
 """What saving and loading add to SB3's: a zip is never half written, and those of SB3's own SAC fit too."""
 
 import io
+import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -55,6 +57,13 @@ def read_parameters(source: Any, device: th.device | str) -> Parameters:
     if isinstance(source, dict):
         return Parameters(source, getattr(source, "variables", None))
     return Parameters(*load_from_zip_file(source, device=device, load_data=False)[1:])
+
+
+def read_zip_attributes(path: str | Path | io.BufferedIOBase) -> dict[str, Any]:
+    """A model's attributes as JSON holds them, without unpickling any. As in SB3, the path may lack its suffix."""
+    is_bare = isinstance(path, str | Path) and not Path(path).exists()
+    with ZipFile(f"{path}.zip" if is_bare else path) as archive:  # type: ignore[call-overload]
+        return json.loads(archive.read("data")) if "data" in archive.namelist() else {}
 
 
 def unwrapped(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Where a policy's statistics come from, who shares them, and what a user's VecNormalize gives to replay."""
 
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -211,3 +212,22 @@ def test_a_nearly_constant_channel_is_no_reason_to_count_other_data(scale):
     before = spread(model.learn_offline(1))
     model.dataset = data(1)
     assert (spread(model.learn_offline(1)) == before).all()
+
+
+def zipped_as_in_earlier_releases(model):
+    parameters = model.get_parameters()
+    del parameters["critic.optimizer"]["vec_normalize"]
+    with mock.patch.object(type(model), "get_parameters", return_value=parameters):
+        return zipped(model)
+
+
+def test_weights_of_an_earlier_release_are_refused_in_other_units(tmp_path):
+    wrapped, raw = (build(env=env, on=False).learn(70) for env in (VecNormalize(plain()), plain()))
+    for source, env in ((wrapped, plain()), (wrapped, VecNormalize(plain())), (raw, VecNormalize(plain()))):
+        with pytest.raises(ValueError, match="VecNormalize"):
+            build(env=env, on=False).set_parameters(zipped_as_in_earlier_releases(source))
+    for source in (wrapped, raw):
+        (tmp_path / "model.zip").write_bytes(zipped_as_in_earlier_releases(source).getvalue())
+        model = build(env=source.get_env(), on=False)
+        model.set_parameters(tmp_path / "model")
+        assert (actions(model) == actions(source)).all()
