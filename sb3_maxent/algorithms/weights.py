@@ -140,6 +140,8 @@ class Weights(Parts):
             self._collector.keep_normalizer(normalizer)
         elif normalizer is None:
             check_as_in_training(self.env, None, is_raw=True)
+        elif self._vec_normalize_env is None and self._run.call is not None:
+            raise ValueError("These weights need a VecNormalize, which cannot be added during learn. Wrap the env before.")
         else:
             self._take_env(with_statistics(self.env, normalizer))
             self._normalizer = self._vec_normalize_env

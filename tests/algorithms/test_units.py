@@ -8,7 +8,7 @@ import pytest
 import torch as th
 from stable_baselines3 import SAC as SB3SAC
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -231,3 +231,10 @@ def test_weights_of_an_earlier_release_are_refused_in_other_units(tmp_path):
         model = build(env=source.get_env(), on=False)
         model.set_parameters(tmp_path / "model")
         assert (actions(model) == actions(source)).all()
+
+
+def test_a_callback_cannot_borrow_weights_that_need_another_env():
+    model, parameters = build(on=False), build(env=VecNormalize(plain()), on=False).learn(70).get_parameters()
+    with pytest.raises(ValueError, match="during learn"):
+        model.learn(2, ConvertCallback(lambda *_: model.set_parameters(parameters) or True))
+    assert model.get_vec_normalize_env() is None
