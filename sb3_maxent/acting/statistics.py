@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import (
     VecEnv,
     VecFrameStack,
     VecNormalize,
+    VecTransposeImage,
     unwrap_vec_normalize,
 )
 
@@ -111,6 +112,11 @@ def _check_settings(normalizer: VecNormalize, trained_with: VecNormalize) -> Non
 
 def wrapped(env: VecEnv, trained_with: VecNormalize) -> VecEnv:
     """The env in a copy of this wrapper. The Zoo normalizes frames before it stacks them, which shows in the statistics."""
+    if isinstance(env, VecTransposeImage) and not (
+        _fits(env, trained_with) and env.observation_space == trained_with.observation_space
+    ):
+        # SB3 transposes last, and an `EvalCallback` needs its env's wrappers in the same order.
+        return VecTransposeImage(wrapped(env.venv, trained_with), env.skip)
     if _fits(env, trained_with):
         statistics = deepcopy(_statistics(trained_with))
         normalizer = view_of(trained_with, venv=None, observation_space=env.observation_space, **statistics)

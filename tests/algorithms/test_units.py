@@ -3,6 +3,7 @@
 import io
 from unittest import mock
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -11,7 +12,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize, sync_envs_normalization
 
 from sb3_maxent import CEM, CQL, DIAYN, SAC, SQL, HierarchicalSAC, compose, from_preset
 from sb3_maxent.datasets import record
@@ -238,3 +239,19 @@ def test_a_callback_cannot_borrow_weights_that_need_another_env():
     with pytest.raises(ValueError, match="during learn"):
         model.learn(2, ConvertCallback(lambda *_: model.set_parameters(parameters) or True))
     assert model.get_vec_normalize_env() is None
+
+
+@pytest.mark.parametrize("n_frames", [1, 2])
+def test_a_plain_env_with_a_camera_is_wrapped_in_the_order_of_training(n_frames):
+    space = gym.spaces.Dict(image=gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), state=Tape.observation_space)
+    image = np.zeros((36, 36, 1), np.uint8)
+
+    def make(normalizes):
+        env = DummyVecEnv([lambda: gym.wrappers.TransformObservation(Tape(), lambda obs: dict(image=image, state=obs), space)])
+        env = VecNormalize(env, norm_obs_keys=["state"]) if normalizes else env
+        return env if n_frames == 1 else VecFrameStack(env, n_frames)
+
+    model = build(env=make(True), on=False, policy="MultiInputPolicy").learn(8)
+    loaded = SAC.load(zipped(model), make(False))
+    sync_envs_normalization(loaded.get_env(), model.get_env())
+    assert (loaded.get_env().reset()["state"] == model.get_env().reset()["state"]).all()
