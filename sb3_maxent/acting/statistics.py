@@ -1,6 +1,7 @@
 """The statistics of a user's ``VecNormalize``: any env must show a model what training did, or else it is refused."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -167,6 +168,16 @@ def _n_seen(normalizer: VecNormalize) -> float:
 def is_blank(normalizer: VecNormalize) -> bool:
     """Whether it has neither seen observations nor been given statistics."""
     return all(stats.count < 1 and not np.any(stats.mean) and np.all(stats.var == 1) for stats in _running(normalizer))
+
+
+@contextmanager
+def frozen(env: VecEnv) -> Iterator[None]:
+    """Inside, the statistics of the env's ``VecNormalize`` do not move."""
+    with ExitStack() as stack:
+        if (normalizer := unwrap_vec_normalize(env)) is not None:
+            stack.callback(setattr, normalizer, "training", normalizer.training)
+            normalizer.training = False
+        yield
 
 
 def forget(normalizer: VecNormalize) -> None:

@@ -18,6 +18,7 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_maxent.acting.levels import SKILLS, SkillController
+from sb3_maxent.acting.statistics import frozen
 from sb3_maxent.algorithms import sac
 from sb3_maxent.algorithms.any_actor import AnyActor
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
@@ -199,7 +200,7 @@ class DIAYN(AnyActor):
         returns = {}
         for skill in range(self.n_skills):
             vec_env.seed(seed)
-            with using_skill(self, skill):
+            with using_skill(self, skill), frozen(vec_env):
                 episode_returns, _ = evaluate_policy(self, vec_env, n_episodes, deterministic, callback=callback)
             returns[skill] = float(np.mean(episode_returns))
         return sorted(returns.items(), key=lambda pair: -pair[1])

@@ -12,9 +12,9 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_maxent.acting.statistics import as_in_training
+from sb3_maxent.acting.statistics import as_in_training, frozen
 from sb3_maxent.checks import check_count, check_flag, check_seed
 from sb3_maxent.datasets.recorder import Recorder
 from sb3_maxent.layout import map_arrays
@@ -116,10 +116,7 @@ def _normalized(venv: VecEnv, policy: Any) -> Iterator[VecEnv]:
         venv = policy.owners.collector.as_in_training(venv)
     elif isinstance(policy, BaseAlgorithm):
         venv = as_in_training(venv, policy.get_vec_normalize_env(), is_raw=False)
-    with ExitStack() as stack:
-        if (normalizer := unwrap_vec_normalize(venv)) is not None:
-            stack.callback(setattr, normalizer, "training", normalizer.training)
-            normalizer.training = False
+    with frozen(venv):
         yield venv
 
 

@@ -255,3 +255,11 @@ def test_a_plain_env_with_a_camera_is_wrapped_in_the_order_of_training(n_frames)
     loaded = SAC.load(zipped(model), make(False))
     sync_envs_normalization(loaded.get_env(), model.get_env())
     assert (loaded.get_env().reset()["state"] == model.get_env().reset()["state"]).all()
+
+
+def test_ranking_skills_leaves_the_statistics_of_the_users_wrapper():
+    model = build(DIAYN, VecNormalize(plain()), on=False, n_skills=2).learn(8)
+    count = model.env.obs_rms.count
+    for env in (model.env, VecNormalize(plain())):
+        model.rank_skills(env, 1)
+        assert env.obs_rms.count == count and env.training
