@@ -23,7 +23,6 @@ from sb3_maxent.saving.zips import (
     fitting_parameters,
     named_as_in,
     read_parameters,
-    read_zip_attributes,
     unwrapped,
 )
 
@@ -87,16 +86,14 @@ class Weights(Parts):
         """
         source: Parameters = read_parameters(load_path_or_dict, device)
         self._check_key_order(source)
-        if "policy" in source and "vec_normalize" not in source.get("critic.optimizer", ()):
-            self._check_earlier_zip(load_path_or_dict)
+        self._check_earlier_zip(source.attributes)
         is_whole = exact_match or "critic.optimizer" in source
         with self._switching_standardizer(source.get("policy"), is_whole):
             self._set_parameters(source, exact_match, device)
 
-    def _check_earlier_zip(self, path: Any) -> None:
+    def _check_earlier_zip(self, attributes: dict[str, Any]) -> None:
         """Earlier releases kept the statistics only in a pickle, which is not opened here. Refuse a sure mistake in units."""
-        attributes = {} if isinstance(path, dict) else read_zip_attributes(path)
-        if "_normalizer" not in attributes or not attributes.get("_n_updates"):
+        if "_learned_raw" in attributes or "_normalizer" not in attributes or not attributes.get("_n_updates"):
             return
         saved, own = attributes["_normalizer"], self._vec_normalize_env or self._normalizer
         # SB3 lists a pickled object's attributes as text.

@@ -45,21 +45,25 @@ def unmasked_errors() -> Iterator[None]:
 
 
 class Parameters(dict[str, Any]):
-    """State dicts by name, and the loose ``variables`` that a zip holds beside them."""
+    """State dicts by name, and the loose ``variables`` and the model's ``attributes`` that a zip holds beside them."""
 
-    def __init__(self, state_dicts: dict[str, Any], variables: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, state_dicts: dict[str, Any], variables: dict[str, Any] | None = None, attributes: dict[str, Any] | None = None
+    ) -> None:
         super().__init__(state_dicts)
+        self.attributes = attributes or {}
         self.variables = {name: value for name, value in (variables or {}).items() if value is not None}
 
 
 def read_parameters(source: Any, device: th.device | str) -> Parameters:
     """Those of a zip or a dictionary."""
     if isinstance(source, dict):
-        return Parameters(source, getattr(source, "variables", None))
-    return Parameters(*load_from_zip_file(source, device=device, load_data=False)[1:])
+        return Parameters(source, getattr(source, "variables", None), getattr(source, "attributes", None))
+    _, state_dicts, variables = load_from_zip_file(source, device=device, load_data=False)
+    return Parameters(state_dicts, variables, _read_attributes(source))
 
 
-def read_zip_attributes(path: str | Path | io.BufferedIOBase) -> dict[str, Any]:
+def _read_attributes(path: str | Path | io.BufferedIOBase) -> dict[str, Any]:
     """A model's attributes as JSON holds them, without unpickling any. As in SB3, the path may lack its suffix."""
     is_bare = isinstance(path, str | Path) and not Path(path).exists()
     with ZipFile(f"{path}.zip" if is_bare else path) as archive:  # type: ignore[call-overload]

@@ -219,17 +219,19 @@ def zipped_as_in_earlier_releases(model):
     parameters = model.get_parameters()
     del parameters["critic.optimizer"]["vec_normalize"]
     with mock.patch.object(type(model), "get_parameters", return_value=parameters):
-        return zipped(model)
+        model.save(file := io.BytesIO(), exclude=["_learned_raw"])
+    return file
 
 
-def test_weights_of_an_earlier_release_are_refused_in_other_units(tmp_path):
-    wrapped, raw = (build(env=env, on=False).learn(70) for env in (VecNormalize(plain()), plain()))
+@pytest.mark.parametrize("algorithm", [SAC, SQL])
+def test_weights_of_an_earlier_release_are_refused_in_other_units(algorithm, tmp_path):
+    wrapped, raw = (build(algorithm, env, on=False).learn(70) for env in (VecNormalize(plain()), plain()))
     for source, env in ((wrapped, plain()), (wrapped, VecNormalize(plain())), (raw, VecNormalize(plain()))):
         with pytest.raises(ValueError, match="VecNormalize"):
-            build(env=env, on=False).set_parameters(zipped_as_in_earlier_releases(source))
+            build(algorithm, env, on=False).set_parameters(zipped_as_in_earlier_releases(source))
     for source in (wrapped, raw):
         (tmp_path / "model.zip").write_bytes(zipped_as_in_earlier_releases(source).getvalue())
-        model = build(env=source.get_env(), on=False)
+        model = build(algorithm, source.get_env(), on=False)
         model.set_parameters(tmp_path / "model")
         assert (actions(model) == actions(source)).all()
 
