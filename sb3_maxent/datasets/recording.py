@@ -70,11 +70,11 @@ class Player:
         self.policy, self.recorder, self.deterministic = policy, recorder, deterministic
         self.state: Any = None
         obeys_masks = getattr(policy, "action_masking", None)
-        if obeys_masks and not (recorder.has_masks or has_mask_key(recorder.observation_space)):
+        if obeys_masks is True and not (recorder.has_masks or has_mask_key(recorder.observation_space)):
             raise ValueError("The model obeys action masks, but the env lacks the method action_masks().")
         if obeys_masks is None:
             obeys_masks = hasattr(policy, "predict") and "action_masks" in signature(policy.predict).parameters
-        self.takes_masks = obeys_masks and recorder.has_masks
+        self.takes_masks = obeys_masks is True and recorder.has_masks
 
     def act(self, obs: Any, is_first: bool) -> Any:
         """The action for one observation, which may be the first of its episode."""

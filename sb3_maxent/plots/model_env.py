@@ -49,7 +49,7 @@ def _check_env(env: VecEnv, model: MaxEntAlgorithm, is_filmed: bool) -> None:
             f"The model has observations {model.observation_space} and actions {model.action_space}, but the environment has "
             f"{env.observation_space} and {env.action_space}. Use the environment and the wrappers that it was trained with."
         )
-    if model.action_masking and not has_mask_key(env.observation_space) and not offers_masks(env):
+    if model.action_masking is True and not has_mask_key(env.observation_space) and not offers_masks(env):
         raise ValueError(
             "The model obeys action masks, but the environment lacks the method action_masks(). Use the environment and the "
             "wrappers that it was trained with."

@@ -12,6 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent import CEM, KLPenaltyPPO, NonFiniteError
+from sb3_maxent.datasets import record
 from tests.tasks import SpacesEnv, box
 
 PPO_SIZES = dict(n_steps=8, batch_size=8, n_epochs=2, lbfgs_iterations=3, target_kl=1e-7)
@@ -146,3 +147,8 @@ def test_a_model_moves_between_gpu_and_cpu(kind, tmp_path):
     loaded = type(model).load(tmp_path / "model", pendulums(), device="cpu")
     np.testing.assert_array_equal(weights(loaded), weights(model))
     assert loaded.learn(16)._n_updates == 2
+
+
+@pytest.mark.parametrize("algorithm", [CEM, KLPenaltyPPO])
+def test_a_baseline_can_be_recorded(algorithm):
+    assert len(record("CartPole-v1", algorithm("MlpPolicy", "CartPole-v1"), n_steps=3)["actions"]) == 3
