@@ -21,8 +21,8 @@ from sb3_maxent.observations import Moments, Observation, Spreads, as_entries, c
 # What decides, with the statistics, what a model sees.
 SETTINGS = ("norm_obs", "norm_obs_keys", "clip_obs", "epsilon")
 # By how many deviations another wrapper may move a usual observation, and by how many if its statistics are later ones.
-# SB3's users keep the best model of a run with the statistics of its end.
-TOLERANCE, LATER_TOLERANCE = 0.02, 0.5
+# SB3's users evaluate in the env that was last synced, and keep a run's best model with the statistics of its end.
+TOLERANCE, LATER_TOLERANCE = 0.25, 0.5
 MISFIT = "The model's VecNormalize does not fit the observations {}. Wrap the env as in training, in the same order."
 
 

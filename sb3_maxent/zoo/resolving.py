@@ -127,7 +127,7 @@ def resolve(entry: Entry, overrides: Overrides, spaces: Spaces | None = None) ->
     hyperparams = _overridden(entry, apply(_give_way(entry, overrides, asked), entry.values), overrides)
     hyperparams = apply(_keep_existing_envs(entry, overrides, hyperparams), hyperparams)
     if overrides.model is None:
-        hyperparams = apply(_keep_normalization(entry, hyperparams), hyperparams)
+        hyperparams = apply(_keep_normalization(entry, overrides, hyperparams), hyperparams)
     else:
         hyperparams = apply(_follow_model(entry, overrides, overrides.model, hyperparams), hyperparams, beats_user=True)
     if spaces is not None and entry.is_bundled and entry.name == "default":
@@ -207,10 +207,14 @@ def _default_gives_way(overrides: Overrides, chosen: dict[str, Any], asked: dict
         yield {"train_freq": None}, "gradient_steps counts the updates after each step"
 
 
-def _keep_normalization(entry: Entry, hyperparams: dict[str, Any]) -> Proposals:
+def _keep_normalization(entry: Entry, overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:
     """A user who replaces ``policy_kwargs`` means other networks, and not other units for their inputs."""
-    key, own = "normalize_observations", _policy_kwargs(entry.values)
-    if entry.is_bundled and key in own and key not in _policy_kwargs(hyperparams):
+    key, own, chosen = "normalize_observations", _policy_kwargs(entry.values), _policy_kwargs(hyperparams)
+    if not (entry.is_bundled and key in own):
+        return
+    if entry.name == "default" and overrides.sets("policy_kwargs.features_extractor_class"):
+        yield {f"policy_kwargs.{key}": False}, "your features extractor may need the env's own units"
+    elif key not in chosen:
         yield {f"policy_kwargs.{key}": own[key]}, "the entry has it, and your policy_kwargs do not name it"
 
 

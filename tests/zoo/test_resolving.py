@@ -12,6 +12,7 @@ from rl_zoo3.enjoy import enjoy
 from rl_zoo3.train import train
 
 from sb3_maxent import from_preset
+from sb3_maxent.networks.fourier import FourierExtractor
 from sb3_maxent.saving.run_folder import read_settings
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.cleaning import clean_hyperparams, evaluate
@@ -64,7 +65,13 @@ def test_train_prints_each_change_once_with_its_reason(zoo, capsys):
 
 @pytest.mark.parametrize(
     ("is_bundled", "group", "expected"),
-    [(True, "dict(net_arch=[4])", True), (True, dict(normalize_observations=False), False), (False, dict(net_arch=[4]), None)],
+    [
+        (True, "dict(net_arch=[4])", True),
+        (True, dict(normalize_observations=False), False),
+        (False, dict(net_arch=[4]), None),
+        (True, dict(features_extractor_class=FourierExtractor), False),
+        (True, dict(features_extractor_class=FourierExtractor, normalize_observations=True), True),
+    ],
 )
 def test_other_networks_keep_our_entrys_normalization(is_bundled, group, expected):
     entry = Entry("droq", "default", BASIC | dict(policy_kwargs="dict(normalize_observations=True)"), is_bundled)
