@@ -20,6 +20,7 @@ from sb3_maxent.export.writing import write_onnx
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, is_replaced, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
+from sb3_maxent.networks.inference import inferring
 from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch, without_keys
 from sb3_maxent.spaces import make_codec
 
@@ -206,7 +207,7 @@ class Inspection(Parts):
                 yield function(context.rows(slice(start, stop)).perceive(self.policy, inputs)[0])
 
         self.policy.set_training_mode(False)
-        with th.no_grad(), self._controller.drawing_aside():
+        with th.no_grad(), inferring(), self._controller.drawing_aside():
             joined = join_results(results(), math.prod(batch_shape))
         return joined.reshape(batch_shape + joined.shape[1:])
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.networks.inference import inferring
 from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays, subspaces
 from sb3_maxent.saving.migrations import migrate
@@ -22,7 +23,7 @@ from sb3_maxent.spaces import make_codec
 GLOBAL_HOOK_NAMES = [f"_global_{kind}_hooks" for kind in ("forward", "forward_pre", "backward", "backward_pre")]
 GLOBAL_MODULE_HOOKS = [getattr(nn.modules.module, name, True) for name in GLOBAL_HOOK_NAMES]
 # Bounds the memory of `predict` and the inspection methods: the widest tensor of a chunk holds about this many numbers.
-NUMBERS_AT_ONCE = 2**22
+NUMBERS_AT_ONCE = 2**21
 USUAL_WIDTH = 256
 # A policy that asks the critics tries about this many actions for each state.
 ACTIONS_PER_PREDICTION = 32
@@ -109,8 +110,9 @@ class ActingModel(Model, BasePolicy):
         predict = super().predict
         chunks = split_batch(observation, self.observation_space, rows_at_once(self, ACTIONS_PER_PREDICTION))
         actions = (predict(chunk, state, episode_start, deterministic)[0] for chunk in chunks)
-        # A single observation's action has no axis to join along.
-        joined = next(actions) if len(chunks) == 1 else join_results(actions, sum(map(n_rows, chunks)))
+        with inferring():
+            # A single observation's action has no axis to join along.
+            joined = next(actions) if len(chunks) == 1 else join_results(actions, sum(map(n_rows, chunks)))
         return joined.astype(self.action_space.dtype, copy=False), state
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:

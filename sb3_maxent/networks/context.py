@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_maxent.evaluations import dropped_state, played_env
 from sb3_maxent.masks import MASK_KEY, checked_masks, has_mask_key, offers_masks, with_masks
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
+from sb3_maxent.networks.inference import inferring
 from sb3_maxent.networks.recurrent import RecurrentExtractor, as_previous
 from sb3_maxent.observations import Observation, join_results, map_parts, n_rows
 
@@ -87,6 +88,7 @@ def act(policy: Policy, obs: PyTorchObs, context: Context, deterministic: bool) 
 
 
 @th.no_grad()
+@inferring()
 def predict(
     policy: Policy, observation: Observation, state: Any, episode_start: Any, deterministic: bool, action_masks: Any
 ) -> tuple[Any, tuple[np.ndarray, ...] | None]:

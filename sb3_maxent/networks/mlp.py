@@ -11,9 +11,12 @@ from torch import nn
 from torch.nn.functional import linear
 
 from sb3_maxent.networks.base_model import is_plain, module_hooks
+from sb3_maxent.networks.inference import fast_linear, is_inferring
 
 # A residual block is this many times as wide inside.
 EXPANSION = 4
+# In inference, multiplying a context this narrow again for each particle costs less than a further pass over the results.
+WIDEST_REPEATED = 32
 _dtype: ContextVar[th.dtype | None] = ContextVar("dense_dtype", default=None)
 NORMS = (nn.BatchNorm1d, nn.LayerNorm, nn.RMSNorm)
 
@@ -40,12 +43,16 @@ class MLP(nn.Sequential):
     @th.jit.unused
     def _forward(self, context: th.Tensor, particles: th.Tensor | None) -> th.Tensor:
         hidden, unjoined = context, particles
+        infers, may_overwrite = is_inferring(), False
         for number, layer in enumerate(self, start=1):
-            if is_plain(layer, nn.Linear):
-                hidden = _joined_linear(linear if number == len(self) else hidden_linear, layer, hidden, unjoined)
+            if is_linear := is_plain(layer, nn.Linear):
+                product = fast_linear if infers else linear if number == len(self) else hidden_linear
+                hidden = _joined_linear(product, layer, hidden, unjoined)
+            elif may_overwrite and is_plain(layer, nn.ReLU):
+                hidden = hidden.relu_()
             else:
                 hidden = layer(join(hidden, unjoined))
-            unjoined = None
+            unjoined, may_overwrite = None, infers and is_linear
         outputs = join(hidden, unjoined)
         return outputs if particles is None else outputs.view(*particles.shape[:2], -1)
 
@@ -165,7 +172,7 @@ def _joined_linear(
     product: Callable[..., th.Tensor], layer: Any, context: th.Tensor, particles: th.Tensor | None
 ) -> th.Tensor:
     """``layer(join(context, particles))``, multiplying each context once however many particles it has."""
-    if particles is None or particles.shape[1] == 1:
+    if particles is None or particles.shape[1] == 1 or (is_inferring() and context.shape[1] <= WIDEST_REPEATED):
         return product(join(context, particles), layer.weight, layer.bias)
     width = context.shape[1]
     per_state = product(context, layer.weight[:, :width], layer.bias)
