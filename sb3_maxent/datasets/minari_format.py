@@ -1,4 +1,4 @@
-"""Datasets in Minari's format, through Minari itself. An episode of T steps has T + 1 observations there."""
+"""Datasets in Minari's format. An episode of T steps has T + 1 observations there."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from sb3_maxent.saving.files import PARTIAL_SUFFIX, naming_full_disk, sync_folde
 
 KIND = "a Minari dataset"
 DATA_FOLDER, METADATA_FILE = "data", "metadata.json"
+MASK_INFOS = (MASK_KEY, MASK_KEYS[0])
 ID_PATTERN = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 
 
@@ -65,13 +66,15 @@ def read_object(dataset: Any) -> LoggedData:
 
 
 def _read(dataset: Any, location: str | None) -> LoggedData:
+    from sb3_maxent.datasets.minari_hdf5 import read_episodes
+
     name = location or dataset.id
     if dataset.total_steps == 0:
         raise ValueError(f"The dataset is empty: {name} has no steps.")
     # The episodes are in memory while they are joined, which makes three observations for each step.
     check_fits(name, dataset.total_steps * (3 * n_bytes_of(dataset.observation_space) + 2 * n_bytes_of(dataset.action_space)))
     with refusing_damage(name, KIND):
-        episodes = [_steps(episode) for episode in dataset.iterate_episodes() if len(episode.rewards)]
+        episodes = [_steps(episode) for episode in read_episodes(dataset, MASK_INFOS) if len(episode.rewards)]
         keys = [key for key in episodes[0] if all(key in episode for episode in episodes)]
         arrays = {
             key: map_arrays(lambda *parts: np.concatenate(parts), *[episode.pop(key) for episode in episodes]) for key in keys
@@ -85,7 +88,7 @@ def _steps(episode: Any) -> dict[str, Any]:
     steps["truncations"] = np.array(episode.truncations)
     steps["truncations"][-1] = episode.truncations[-1] or not episode.terminations[-1]
     by_state = {"observations": episode.observations}
-    for key in (MASK_KEY, MASK_KEYS[0]):
+    for key in MASK_INFOS:
         if np.shape(masks := (episode.infos or {}).get(key, ()))[:1] == (len(episode.rewards) + 1,):
             by_state[MASK_KEYS[0]] = masks
     for key, values in by_state.items():
