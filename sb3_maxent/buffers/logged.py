@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from scipy.signal import lfilter
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
@@ -56,7 +55,7 @@ class LoggedBuffer(ChainedReplayBuffer):
     def past_returns(self, gamma: float) -> np.ndarray:
         """Each row's G ← γ G + r since its episode began, (N,). Normalizations of the reward follow that."""
         starts, stops = self.episodes()
-        sums, firsts = lfilter([1], [1, -gamma], self.rewards[:, 0].astype(np.float64)), np.repeat(starts, stops - starts)
+        sums, firsts = _running_sums(self.rewards[:, 0].astype(np.float64), gamma), np.repeat(starts, stops - starts)
         # One pass sums through all episodes. What it carries into each is then taken out.
         return sums - gamma ** (np.arange(self.buffer_size) - firsts + 1) * np.append(0, sums)[firsts]
 
@@ -71,7 +70,7 @@ class LoggedBuffer(ChainedReplayBuffer):
             goes_on = (self.dones[stops - 1, 0] == self.timeouts[stops - 1, 0]) & (gamma < 1)
             tails = goes_on * np.add.reduceat(rewards, starts) / (stops - starts) / (1 - gamma or 1)
             # One pass sums through all episodes. What it carries over an episode's end is then replaced by that one's tail.
-            sums = np.append(lfilter([1], [1, -gamma], rewards[::-1])[::-1], 0)
+            sums = np.append(_running_sums(rewards[::-1], gamma)[::-1], 0)
             steps_left = np.repeat(stops, stops - starts) - np.arange(self.buffer_size)
             self._returns = {gamma: np.float32(sums[:-1] + gamma**steps_left * np.repeat(tails - sums[stops], stops - starts))}  # type: ignore[dict-item]
         return self._returns[gamma]
@@ -134,3 +133,11 @@ def _joined(first: Any, second: Any, dim: int = 0) -> Any:
     ]
     windows = (_joined(ours, theirs, dim=1) for ours, theirs in zip(first[:3], second[:3], strict=True))
     return Windowed(*windows, first.burn_in, th.cat(positions))  # type: ignore[call-arg]
+
+
+def _running_sums(rewards: np.ndarray, gamma: float) -> np.ndarray:
+    """G ← γ G + r through all rows, (N,)."""
+    # Imported here, as it takes longer than all of this package's modules.
+    from scipy.signal import lfilter
+
+    return lfilter([1], [1, -gamma], rewards)
