@@ -8,6 +8,7 @@ layer that was given what the run's own layer had been given.
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -162,7 +163,15 @@ def _fingerprints(layer: Any, attributes: dict[str, Any], model: dict[str, Any])
     return {name: _fingerprint(value) for name, value in values.items()}
 
 
+@lru_cache(maxsize=4096)
+def _array_fingerprint(content: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> str:
+    return fingerprint(np.frombuffer(content, dtype).reshape(shape))[:16]
+
+
 def _fingerprint(value: Any) -> str:
+    # Each call of `learn` looks at each env's small arrays, nearly all of which it has seen before.
+    if type(value) is np.ndarray and value.dtype.kind in "biuf" and 0 < value.nbytes <= 4096:
+        return _array_fingerprint(value.tobytes(), value.dtype, value.shape)
     try:
         return fingerprint(value)[:16]
     except (NotPlainError, RecursionError):
