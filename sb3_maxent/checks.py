@@ -20,6 +20,8 @@ LIMITS = {
 }
 # Python would read 100,000 as the pair (100, 0), 10^6 as 12, and 50.000 as 50.
 MISREAD_NUMBER = re.compile(r"[-+]?([1-9]\d{0,2}((,\d{3})+|\.000)|[\d.*x ]+\^[-+\d]+)")
+# The packages whose classes and methods are not the user's.
+OWN_PACKAGES = ("sb3_maxent.", "stable_baselines3.")
 
 
 def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
@@ -129,3 +131,15 @@ def check_env_kwargs(flag: str, pairs: Sequence[str]) -> None:
             raise ValueError(f"{flag} gives {key} as {text}, which has two readings. Write it like 50000, 50.0 or (5, 100).")
         if text.lower() in ("true", "false", "none", "null") and text not in ("True", "False", "None"):
             raise ValueError(f"{flag} gives {key} as {text}. Write True, False or None, or put a text in inner quotes.")
+
+
+def is_replaced(owner: Any, *names: str) -> bool:
+    """Whether any of these methods is the user's, by a subclass or by assignment."""
+    for name in names:
+        method = getattr(type(owner), name, None)
+        # A function's globals name its real module, also if `functools.wraps` has given it another's.
+        if name in vars(owner) or (
+            method and not getattr(method, "__globals__", {}).get("__name__", "").startswith(OWN_PACKAGES)
+        ):
+            return True
+    return False

@@ -43,15 +43,17 @@ def _variables(obs: Any) -> dict[str, Any]:
     return frame.f_locals if frame is not None and frame.f_locals.get("observations") is obs else {}
 
 
-def all_callbacks(callback: BaseCallback | None) -> list[BaseCallback]:
-    """Return ``callback`` and those nested in it, without the lists that merely hold them."""
+def all_callbacks(callback: BaseCallback | None, with_lists: bool = False) -> list[BaseCallback]:
+    """Return ``callback`` and those nested in it, by default without the lists that merely hold them."""
     if callback is None:
         return []
+    members: list[Any] = []
     if isinstance(callback, CallbackList):
-        return [nested for member in callback.callbacks for nested in all_callbacks(member)]
-    if isinstance(callback, EventCallback):
-        return [callback, *all_callbacks(callback.callback), *all_callbacks(getattr(callback, "callback_on_new_best", None))]
-    return [callback]
+        members = callback.callbacks
+    elif isinstance(callback, EventCallback):
+        members = [callback.callback, getattr(callback, "callback_on_new_best", None)]
+    nested = [each for member in members for each in all_callbacks(member, with_lists)]
+    return nested if isinstance(callback, CallbackList) and not with_lists else [callback, *nested]
 
 
 def evaluations_in(callback: BaseCallback | None) -> list[EvalCallback]:

@@ -1,5 +1,6 @@
 """An observation is one array or a flat dictionary of arrays. These functions treat both alike, and tell which are images."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -119,7 +120,10 @@ def _standard_array(part: Any) -> Any:
 
 
 def is_finite(array: np.ndarray) -> bool:
-    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+    # For a few numbers, Python's sum is faster than two calls of NumPy.
+    if array.dtype.kind != "f" or (array.size <= 32 and math.isfinite(sum(array.ravel().tolist()))):
+        return True
+    return bool(np.isfinite(array).all())
 
 
 def check_from_env(quantity: str, value: Any, step: int) -> None:

@@ -14,12 +14,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
-from sb3_maxent.checks import check_count, check_flag, check_known, named_arguments
+from sb3_maxent.checks import check_count, check_flag, check_known, is_replaced, named_arguments
 from sb3_maxent.functional.densities import unsquash
 from sb3_maxent.masks import MASK_KEY
 from sb3_maxent.networks import actors, choosing, context
 from sb3_maxent.networks.actors.base import pick
-from sb3_maxent.networks.base_model import ActingModel, Model, is_replaced, set_mode
+from sb3_maxent.networks.base_model import ActingModel, Model, set_mode
 from sb3_maxent.networks.drq import DrQExtractor
 from sb3_maxent.networks.masked import MaskedExtractor
 from sb3_maxent.networks.normalization import ObservationStandardizer
@@ -87,6 +87,8 @@ class MaxEntPolicy(ActingModel):
     critic_only_keys: tuple[str, ...] = ()
     lstm_hidden_size: int | None = None
     action_masking = False
+    #: Whether all its layers are known to be as ``set_training_mode`` has left them. SB3 calls that at every step.
+    has_uniform_mode = False
 
     def __init__(
         self,
@@ -132,6 +134,7 @@ class MaxEntPolicy(ActingModel):
             optimizer_class=optimizer_class,
             optimizer_kwargs=optimizer_kwargs,
         )
+        self.has_uniform_mode = False
         self._arguments = {**arguments, **actor_kwargs, "lr_schedule": self._dummy_schedule}
         self.use_standardizer(
             self.make_standardizer() if check_flag("normalize_observations", normalize_observations) else None
@@ -325,6 +328,8 @@ class MaxEntPolicy(ActingModel):
 
     def set_training_mode(self, mode: bool) -> None:
         """As in SB3, the target stays in evaluation mode. With ``dropout_rate`` only its encoder does, as in DroQ."""
+        if self.has_uniform_mode and mode == self.training:
+            return
         target = self.target_updater.target
         set_mode(self, mode, evaluated=target.features_extractor if self._arguments["dropout_rate"] else target)
         for network in (self.actor, self.critic):

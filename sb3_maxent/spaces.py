@@ -71,7 +71,8 @@ class BoxCodec(Codec):
 
     def to_env(self, stored: np.ndarray) -> np.ndarray:
         """(..., *space.shape), within the bounds despite rounding."""
-        return (self.center + self.radius * stored).astype(self.space.dtype).clip(self.space.low, self.space.high)
+        actions = (self.center + self.radius * stored).astype(self.space.dtype)
+        return np.minimum(np.maximum(actions, self.space.low), self.space.high)
 
     def encode(self, stored: th.Tensor) -> th.Tensor:
         """(..., size) -> (..., dim)."""

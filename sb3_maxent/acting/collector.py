@@ -15,9 +15,12 @@ from sb3_maxent.acting import normalization, statistics
 from sb3_maxent.acting.step import MASKS, NEXT_MASKS, Step
 from sb3_maxent.envs.vec_envs import FINAL_MASK, Trace, envs_give_masks, report_final_masks, share_an_env
 from sb3_maxent.masks import MASK_KEY, checked_masks, has_mask_key, offers_masks
+from sb3_maxent.networks.normalization import FEW_OBSERVATIONS
 from sb3_maxent.observations import PLAIN_KEY, Observation, check_from_env, map_parts
 from sb3_maxent.saving.run import running_state
 from sb3_maxent.spaces import DiscreteCodec
+
+COUNTED_AT_ONCE = 32
 
 
 class Collector:
@@ -45,6 +48,8 @@ class Collector:
         self.obs: Any = None
         self.raw_obs: Any = None
         self.masks: np.ndarray | None = None
+        #: The latest of those, which the policy's statistics have yet to count
+        self.uncounted: list[Observation] = []
         # Whether the envs have the method that gives masks, and what it gave before a callback played in them.
         self._asks_for_masks = False
         self._masks_after_step: np.ndarray | None = None
@@ -91,6 +96,14 @@ class Collector:
                 map_parts(lambda batch, part, row=index: batch.__setitem__(row, part), next_obs, final)
         self.obs, self.raw_obs = new_obs, obs if normalizer is None else raw_obs
         return Step(obs, action, raw_reward, next_obs, done, infos, reward, columns)
+
+    def to_count(self, timestep: int) -> Observation | None:
+        """After a step: the observations to count now, if any. A batch of them costs little more than one."""
+        self.uncounted = [*self.uncounted, map_parts(np.array, self.obs)]
+        if timestep > FEW_OBSERVATIONS and len(self.uncounted) * self.env.num_envs < COUNTED_AT_ONCE:
+            return None
+        waiting, self.uncounted = self.uncounted, []
+        return map_parts(lambda *arrays: np.concatenate(arrays), *waiting)
 
     # Masks
 

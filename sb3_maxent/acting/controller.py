@@ -70,6 +70,10 @@ class Controller:
 
     # The training envs
 
+    def distrust(self) -> None:
+        """The policy may have changed in any way, and not just in the values of its tensors."""
+        self.switch.is_checked = vars(self.policy)["has_uniform_mode"] = False
+
     def restart(self) -> None:
         """All envs begin new episodes."""
         if self.policy.is_recurrent:
@@ -84,12 +88,12 @@ class Controller:
             return self.policy.codec.random(n_rows(obs), masks)  # type: ignore[arg-type]
         return self.policy.scale_action(np.array([space.sample() for _ in range(n_rows(obs))]))
 
-    def explore(self, obs: Observation, masks: np.ndarray | None, n_updates: int, verbose: bool) -> np.ndarray:
+    def explore(self, obs: Observation, masks: np.ndarray | None, n_updates: int, n_planned: int) -> np.ndarray:
         """The policy's stored actions, straight from the networks. After enough updates, this runs compiled."""
         # gSDE's noise function changes too often to be part of a graph.
         mode = False if self.settings.use_sde else self.settings.compile
         arguments = self._perceive(obs, masks), self._next_noise(n_rows(obs))
-        actions = self.switch.run(Explorer(self.policy), arguments, mode, n_updates, verbose)
+        actions = self.switch.run(Explorer(self.policy), arguments, mode, n_updates, n_planned)
         return actions.cpu().numpy().reshape(-1, *self.policy.codec.shape)
 
     def explore_with(self, predict: Callable[..., Any], obs: Observation, masks: np.ndarray | None) -> np.ndarray:

@@ -4,12 +4,13 @@ What all algorithms share: the arguments, the set-up, and SB3's loop, each step 
     Collector > Step > Replay > Batch > Trainer > weights > Controller
 """
 
+import sys
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch as th
@@ -20,7 +21,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule, TrainFreq
 from stable_baselines3.common.utils import check_for_correct_spaces, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
 from torch import nn
@@ -36,6 +37,7 @@ from sb3_maxent.algorithms.inspection import Inspection
 from sb3_maxent.algorithms.offline import Offline
 from sb3_maxent.algorithms.shell import NETWORKS
 from sb3_maxent.buffers import check_fits_in_memory
+from sb3_maxent.buffers.sources import ArraySource
 from sb3_maxent.checks import check_choice, check_count, check_known
 from sb3_maxent.datasets import LoggedData, open_dataset
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
@@ -56,6 +58,7 @@ from sb3_maxent.spaces import make_codec
 SelfMaxEnt = TypeVar("SelfMaxEnt", bound="MaxEntAlgorithm")
 
 DEFAULT_TIMESTEPS = 20_000
+USUAL_EPISODE_STEPS = 200
 
 
 class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
@@ -99,7 +102,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
     :param n_target_critics: Size of the random subset of critics in each target, as in REDQ; the actor then follows their mean
     :param policy_delay: Critic updates per update of the actor and the temperature
     :param action_smoothing: Correlation, from 0 to 1, between the actor's noise at successive steps while collecting
-    :param compile: Whether the update runs as compiled code. ``"auto"`` switches to that after 2,000 updates, if it can.
+    :param compile: Whether the update runs as compiled code. ``"auto"`` switches to that after 2,000 updates, if it pays.
         ``True`` compiles at once, your own modules too, and raises an error without a C++ compiler.
     :param critic_learning_rate: A rate or schedule for the critics alone; ``learning_rate`` by default
     :param max_grad_norm: If given, each network's gradient is clipped to this norm
@@ -495,9 +498,20 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         if self._run.call is not None:
             self._run.call.last_step = last_step
         self._total_timesteps = max(last_step, self._run.planned_timesteps)
+        self._trainer.n_planned = self._planned_updates()
         callback = self._init_callback(callback, progress_bar)
         self._prepare_evaluations(callback)
+        self._watch_for_users_code(callback)
         return last_step, callback
+
+    def _planned_updates(self) -> int:
+        """About how many the run makes. That rests on its settings alone, so a resumed run finds the same."""
+        n_steps = min(self._total_timesteps, sys.maxsize)  # It may be infinite.
+        n_offline = n_steps if self.offline_updates == "all" else min(int(self.offline_updates), n_steps)
+        frequency, unit = cast(TrainFreq, self.train_freq)
+        steps_per_round = frequency * self.n_envs * (1 if unit.value == "step" else USUAL_EPISODE_STEPS)
+        updates_per_step = 1 if self.gradient_steps < 0 else self.gradient_steps / steps_per_round
+        return n_offline + int(max(n_steps - n_offline - self.learning_starts, 0) * updates_per_step)
 
     def _check_can_collect(self) -> None:
         """Refuse now, and not after the warm-up."""
@@ -553,7 +567,8 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each env's action, and the form of it that replay stores."""
         controller, collector = self._controller, self._collector
-        self._check_assignments()
+        if not (is_trusted := self._begin_step()):
+            self._trainer.n_planned = self._planned_updates()
         collector.take_over()
         if collector.obs is None:
             self._end_episodes()
@@ -562,10 +577,10 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         obs, masks = collector.obs, collector.masks
         if self._is_warming_up(learning_starts):
             stored = controller.warm_up(obs, masks, self.action_space)
-        elif drop_in.has_custom_prediction(self):
+        elif not is_trusted and drop_in.has_custom_prediction(self):
             stored = self._predicted_actions()
         else:
-            stored = controller.explore(obs, masks, self._trainer.n_updates, self._is_verbose)
+            stored = controller.explore(obs, masks, self._trainer.n_updates, self._trainer.n_planned)
         if not is_finite(stored):
             check_from_env("observation", obs, self.num_timesteps)
             raise NonFiniteError("action", self.num_timesteps, DIVERGENCE_ADVICE)
@@ -597,24 +612,25 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
     ) -> None:
         step = self._collector.finish(buffer_action, new_obs, reward, dones, infos, self.num_timesteps)
         self._replay.add(self._controller.advance(step), replay_buffer)
-        self.policy.observe(new_obs)
+        if self.policy.standardizer is not None and (batch := self._collector.to_count(self.num_timesteps)) is not None:
+            self.policy.observe(batch)
 
     # Updating
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Make ``gradient_steps`` updates, unless there is nothing to sample yet."""
-        self._follow_data()
+        call, trainer = self._run.call, self._trainer
+        if trainer.plan is None:
+            self._follow_data()
         if not self._has_data():
             return
-        if drop_in.needs_sb3s_update(self):
-            self._trainer.switch.stand_by(
-                self.compile, self._is_verbose, "SB3's own update serves the members that you changed"
-            )
+        if trainer.plan is None and drop_in.needs_sb3s_update(self):
+            trainer.switch.stand_by(self.compile, self._is_verbose, "SB3's own update serves the members that you changed")
             drop_in.train_as_sb3(self, gradient_steps, batch_size)
         else:
             self._train_learner(gradient_steps, batch_size)
-        if self._run.call is not None and self._run.call.n_collected:
-            self.logger.record("train/updates_per_transition", gradient_steps / self._run.call.n_collected)
+        if call is not None and call.n_collected:
+            self.logger.record("train/updates_per_transition", gradient_steps / call.n_collected)
 
     def _has_data(self) -> bool:
         if not self._replay.has_dataset:
@@ -624,10 +640,19 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Offline):
         return self._run.call is None or self._run.is_offline or n_env_steps > self.learning_starts
 
     def _train_learner(self, n_updates: int, batch_size: int) -> None:
-        self._update_learning_rate(self._optimizers())
-        learner, sources = self.assemble_learner(), self._make_sources()
+        call, trainer = self._run.call, self._trainer
+        self._update_learning_rate(self._optimizers() if (plan := trainer.plan) is None else plan.optimizers)
+        if (plan := trainer.plan) is None:
+            plan = trainer.start(self.assemble_learner(), self._make_sources(), self._is_verbose)
+        elif not all(isinstance(source, ArraySource) for source in plan.sources.values()):
+            plan = plan._replace(sources=self._make_sources())
         scalars = Scalars(self._replay.reward_factor, self.tau, float(self.target_entropy))
-        metrics = self._trainer.train(learner, sources, scalars, n_updates, batch_size, self.num_timesteps, self._is_verbose)
+        try:
+            metrics = trainer.train(plan, scalars, n_updates, batch_size, self.num_timesteps)
+        finally:
+            if call is None or not call.trusted_steps:
+                trainer.finish()
+        vars(self.policy)["has_uniform_mode"] = trainer.plan is not None
         for name, mean in metrics.items():
             self.logger.record(f"train/{name}", mean)
         self.logger.record("train/n_updates", self._trainer.n_updates, exclude="tensorboard")

@@ -5,17 +5,19 @@ Where it has, collecting goes through ``predict`` and training through SB3's own
 """
 
 import math
+from types import FunctionType
 from typing import Any
 
-from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from stable_baselines3.sac.sac import SAC as SB3SAC
 
 from sb3_maxent.algorithms.arguments import special_features
 from sb3_maxent.algorithms.parts import HOOKS, Parts, overrides
+from sb3_maxent.checks import OWN_PACKAGES, is_replaced
 from sb3_maxent.errors import DIVERGENCE_ADVICE, NonFiniteError
 from sb3_maxent.evaluations import all_callbacks
 from sb3_maxent.networks.actors import Actor, GaussianActor
-from sb3_maxent.networks.base_model import is_replaced, module_hooks
+from sb3_maxent.networks.base_model import module_hooks
 from sb3_maxent.networks.critics import Critic
 
 # The arguments that SB3's update does not read, and the values at which that makes no difference.
@@ -40,6 +42,26 @@ def has_custom_prediction(model: Parts) -> bool:
     if is_replaced(model, "predict") or is_replaced(model.policy, "predict", "_predict", "obs_to_tensor"):
         return True
     return has_custom_call(model.policy) or has_custom_call(model.actor) or has_custom_distribution(model.actor)
+
+
+def is_closed_loop(model: Parts, callback: BaseCallback) -> bool:
+    """Whether the model, its callbacks, its logger and its writers are all of known classes, which change no network."""
+    callbacks, writers = all_callbacks(callback, with_lists=True), getattr(model.logger, "output_formats", ())
+    has_function = any(isinstance(each, ConvertCallback) and each.callback is not None for each in callbacks)
+    return not has_function and all(map(_is_known, [model, *callbacks, model.logger, *writers]))
+
+
+def is_stock(model: Parts) -> bool:
+    """Whether what the model holds now is of known classes too, and is called through our shortcuts."""
+    held = filter(None, [model, model.policy, model.replay_buffer, model.action_noise])
+    return all(map(_is_known, held)) and not (has_custom_prediction(model) or custom_members(model))
+
+
+def _is_known(value: Any) -> bool:
+    """Its class is of a known package, and none of its methods has been assigned."""
+    kind = type(value)
+    is_patched = any(isinstance(getattr(kind, name, None), FunctionType) for name in vars(value))
+    return kind.__module__.startswith((*OWN_PACKAGES, "rl_zoo3.")) and not is_patched and "Parallel" not in kind.__name__
 
 
 def custom_members(model: Parts) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
@@ -51,7 +51,7 @@ class HierarchicalSAC(SAC):
     lower_levels: LevelStack | SkillLevel = owned("controller", "levels")
     _hold_state = owned("controller", "holds")
     _hold_queues = owned("replay", "queues")
-    _private_params = (*UNSHARED_ATTRIBUTES, "lower_level", "_hold_queues")
+    _private_params = (*UNSHARED_ATTRIBUTES, "_uncounted", "lower_level", "_hold_queues")
 
     def __init__(
         self,
@@ -163,6 +163,11 @@ class HierarchicalSAC(SAC):
     def _period(self) -> int:
         """Steps of the environment in one decision of this level."""
         return self.lower_levels.periods[-1]
+
+    def _planned_updates(self) -> int:
+        """A decision lasts several steps, but an episode is as long as ever."""
+        counts_episodes = self.gradient_steps >= 0 and cast(TrainFreq, self.train_freq).unit == TrainFrequencyUnit.EPISODE
+        return super()._planned_updates() // (1 if counts_episodes else self._period)
 
     def collect_rollouts(  # type: ignore[override]
         self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any

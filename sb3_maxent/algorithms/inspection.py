@@ -13,12 +13,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_maxent.acting.statistics import observation_moments
 from sb3_maxent.algorithms.parts import Parts
-from sb3_maxent.checks import check_count
+from sb3_maxent.checks import check_count, is_replaced
 from sb3_maxent.evaluations import begins_evaluation, played_env
 from sb3_maxent.export.graph import DeployedPolicy
 from sb3_maxent.export.writing import write_onnx
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
-from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, is_replaced, rows_at_once
+from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
 from sb3_maxent.networks.inference import inferring
 from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch, without_keys

@@ -9,17 +9,21 @@ from stable_baselines3.common.utils import configure_logger
 
 from sb3_maxent.acting.masking import mask_evaluations
 from sb3_maxent.acting.statistics import take_in
+from sb3_maxent.algorithms import drop_in
 from sb3_maxent.algorithms.arguments import check_data_settings
-from sb3_maxent.algorithms.shell import Shell
+from sb3_maxent.algorithms.parts import Parts
 from sb3_maxent.checks import check_count
+from sb3_maxent.compiling import background
 from sb3_maxent.evaluations import evaluations_in
 
 SelfOffline = TypeVar("SelfOffline", bound="Offline")
 
 LOG_INTERVAL = 1000
+# An env, a schedule or another thread could reach into the networks too, so even a closed loop checks this often.
+TRUSTED_STEPS = 100
 
 
-class Offline(Shell):
+class Offline(Parts):
     """The loop that stands in for SB3's where no env is stepped."""
 
     def learn_offline(
@@ -54,10 +58,29 @@ class Offline(Shell):
             callback = CallbackList([self._init_callback(callback), *map(self._init_callback, extras)])
             callback.model = self
             self._prepare_evaluations(callback)
+            self._watch_for_users_code(callback)
             callback.on_training_start({"self": self, "callback": callback, "total_timesteps": total_timesteps}, globals())
             self._update_until(total_timesteps, callback, log_interval)
             callback.on_training_end()
         return self
+
+    def _watch_for_users_code(self, callback: BaseCallback) -> None:
+        """Where none runs inside the loop, most steps and rounds need not check the model again."""
+        if (call := self._run.call) is not None:
+            call.is_closed = drop_in.is_closed_loop(self, callback)
+            call.on_exit.callback(self._distrust)
+            call.on_exit.callback(background.dismiss)
+
+    def _begin_step(self) -> bool:
+        """Return whether the model is taken to be as it was last checked."""
+        if (call := self._run.call) is not None and call.trusted_steps > 0:
+            call.trusted_steps -= 1
+            return True
+        self._distrust()
+        self._check_assignments()
+        if call is not None and call.is_closed and drop_in.is_stock(self):
+            call.trusted_steps = TRUSTED_STEPS
+        return False
 
     def _follow_data(self) -> None:
         """Before updates: take in the settings, the buffer and the dataset as they are now."""
@@ -99,6 +122,7 @@ class Offline(Shell):
         if resets:
             self.num_timesteps = self.offline_timesteps = self._run.planned_timesteps = 0
         self._total_timesteps = max(self.num_timesteps + n_updates, self._run.planned_timesteps)
+        self._trainer.n_planned = self._total_timesteps
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name, resets)
@@ -112,6 +136,7 @@ class Offline(Shell):
         while self.num_timesteps < last_step and not call.stopped_by_callback:
             call.reach_safe_point()
             call.at_safe_point, call.is_offline = False, True
+            self._begin_step()
             # As in a step of the envs, so that callbacks, which count their calls, keep their rhythm.
             n_updates = min(self.n_envs, last_step - self.num_timesteps)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
@@ -122,6 +147,7 @@ class Offline(Shell):
                 self._dump_offline_logs()
             call.stopped_by_callback = not callback.on_step()
         call.is_offline = False
+        self._distrust()
         return not call.stopped_by_callback
 
     def _begin_offline(self, callback: BaseCallback, log_interval: int | None) -> bool:

@@ -66,7 +66,8 @@ class Parts(Shell):
     def _make_sources(self) -> dict[str, Source]:
         """The source of each step that has one of its own, in the order in which they draw."""
         normalizer, progress = self._collector.replay_normalizer, self._current_progress_remaining
-        return self._replay.sources(normalizer, self._as_batch, progress, self._run.is_offline, self._needs_returns)
+        convert = self._as_batch if overrides(self, "_as_batch") else self._replay.as_batch
+        return self._replay.sources(normalizer, convert, progress, self._run.is_offline, self._needs_returns)
 
     def _as_batch(self, samples: Any) -> Batch:
         return self._replay.as_batch(samples)
@@ -76,7 +77,7 @@ class Parts(Shell):
         return self._trainer.as_input(name, getattr(self, name))
 
     def assemble_learner(self) -> Learner:
-        """The Learner of the next round of updates. It has no state, so assigning an attribute takes effect."""
+        """The Learner of the next updates. It has no state, so assigning an attribute takes effect."""
         self._share_temperature()
         learner = self._make_learner()
         if not overrides(self, *HOOKS):

@@ -39,7 +39,7 @@ class Saving(Weights):
     """The zips, and the replay buffer's file."""
 
     # What a checkpoint keeps and a zip does not: visited states, and paths on the user's machine.
-    _private_params: ClassVar[tuple[str, ...]] = UNSHARED_ATTRIBUTES
+    _private_params: ClassVar[tuple[str, ...]] = (*UNSHARED_ATTRIBUTES, "_uncounted")
 
     def save(
         self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -51,8 +51,10 @@ class Saving(Weights):
         :param exclude: Attributes to leave out, in addition to the default ones
         :param include: Attributes to keep although they are left out by default
         """
+        # Without a VecNormalize, that is one more visited state, which nothing reads.
+        unused = ["_last_original_obs"] if self._vec_normalize_env is None else []
         with safe_destination(path) as destination, self._as_attributes():
-            super().save(destination, [*(exclude or ()), *self._private_params], include)
+            super().save(destination, [*(exclude or ()), *self._private_params, *unused], include)
 
     @classmethod
     def load(

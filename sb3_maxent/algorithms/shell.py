@@ -34,6 +34,8 @@ SelfModel = TypeVar("SelfModel", bound="Shell")
 
 OWNERS = ("_controller", "_collector", "_replay", "_trainer")
 NETWORKS = ("actor", "critic", "critic_target", "value_net", "value_net_target")
+# What the loop itself assigns at every step.
+CLOCK = frozenset({"num_timesteps", "offline_timesteps", "_episode_num", "_current_progress_remaining", "_reward_range"})
 _read_settings = attrgetter(*Settings._fields)
 
 
@@ -146,6 +148,7 @@ class Shell(OffPolicyAlgorithm):
     _learned_raw = owned("collector", "learned_raw")
     _last_obs = owned("collector", "obs")
     _last_original_obs = owned("collector", "raw_obs")
+    _uncounted = owned("collector", "uncounted")
     _last_masks = owned("collector", "masks")
     replay_buffer = owned("replay", "buffer")
     _logged = owned("replay", "dataset")
@@ -254,12 +257,22 @@ class Shell(OffPolicyAlgorithm):
             return
         if name in trainer.networks:
             trainer.networks[name] = value
-        elif name in _setting_names(type(self)):  # type: ignore[arg-type]
+        if name in _setting_names(type(self)):  # type: ignore[arg-type]
             self._inform_owners()
+        elif name not in CLOCK:
+            self._distrust()
 
     def _inform_owners(self) -> None:
         self._controller.settings = self._replay.settings = self._trainer.settings = self._settings()
         self._controller.policy, self._replay.contents, self._is_checked = self.policy, self._contents(), False
+        self._distrust()
+
+    def _distrust(self) -> None:
+        """Anything may have changed, so the next step and the next round of updates check all that they rest on."""
+        self._trainer.finish()
+        self._controller.distrust()
+        if self._run.call is not None:
+            self._run.call.trusted_steps = 0
 
     def __copy__(self: SelfModel) -> SelfModel:
         """As in SB3, assigning to a copy's attribute leaves the original's alone."""

@@ -86,6 +86,7 @@ class Weights(Parts):
         """
         source: Parameters = read_parameters(load_path_or_dict, device)
         self._check_key_order(source)
+        self._distrust()
         self._check_earlier_zip(source.attributes)
         is_whole = exact_match or "critic.optimizer" in source
         with self._switching_standardizer(source.get("policy"), is_whole):

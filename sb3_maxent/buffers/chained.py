@@ -127,12 +127,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         return self._gather(batch_inds, np.random.randint(0, self.n_envs, size=len(batch_inds)), env)
 
     def _gather(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None) -> Any:
-        if self.n_steps == 1:
-            last_rows, rewards, discounts = rows, self._normalize_reward(self.rewards[rows, envs], env), None
-        else:
-            last_rows, rewards, discounts = self.n_step_returns(rows, envs, env)
-        observations = map_parts(lambda part: part[rows, envs], self.observations)
-        terminated = terminations(self, last_rows, envs)
+        observations, actions, next_observations, rewards, terminated, discounts = gather(self, rows, envs, env)
 
         def to_tensors(arrays: Observation) -> Any:
             return map_parts(lambda part: self.to_torch(part, copy=False), arrays)  # indexing has copied them already
@@ -140,10 +135,10 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         samples_class = DictReplayBufferSamples if isinstance(observations, dict) else ReplayBufferSamples
         return samples_class(
             observations=to_tensors(self._normalize_obs(observations, env)),
-            actions=to_tensors(self.actions[rows, envs]),
-            next_observations=to_tensors(self._normalize_obs(self.next_observations_at(last_rows, envs), env)),
+            actions=to_tensors(actions),
+            next_observations=to_tensors(self._normalize_obs(next_observations, env)),
             dones=to_tensors(terminated[:, None]),
-            rewards=to_tensors(rewards[:, None]),
+            rewards=to_tensors((self._normalize_reward(rewards, env) if discounts is None else rewards)[:, None]),
             discounts=None if discounts is None else to_tensors(discounts[:, None]),
         )
 
@@ -153,39 +148,66 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         """Return each chain's last row, its discounted sum of rewards and the discount of what follows, all (B,)."""
         steps = np.arange(self.n_steps)[:, None]
         window = (rows + steps) % self.buffer_size  # (n_steps, B)
-        in_chain = self.continues[window, envs] & (window != self.pos)
+        in_chain = take(self.continues, window, envs) & (window != self.pos)
         in_chain[0] = True
         in_chain = np.logical_and.accumulate(in_chain)
         lengths = in_chain.sum(axis=0)
-        rewards = self._normalize_reward(self.rewards[window, envs], env)
+        rewards = self._normalize_reward(take(self.rewards, window, envs), env)
         returns = (self.gamma**steps * rewards).sum(axis=0, where=in_chain)
         return (rows + lengths - 1) % self.buffer_size, returns, self.gamma**lengths
 
     def next_observations_at(self, rows: np.ndarray, envs: np.ndarray) -> Observation:
         if not self.optimize_memory_usage:
-            return map_parts(lambda part: part[rows, envs], self.next_observations)
+            return take(self.next_observations, rows, envs)
 
         next_rows = (rows + 1) % self.buffer_size
         is_newest = next_rows == self.pos
         is_final = ~(self.continues[next_rows, envs] | is_newest)
         final_indices = next_rows[is_final] * self.n_envs + envs[is_final]
 
-        def gather(stored: np.ndarray, finals: SparseArray, last: np.ndarray) -> np.ndarray:
+        def pick(stored: np.ndarray, finals: SparseArray, last: np.ndarray) -> np.ndarray:
             batch = stored[next_rows, envs]
             batch[is_final] = finals[final_indices]
             batch[is_newest] = last[envs[is_newest]]
             return batch
 
-        return map_parts(gather, self.observations, self.final_observations, self.last_next_observations)
+        return map_parts(pick, self.observations, self.final_observations, self.last_next_observations)
 
     def to_torch(self, array: np.ndarray, copy: bool = True) -> th.Tensor:
         """Convert an array to a tensor. float64 becomes float32 before it reaches the device, as Apple GPUs lack it."""
         return super().to_torch(array.astype(np.float32) if array.dtype == np.float64 else array, copy)
 
 
+def gather(buffer: Any, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> tuple[Any, ...]:
+    """
+    Transitions of a chained buffer, or of one of SB3's plain ones.
+
+    :param env: The wrapper that normalizes rewards before several are summed, if any
+    :return: Observations, actions, next observations, rewards, terminations, and the discounts of n-step returns or None
+    """
+    is_chained = isinstance(buffer, ChainedReplayBuffer)
+    if is_chained and buffer.n_steps > 1:
+        last_rows, rewards, discounts = buffer.n_step_returns(rows, envs, env)
+    else:
+        last_rows, rewards, discounts = rows, take(buffer.rewards, rows, envs), None
+    following = buffer.next_observations_at(last_rows, envs) if is_chained else take(buffer.next_observations, rows, envs)
+    observations, actions = take(buffer.observations, rows, envs), take(buffer.actions, rows, envs)
+    return observations, actions, following, rewards, terminations(buffer, last_rows, envs), discounts
+
+
+def take(array: Any, rows: np.ndarray, envs: np.ndarray) -> Any:
+    """``array[rows, envs]``, or that of each in a dictionary. With one index, NumPy copies several times as fast."""
+    if isinstance(array, dict):
+        return {key: take(part, rows, envs) for key, part in array.items()}
+    if type(array) is not np.ndarray or not array.flags.c_contiguous:
+        return array[rows, envs]
+    n_rows, n_envs, *shape = array.shape
+    return array.reshape(n_rows * n_envs, *shape).take(rows if n_envs == 1 else rows * n_envs + envs, axis=0)
+
+
 def terminations(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
     """1 for those of the transitions that ended in a terminal state, and 0 for the others, also at a time limit."""
-    return buffer.dones[rows, envs] * (1 - buffer.timeouts[rows, envs])
+    return take(buffer.dones, rows, envs) * (1 - take(buffer.timeouts, rows, envs))
 
 
 def _copy(destination: Observation, source: Observation) -> None:

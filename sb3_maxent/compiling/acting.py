@@ -6,15 +6,17 @@ from typing import Any
 
 import torch as th
 
+from sb3_maxent.compiling import background
 from sb3_maxent.compiling.checking import check_library
-from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library, report_failure
+from sb3_maxent.compiling.inductor import COMPILER_LOCK, compiler_version, load_library, report_failure
 from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
-from sb3_maxent.compiling.tracing import StatelessGraph, flatten, trace_function
+from sb3_maxent.compiling.timing import announced, has_spare_core, pays_off
+from sb3_maxent.compiling.tracing import BoundGraph, flatten, forked_generators, trace_function
 from sb3_maxent.networks.optimizers import one_thread
 
-# Acting gains less than a millisecond a step, so only a run that has made this many updates waits for the compiler.
-UPDATES_BEFORE_COMPILING = 2000
+# Acting gains little at each step. By this update, another process has compiled it after the update itself.
+UPDATES_BEFORE_COMPILING = 10_000
 MOST_TRACES = 8
 # Only training reads these, and leaving them out halves the time that a check of the snapshot takes.
 UNREAD = frozenset({"optimizer", "ent_coef_optimizer", "critic_target", "value_net", "value_net_target", "_arguments"})
@@ -27,14 +29,16 @@ class ActingSwitch:
         #: Whether the last actions came from compiled code
         self.is_compiled = False
         self._snapshot: Snapshot | None = None
-        self._programs: dict[Hashable, tuple[StatelessGraph, Library]] = {}
-        self._traces_left = MOST_TRACES
+        self._programs: dict[Hashable, BoundGraph] = {}
+        #: Whether the snapshot has been checked since anything but the values in tensors may have changed
+        self.is_checked = False
+        self._traces_left, self._has_begun = MOST_TRACES, False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the model finds its libraries in the cache."""
         return ActingSwitch, ()
 
-    def run(self, act: Any, arguments: tuple[Any, ...], mode: bool | str, n_updates: int, verbose: bool) -> th.Tensor:
+    def run(self, act: Any, arguments: tuple[Any, ...], mode: bool | str, n_updates: int, n_planned: int) -> th.Tensor:
         """
         ``act(*arguments)``, compiled if it should and can be.
 
@@ -42,10 +46,13 @@ class ActingSwitch:
         :param arguments: Tensors, dictionaries of them, or None
         :param mode: The model's ``compile``
         :param n_updates: The model's updates so far
-        :param verbose: Whether to say when something is compiled
+        :param n_planned: About how many the whole run makes
         """
         self.is_compiled = False
-        if not mode or n_updates < UPDATES_BEFORE_COMPILING or not self._traces_left:
+        is_wanted = mode is True or (mode and pays_off(UPDATES_BEFORE_COMPILING, max(n_planned, n_updates)))
+        if is_wanted and 0 < n_updates < UPDATES_BEFORE_COMPILING and not self._has_begun and mode is not True:
+            self._begin_compiling(act, arguments)
+        if not is_wanted or n_updates < UPDATES_BEFORE_COMPILING or not self._traces_left:
             return act(*arguments)
         data: list[th.Tensor] = []
         variant = flatten(arguments, data)
@@ -55,33 +62,46 @@ class ActingSwitch:
             self._fail(error, mode is True)
             return act(*arguments)
         if variant not in self._programs and snapshot.obstacle is None:
-            self._compile(variant, act, arguments, data, snapshot, verbose)
-        if variant in self._programs:
-            graph, library = self._programs[variant]
-            if outputs := graph.run(library, [*snapshot.tensors, *data]):
-                self.is_compiled = True
-                return outputs[0]
+            with announced("Switching to compiled acting."):
+                self._compile(variant, act, arguments, data, snapshot)
+        if variant in self._programs and (outputs := self._programs[variant](data)):
+            self.is_compiled = True
+            return outputs[0]
         return act(*arguments)
 
     def _current_snapshot(self, act: Any, is_forced: bool) -> Snapshot:
         """Programs outlive a change that only replaced tensors."""
         old = self._snapshot
-        if old is not None and old.is_current(act, is_forced):
+        if old is not None and (self.is_checked or old.is_current(act, is_forced)):
+            self.is_checked = True
             return old
         with COMPILER_LOCK:
             self._snapshot = new = Snapshot(act, is_forced, UNREAD)
-        if old is None or (old.signature, old.obstacle) != (new.signature, new.obstacle):
-            self._programs = {}
+        is_alike = old is not None and (old.signature, old.obstacle) == (new.signature, new.obstacle)
+        kept = self._programs if is_alike else {}
+        self._programs = {variant: BoundGraph(bound.graph, bound.library, new.tensors) for variant, bound in kept.items()}
         return new
 
+    def _begin_compiling(self, act: Any, arguments: tuple[Any, ...]) -> None:
+        """Hand the graph to another process. Any error will come again at the switch."""
+        self._has_begun = True
+        with suppress(Exception), COMPILER_LOCK, one_thread():
+            if has_spare_core() and Snapshot(act, False, UNREAD).obstacle is None and _has_compiler():
+                with th.random.fork_rng(devices=[]):
+                    act(*arguments)
+                graph = trace_function(act, Snapshot(act, False, UNREAD), arguments)
+                background.build_ahead(graph.module, graph.examples)
+
     def _compile(
-        self, variant: Hashable, act: Any, arguments: tuple[Any, ...], data: list[th.Tensor], snapshot: Snapshot, verbose: bool
+        self, variant: Hashable, act: Any, arguments: tuple[Any, ...], data: list[th.Tensor], snapshot: Snapshot
     ) -> None:
         """Add the variant's program, or else give up for good."""
+        background.dismiss()
         # A rehearsal. What plain PyTorch refuses is no failure of the compiler.
-        with th.random.fork_rng(devices=[]), noting_calls():
+        with forked_generators(snapshot.device), noting_calls():
             act(*arguments)
-        if not _has_compiler():
+        is_on_cpu = snapshot.device.type == "cpu"
+        if is_on_cpu and not _has_compiler():
             self._traces_left = 0
             return
         try:
@@ -92,13 +112,13 @@ class ActingSwitch:
                 if not snapshot.equals(self._snapshot):
                     self._traces_left = 0
                     return
-                library = load_library(graph.module, graph.examples, verbose, "acting")
+                library = load_library(graph.module, graph.examples, "acting")
             # A wrong choice among a few actions is often the right one by chance, so nearly all trials must agree.
             check_library(library, graph, [*snapshot.tensors, *data], n_trials=16, n_needed=14)
         except Exception as error:
-            self._fail(error, snapshot.is_forced)
+            self._fail(error, snapshot.is_forced and is_on_cpu)
             return
-        self._programs[variant] = graph, library
+        self._programs[variant] = BoundGraph(graph, library, snapshot.tensors)
         self._traces_left -= 1
 
     def _fail(self, error: Exception, is_forced: bool) -> None:

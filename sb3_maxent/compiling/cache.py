@@ -128,6 +128,13 @@ def ensure(entry: Path, build: Callable[[Path], list[Path]]) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
+def discard_partial(entry: Path) -> None:
+    """Remove what a killed process has left of the entry, unless another is building that now."""
+    if (scratch := entry.with_suffix(".partial")).exists():
+        with suppress(TimeoutError), FileLock(entry.with_suffix(".lock"), timeout=0, mode=0o600):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
 def _keep(files: list[Path], staging: Path, entry: Path) -> None:
     staging.mkdir(PRIVATE)
     for file in files:

@@ -7,8 +7,7 @@ from typing import Any
 import torch as th
 from torch import fx
 
-from sb3_maxent.compiling.inductor import Library
-from sb3_maxent.compiling.tracing import StatelessGraph
+from sb3_maxent.compiling.tracing import Library, StatelessGraph, forked_generators
 from sb3_maxent.errors import CompilationError
 
 EPSILON = th.finfo(th.float32).eps
@@ -40,7 +39,7 @@ def check_library(library: Library, graph: StatelessGraph, tensors: list[th.Tens
     """
     tensors, errors, trials = _copies(tensors), [], []
     tolerance = BF16_TOLERANCE if "bfloat16" in graph.module.code else TOLERANCE
-    with th.random.fork_rng(devices=[]):
+    with forked_generators(tensors[0].device):
         for _ in range(n_trials):
             # The first call gives the optimizers moments, and moves the networks away from their targets.
             graph.module(*graph.inputs(tensors))
@@ -65,7 +64,7 @@ class _Trial:
         self._inputs, self._generator_state = inputs, th.get_rng_state()
         self._expected = self._results(lambda copies: module(*copies))
         outputs, new_inputs = self._expected[: -len(inputs)], self._expected[-len(inputs) :]
-        steps = outputs + [new - old.double() for new, old in zip(new_inputs, inputs, strict=True)]
+        steps = outputs + [new - old.cpu().double() for new, old in zip(new_inputs, inputs, strict=True)]
         pairs = zip(steps, self._expected, strict=True)
         self._allowed = th.tensor([tolerance * _norm(step) + EPSILON * _norm(new) + 1e-30 for step, new in pairs])
         self._allowed[: self._n_entries] += NEGLIGIBLE
@@ -82,7 +81,7 @@ class _Trial:
         inputs = _copies(self._inputs)
         first, *others = run(list(inputs))  # A library empties the list.
         self._n_entries = first.numel()
-        return [result.double() for result in (*first.flatten(), *others, *inputs)]
+        return [result.to("cpu", th.float64, copy=True) for result in (*first.flatten(), *others, *inputs)]
 
 
 def _norm(tensor: th.Tensor) -> float:
@@ -106,6 +105,6 @@ class _Disturbed(fx.Interpreter):
         for part in (result if isinstance(result, tuple | list) else [result]) if rounds else []:
             if isinstance(part, th.Tensor) and part.is_floating_point():
                 # No whole number is left or crossed: it may be an index, or the edge of a function's domain.
-                room = (part - part.round()).abs() / 2
-                part += (EPSILON * part * th.randn(part.shape, generator=self._generator)).clamp(-room, room).nan_to_num()
+                room, noise = (part - part.round()).abs() / 2, th.randn(part.shape, generator=self._generator).to(part.device)
+                part += (EPSILON * part * noise).clamp(-room, room).nan_to_num()
         return result

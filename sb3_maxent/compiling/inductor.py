@@ -4,7 +4,6 @@ Build a traced graph into a shared library with PyTorch's Inductor.
 Inductor compiles ahead of time here, so loading a cached library does not even import the compiler.
 """
 
-import ctypes
 import os
 import platform
 import re
@@ -14,12 +13,13 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,11 @@ from torch import fx
 
 from sb3_maxent.compiling import products
 from sb3_maxent.compiling.cache import VARIABLE, cache_folder, ensure, is_intact
+from sb3_maxent.compiling.cuda import CudaGraph
+from sb3_maxent.compiling.timing import announced
+from sb3_maxent.compiling.tracing import Library
 from sb3_maxent.errors import CompilationError
 from sb3_maxent.saving.files import checksum, file_checksum
-
-# Takes a graph's inputs, and returns its outputs.
-Library = Callable[[list[th.Tensor]], list[th.Tensor]]
 
 OPTIONS = {
     # Noise that stayed in the graph comes from PyTorch's generator, which checkpoints hold.
@@ -43,11 +43,13 @@ OPTIONS = {
     # No key could cover passes that the user wrote for other graphs.
     **{f"{stage}_custom_{time}_pass": None for stage in ("joint", "post_grad") for time in ("pre", "post")},
     **dict.fromkeys(["pre_grad_custom_pass", "_pre_fusion_custom_pass", "_post_fusion_custom_pass"]),
+    # The wrapper makes and frees some hundred tensors in each update.
+    "aot_inductor.compile_wrapper_opt_level": "O1",
     # The others only shorten the compilation.
+    "size_asserts": False,
     "compile_threads": 1,
     "pattern_matcher": False,
     "cpp.vec_isa_ok": True,
-    "aot_inductor.compile_wrapper_opt_level": "O0",
     "aot_inductor.enable_line_tables": False,
 }
 # The environment variables that Inductor, GCC and Clang read as they build.
@@ -80,45 +82,48 @@ def compiler_version() -> str:
     return get_compiler_version_info(compiler) + file_checksum(Path(shutil.which(compiler) or compiler))
 
 
-def load_library(graph: fx.GraphModule, examples: list[th.Tensor], verbose: bool, job: str = "the update") -> Library:
+def load_library(graph: fx.GraphModule, examples: list[th.Tensor], job: str = "the update") -> Library:
     """
-    Load the graph's library, and build it first unless the cache has it.
+    Load the graph's library, and build it first unless the cache has it. On a GPU, that is a CUDA graph.
 
     :param graph: The graph
     :param examples: Inputs with the layout that all later ones must have: the library does not check that
-    :param verbose: Whether to say what the wait is for
-    :param job: What the graph does, for that message
+    :param job: What the graph does, to say what the wait is for
     """
+    if any(example.is_cuda for example in examples):
+        return CudaGraph(graph, examples)
     runner_class = th._C._aoti.AOTIModelContainerRunnerCpu  # type: ignore[attr-defined]
-    entry = cache_folder() / _cache_key(graph, examples)
-    if verbose:
-        outlook = ": found in the cache." if is_intact(entry) else ". This can take a minute, once."
-        print(f"Compiling {job}{outlook}", flush=True)
-    if products.has_kernel():
-        _load_kernel(entry.parent)
-    ensure(entry, partial(_build, partial(_compile, graph, examples)))
+    if not is_intact(entry := cache_entry(graph, examples)):
+        with announced(f"Compiling {job}. This can take half a minute, once."):
+            build_library(entry, graph, examples)
     return runner_class(str(entry / LIBRARY), 1).run
 
 
-@cache
-def _load_kernel(folder: Path) -> ctypes.CDLL:
-    """Make the matrix product known to all libraries that this process loads from now on."""
-    source = products.KERNEL_SOURCE.read_bytes()
-    entry = folder / _key(source)
-    ensure(entry, partial(_build, partial(_compile_kernel, source)))
-    return ctypes.CDLL(str(entry / LIBRARY), mode=ctypes.RTLD_GLOBAL)
+def build_library(entry: Path, graph: fx.GraphModule, examples: list[th.Tensor]) -> None:
+    """Make that entry of the cache, unless another process does."""
+    ensure(entry, partial(_build, partial(_compile, graph, examples)))
+
+
+def cache_entry(graph: fx.GraphModule, examples: list[th.Tensor]) -> Path:
+    return cache_folder() / _cache_key(graph, examples)
+
+
+def layouts(examples: list[th.Tensor]) -> list[tuple[Any, ...]]:
+    return [(example.shape, example.stride(), example.dtype) for example in examples]
+
+
+def modes() -> tuple[int, th.dtype, bool]:
+    """PyTorch's switches that go into a library. It uses a fixed number of threads."""
+    return th.get_num_threads(), th.get_default_dtype(), th.are_deterministic_algorithms_enabled()
 
 
 def _cache_key(graph: fx.GraphModule, examples: list[th.Tensor]) -> str:
-    """A graph's library uses a fixed number of threads."""
-    layouts = [(example.shape, example.stride(), example.dtype) for example in examples]
-    modes = th.get_num_threads(), th.get_default_dtype(), th.are_deterministic_algorithms_enabled()
-    return _key(graph.code, layouts, modes, *products.C_FUNCTIONS.values())
+    return _key(graph.code, layouts(examples), modes(), *products.C_FUNCTIONS.values())
 
 
 def _key(*contents: object) -> str:
     """A hash of all that a library depends on. It uses every instruction of this CPU."""
-    with _pinned_options():
+    with pinned_options():
         settings = sorted(th._inductor.config.save_config_portable(ignore_private_configs=False).items())
     variables = sorted(item for item in os.environ.items() if BUILD_VARIABLES.fullmatch(item[0]))
     capabilities = sorted(th.cpu.get_capabilities().items()) if hasattr(th.cpu, "get_capabilities") else platform.node()
@@ -127,7 +132,7 @@ def _key(*contents: object) -> str:
     return checksum(ascii((CACHE_VERSION, contents, settings, variables, compiler_version(), machine, pytorch)).encode())
 
 
-def _pinned_options() -> AbstractContextManager[Any]:
+def pinned_options() -> AbstractContextManager[Any]:
     from torch._inductor import config, list_options
 
     known = list_options()
@@ -137,24 +142,34 @@ def _pinned_options() -> AbstractContextManager[Any]:
 def _build(compile_to: Callable[[Path], None], scratch: Path) -> list[Path]:
     """Inductor builds and loads further code, such as its probes of the CPU. All of that stays in the private folder."""
     library = scratch / LIBRARY
-    with _environment({VARIABLE: str(scratch), "TMPDIR": str(scratch)}), _pinned_options(), _quoted_paths(scratch):
+    tempfile.gettempdir()  # Its first answer stays for good, so that must not be the scratch folder.
+    with _environment({VARIABLE: str(scratch), "TMPDIR": str(scratch)}), pinned_options(), _quoted_paths(scratch):
         _despite_signals(partial(compile_to, library))
     # This lists the operators that the library calls through PyTorch's dispatcher. The loader looks for it by this name.
     return [library, *[operators.rename(library.with_suffix(".json")) for operators in scratch.glob("*.wrapper.json")]]
 
 
 def _compile(graph: fx.GraphModule, examples: list[th.Tensor], library: Path) -> None:
-    with th._inductor.config.patch({"aot_inductor.custom_ops_to_c_shims": products.C_FUNCTIONS}):
+    # Inductor writes into its own `metadata`, which would change the keys of all later graphs.
+    options = {"aot_inductor.custom_ops_to_c_shims": products.C_FUNCTIONS, "aot_inductor.metadata": {}}
+    with th._inductor.config.patch(options), _without_input_checks():
         th._inductor.aot_compile(deepcopy(graph), tuple(examples), options={"aot_inductor.output_path": str(library)})
 
 
-def _compile_kernel(source: bytes, library: Path) -> None:
-    from torch._inductor.cpp_builder import CppBuilder, CppTorchOptions
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
+def _without_input_checks() -> AbstractContextManager[Any]:
+    """Inductor writes a check for each input, which only its own debugging runs. They are two thirds of the wrapper's code."""
+    from unittest.mock import patch
 
-    source_file = library.with_suffix(".cpp")
-    source_file.write_bytes(source)
-    CppBuilder(library.stem, str(source_file), CppTorchOptions(vec_isa=pick_vec_isa()), str(library.parent)).build()
+    from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+    from torch._inductor.virtualized import V
+
+    write_checks = CppWrapperCpu.generate_input_output_runtime_checks
+
+    def write_none(wrapper: Any) -> None:
+        with patch.object(V.graph, "graph_inputs", {}):
+            write_checks(wrapper)
+
+    return patch.object(CppWrapperCpu, "generate_input_output_runtime_checks", write_none)
 
 
 @contextmanager

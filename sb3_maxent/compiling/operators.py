@@ -1,7 +1,9 @@
 """
-What stands for two of PyTorch's operators in a traced graph.
+What stands for three of PyTorch's operators in a traced graph.
 
 Fused Adam is spelled out in elementwise operators, which Inductor can fuse with the backward pass.
+
+A GPU's dropout draws its mask and applies it in one operator. Here those are two, so that the mask can be an input.
 
 An LSTM's pass over a whole window is one operator, which calls PyTorch's own kernel: unrolled, it would take minutes to
 compile. The kernel's operators hand a workspace of unknown size from the forward pass to the backward pass, which Inductor
@@ -15,6 +17,7 @@ from functools import partial
 from typing import Any
 
 import torch as th
+from torch import fx
 
 
 @contextmanager
@@ -81,6 +84,27 @@ def decompositions() -> dict[Any, Callable[..., None]]:
         th.ops.aten._fused_adam_.tensor_lr: partial(adam, decouples_decay=False),
         th.ops.aten._fused_adamw_.tensor_lr: partial(adam, decouples_decay=True),
     }
+
+
+def stepped_by_adam(graph: fx.Graph) -> set[fx.Node]:
+    """The weights and moments of PyTorch's own fused steps. Those count up no version, and without a gradient move nothing."""
+    kernels = th.ops.aten._fused_adam_.tensor_lr, th.ops.aten._fused_adamw_.tensor_lr
+    steps = [node for kernel in kernels for node in graph.find_nodes(op="call_function", target=kernel)]
+    return {tensor for step in steps for tensors in step.args[:5] for tensor in tensors}
+
+
+@th.library.custom_op("sb3_maxent::dropout_mask", mutates_args=())
+def dropout_mask(like: th.Tensor, rate: float) -> th.Tensor:
+    """The entries that dropout keeps of such a tensor."""
+    return th.native_dropout(like, rate, True)[1]
+
+
+def dropout(values: th.Tensor, rate: float, is_training: bool | None) -> Any:
+    """``torch.native_dropout``."""
+    if is_training is False or rate == 1:
+        return NotImplemented
+    mask = dropout_mask(values, rate)
+    return values * mask * (1 / (1 - rate)), mask
 
 
 def _run_lstm(inputs: th.Tensor, hidden: th.Tensor, cell: th.Tensor, *weights: th.Tensor) -> tuple[th.Tensor, ...]:

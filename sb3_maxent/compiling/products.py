@@ -2,53 +2,57 @@
 Rewrites of matrix products. Inductor leaves each product to a library call, and can only fuse what lies between them.
 
 So a bias is added by the code that applies the activation, and a product with a single row or column, such as that of a
-critic's output layer, becomes part of its neighbours. The others go to the kernel in ``product.cpp``, which at these sizes is
-faster than a general library, most of all for the narrow first layers and heads.
+critic's output layer, becomes part of its neighbours. The others go to PyTorch's BLAS, or to its oneDNN where that is faster.
 """
 
-import platform
 from collections.abc import Callable
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import torch as th
 
-KERNEL_SOURCE = Path(__file__).with_name("product.cpp")
-# The CPUs for whose vector registers the kernel is written, as PyTorch names them.
-KERNEL_CAPABILITIES = ("AVX2", "AVX512")
-# The kernel expects the matrices to fit in the CPU's cache. Each may have this many entries.
-LARGEST_MATRIX = 2**19
+# In multiplications. Below this, the fixed cost of a call of oneDNN outweighs its speed.
+SMALLEST_ONEDNN_PRODUCT = 2**21
+# MKL vectorizes along a result's rows. With fewer columns than this, it computes the transpose up to four times as fast.
+FEW_COLUMNS = 32
 
-
-@th.library.custom_op("sb3_maxent::small_product", mutates_args=(), tags=(th.Tag.needs_exact_strides,))
-def small_product(left: th.Tensor, right: th.Tensor) -> th.Tensor:
-    """What stands for the kernel in a graph. Only a graph that is not compiled runs this body."""
-    return th.mm(left, right)
-
-
-small_product.register_fake(lambda left, right: left.new_empty(left.shape[0], right.shape[1]))
-# The C function that a compiled graph calls for it.
+# Inductor lowers oneDNN's own operator only for constant weights. This one has its name, and so calls its C function.
+_NAME = "sb3_maxent::_linear_pointwise"
+th.library.define(
+    _NAME,
+    "(Tensor rows, Tensor weight, Tensor? bias, str activation, Scalar?[] scalars, str? algorithm) -> Tensor",
+    tags=(th.Tag.needs_exact_strides,),
+)
+th.library.impl(_NAME, "cpu", lambda rows, weight, *_: rows @ weight.T)
+th.library.register_fake(_NAME, lambda rows, weight, *_: rows.new_empty(len(rows), len(weight)))
+ONEDNN_LINEAR = th.ops.sb3_maxent._linear_pointwise.default  # noqa: SLF001
 C_FUNCTIONS = {
-    th.ops.sb3_maxent.small_product.default: [
-        "AOTITorchError aoti_torch_cpu_small_product(AtenTensorHandle a, AtenTensorHandle b, AtenTensorHandle* out)"
+    ONEDNN_LINEAR: [
+        "AOTITorchError aoti_torch_cpu__linear_pointwise(AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*, const char*, "
+        "const double**, int64_t, const char**, AtenTensorHandle*)"
     ]
 }
 
 
-def has_kernel() -> bool:
-    """Whether this machine's graphs use the kernel."""
-    return platform.system() == "Linux" and th.backends.cpu.get_cpu_capability() in KERNEL_CAPABILITIES
+@cache
+def prefers_onednn() -> bool:
+    """PyTorch's BLAS is Intel's MKL, which leaves the AVX-512 of AMD's CPUs unused."""
+    name = th.cpu.get_capabilities().get("cpu_name", "") if hasattr(th.cpu, "get_capabilities") else ""
+    has_both = th.backends.mkl.is_available() and th.backends.mkldnn.is_available()
+    return has_both and "AMD" in name and th.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def product(left: th.Tensor, right: th.Tensor) -> Any:
-    """``left @ right``, (R, K), (K, C) -> (R, C), or ``NotImplemented`` to leave it to the library."""
+    """``left @ right``, (R, K), (K, C) -> (R, C), or ``NotImplemented`` to leave it to the BLAS."""
     if left.dtype is th.bfloat16:
         return NotImplemented
     if 1 in (*left.shape, *right.shape):
         return (left.unsqueeze(2) * right).sum(1)
-    is_small = all(0 < matrix.numel() <= LARGEST_MATRIX for matrix in (left, right))
-    if has_kernel() and is_small and left.dtype is th.float32 and 1 in right.stride():
-        return th.ops.sb3_maxent.small_product(left, right)
+    is_large = len(left) * right.numel() >= SMALLEST_ONEDNN_PRODUCT
+    if prefers_onednn() and is_large and left.dtype is th.float32 and (right.is_contiguous() or right.T.is_contiguous()):
+        return ONEDNN_LINEAR(left.contiguous(), right.T, None, "none", [], None)
+    if right.shape[1] < min(len(left), FEW_COLUMNS):
+        return (right.T @ left.T).T.contiguous()
     return NotImplemented
 
 

@@ -35,7 +35,7 @@ def traced_one_hot(tensor: th.Tensor, num_classes: int = -1) -> th.Tensor:
     """On a CPU, ``one_hot`` reads the indices to check their range, and a trace must read no value."""
     if num_classes < 0:
         return th.nn.functional.one_hot(tensor)
-    return (classes(tensor, num_classes).unsqueeze(-1) == th.arange(num_classes)).long()
+    return (classes(tensor, num_classes).unsqueeze(-1) == th.arange(num_classes, device=tensor.device)).long()
 
 
 def operator_of(node: fx.Node) -> object:

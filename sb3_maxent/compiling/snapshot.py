@@ -2,7 +2,7 @@
 A traced graph freezes all Python state. A snapshot lists that state, so that a change to any of it is noticed.
 
 Taking one walks everything that the Learner refers to, and costs milliseconds. Asking whether it is current only compares
-identities, and is cheap enough for every round of updates.
+identities, and is cheap enough for every step at which the user's code has run.
 """
 
 import re
@@ -34,7 +34,7 @@ PLAIN = (type(None), Number, str, slice, type, np.generic, th.dtype, th.device, 
 # PyTorch's registries of hooks, which are looked at apart, an LSTM's weak references to its weights, and what SB3's
 # distributions keep of their last use.
 UNWATCHED_ATTRIBUTES = re.compile(
-    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|_flat_weight_refs"
+    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|_flat_weight_refs|has_uniform_mode"
     r"|exploration_mat(rices)?|weights_dist|distribution|gaussian_actions|_latent_sde"
 )
 
@@ -51,6 +51,7 @@ class Snapshot:
 
     :ivar obstacle: Why the update cannot be compiled, or None. If there is one, the lists end where it was found.
     :ivar tensors: All tensors, each once. They are inputs of the graph, so they may change in place.
+    :ivar device: Where the graph runs
     :ivar optimizers: All optimizers
     :ivar signature: All else, with each tensor's layout. Learners with equal signatures give the same graph.
     """
@@ -71,7 +72,7 @@ class Snapshot:
         self._lookups = Lookups([])
         try:
             self._refuse_hooks(_global_hooks(), "a hook is registered for all modules or optimizers")
-            if th.is_autocast_enabled("cpu"):
+            if th.is_autocast_enabled("cpu") or th.is_autocast_enabled("cuda"):
                 raise _Obstacle("autocast is on (precision='bf16' is compiled)")
             if th.is_anomaly_enabled():
                 raise _Obstacle("autograd's anomaly detection is on")
@@ -81,6 +82,7 @@ class Snapshot:
             self.obstacle = str(obstacle)
         # Freezing a tensor keeps the object, and so does assigning to its `data`, as a move to another device does.
         self._layouts = TensorGuards(*self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self.device = next((tensor.device for tensor in self.tensors if tensor.is_cuda), th.device("cpu"))
         self._parts, self._values, self._facts = _leaves(learner), list(self._read_values()), self._read_facts()
 
     def is_current(self, learner: Any, is_forced: bool) -> bool:
@@ -154,9 +156,11 @@ class Snapshot:
 
     def _visit_tensor(self, tensor: th.Tensor) -> None:
         self.tensors.append(tensor)
-        self.signature.append((type(tensor), tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad))
-        if not tensor.is_cpu:
-            raise _Obstacle(f"only updates on a CPU are compiled, and this one runs on {tensor.device}")
+        self.signature.append((type(tensor), tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.requires_grad))
+        if tensor.is_cuda and not self.is_forced:
+            raise _Obstacle("it runs on a GPU (pass compile=True to try CUDA graphs)")
+        if not (tensor.is_cpu or tensor.is_cuda):
+            raise _Obstacle(f"only updates on a CPU or with CUDA are compiled, and this one runs on {tensor.device}")
         if tensor.is_complex():
             raise _Obstacle("a weight is complex")
         self._refuse_hooks([tensor._backward_hooks, tensor._post_accumulate_grad_hooks], "a weight has a hook")
@@ -191,6 +195,8 @@ class Snapshot:
             return f"only Adam and AdamW are compiled, and not {name}"
         if isinstance(value, th.optim.Optimizer) and "step" in vars(value):
             return "an optimizer's step was replaced, as PyTorch's schedulers do (pass a schedule as learning_rate instead)"
+        if isinstance(value, th.optim.Optimizer) and _counts_elsewhere(value):
+            return f"{name} counts its steps on another device than its weights' (pass optimizer_kwargs=dict(fused=True))"
         if not self.is_forced and not is_known:
             return OWN_CODE.format(name)
         if not self.is_forced and isinstance(value, nn.Conv2d):
@@ -206,7 +212,7 @@ class Snapshot:
 
 def _modes() -> tuple[Any, ...]:
     """PyTorch's switches that change what the same code does."""
-    return th.is_autocast_enabled("cpu"), th.is_anomaly_enabled(), th.is_grad_enabled(), th.get_default_dtype()
+    return *map(th.is_autocast_enabled, ("cpu", "cuda")), th.is_anomaly_enabled(), th.is_grad_enabled(), th.get_default_dtype()
 
 
 def _global_hooks() -> list[Any]:
@@ -224,6 +230,13 @@ def _entries(container: Any) -> Iterable[tuple[Any, Any]]:
         # An optimizer's group. Its rate is an input of the graph, and loading reorders it.
         return [(key, container[key]) for key in sorted(container) if key != "lr"]
     return container.items()
+
+
+def _counts_elsewhere(optimizer: th.optim.Optimizer) -> bool:
+    """A trace calls the fused kernel, which checks no device: a GPU would read an address of the CPU."""
+    return any(
+        getattr(state.get("step"), "device", weight.device) != weight.device for weight, state in optimizer.state.items()
+    )
 
 
 def _is_known(value: Any) -> bool:

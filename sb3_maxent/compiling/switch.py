@@ -3,15 +3,27 @@
 import warnings
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import torch as th
 
+from sb3_maxent.compiling import background
 from sb3_maxent.compiling.checking import check_library
-from sb3_maxent.compiling.inductor import COMPILER_LOCK, Library, compiler_version, load_library, report_failure
+from sb3_maxent.compiling.inductor import COMPILER_LOCK, compiler_version, load_library, report_failure
 from sb3_maxent.compiling.lookups import noting_calls
 from sb3_maxent.compiling.snapshot import Snapshot
-from sb3_maxent.compiling.tracing import OutputLayout, StatelessGraph, as_numbers, flatten, trace_update, without_effect
+from sb3_maxent.compiling.timing import announced, has_spare_core, pays_off
+from sb3_maxent.compiling.tracing import (
+    BoundGraph,
+    Library,
+    OutputLayout,
+    StatelessGraph,
+    as_numbers,
+    flatten,
+    trace_update,
+    without_effect,
+)
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
 
@@ -21,16 +33,26 @@ UNCOMPILED_UPDATES = 2000
 MOST_TRACES_PER_PHASE = 8
 
 
-class Program(NamedTuple):
+class Program:
     """One phase of the update, compiled for one layout of the batches."""
 
-    graph: StatelessGraph
-    layout: OutputLayout
-    library: Library
+    def __init__(self, graph: StatelessGraph, layout: OutputLayout, library: Library) -> None:
+        self.graph, self.layout, self.library = graph, layout, library
+        self._bound: BoundGraph | None = None
+        self._outputs: list[th.Tensor] = []
 
     def run(self, snapshot: Snapshot, data: list[th.Tensor], scalars: Scalars) -> Update | None:
-        outputs = self.graph.run(self.library, [*snapshot.tensors, *data, as_numbers(snapshot, scalars)])
-        return None if outputs is None else self.layout.read(snapshot, outputs)
+        if self._bound is None or self._bound.state is not snapshot.tensors:
+            self._bound = BoundGraph(self.graph, self.library, snapshot.tensors)
+        if (outputs := self._bound([*data, as_numbers(snapshot, scalars)])) is None:
+            return None
+        self._outputs = outputs
+        return self.layout.read(outputs)
+
+    def leave_gradients(self) -> None:
+        """Those of the last run."""
+        assert self._bound is not None
+        self.layout.leave_gradients(self._bound.state, self._outputs)
 
     def check(self, snapshot: Snapshot, batches: Batches, scalars: Scalars) -> None:
         """A rate of zero, or targets that hardly move, would hide a wrong step."""
@@ -54,24 +76,34 @@ class CompileSwitch:
         self._programs: dict[Hashable, Program] = {}
         self._known: list[tuple[list[Any], dict[Hashable, Program]]] = []
         self._n_traces: Counter[Phase] = Counter()
+        self._begun: set[Phase] = set()
         self._has_failed = False
         self._has_given_up = False
         self._said: set[str] = set()
+        # The programs whose gradients are not yet in the weights' `grad`, in the order of their last runs.
+        self._unread: dict[Program, None] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the model finds its libraries in the cache."""
         return CompileSwitch, ()
 
-    def start_round(self, learner: Learner, mode: bool | str, verbose: bool) -> None:
+    def start(self, learner: Learner, mode: bool | str, verbose: bool, n_planned: int) -> None:
         """
-        Begin a round of updates. Between rounds anything may change, and within one only the values in tensors.
+        Begin updates, during which nothing changes but the values in tensors. Before, anything may have changed.
 
-        :param learner: The round's Learner
+        :param learner: The Learner
         :param mode: The model's ``compile``
         :param verbose: Whether to say what is compiled, and why not
+        :param n_planned: About how many updates the whole run makes
         """
-        self._learner, self._mode, self._verbose = learner, mode, verbose
+        self._learner, self._mode, self._verbose, self._n_planned = learner, mode, verbose, n_planned
         self._is_checked = False
+
+    def finish(self) -> None:
+        """Leave the gradients in ``grad``, before anybody can look."""
+        unread, self._unread = list(self._unread), {}
+        for program in unread:
+            program.leave_gradients()
 
     def stand_by(self, mode: bool | str, verbose: bool, reason: str) -> None:
         """Take note of a round that the Learner has no part in."""
@@ -81,15 +113,28 @@ class CompileSwitch:
     def update(self, batches: Batches, scalars: Scalars, phase: Phase, n_done: int) -> Update:
         """The Learner's update, compiled if it should and can be. ``n_done`` counts the updates before this one."""
         self.is_compiled = False
-        is_due = self._is_forced or (self._mode == "auto" and n_done >= UNCOMPILED_UPDATES and not self._has_failed)
-        if is_due and self._can_compile():
+        is_wanted = (
+            self._mode == "auto" and not self._has_failed and pays_off(UNCOMPILED_UPDATES, max(self._n_planned, n_done))
+        )
+        if is_wanted and n_done < UNCOMPILED_UPDATES:
+            self._begin_compiling(batches, scalars, phase)
+        elif (is_wanted or self._is_forced) and self._can_compile():
             data: list[th.Tensor] = []
             variant = phase, flatten(batches, data), th.get_num_threads()
-            program = self._programs.get(variant) or self._find_program(variant, batches, scalars, phase)
+            if (program := self._programs.get(variant)) is None:
+                with announced("Switching to the compiled update.", is_certain=self._verbose):
+                    program = self._find_program(variant, batches, scalars, phase)
             if program and (update := program.run(self._snapshot, data, scalars)):
-                self.is_compiled = True
+                self._unread.pop(program, None)
+                self._unread[program], self.is_compiled = None, True
                 return update
+        self._prepare_learner()
         return self._learner.update(batches, scalars, phase)
+
+    def _prepare_learner(self) -> None:
+        """A compiled update needs none of this."""
+        self.finish()
+        self._learner.policy.set_training_mode(True)
 
     @property
     def _is_forced(self) -> bool:
@@ -99,6 +144,7 @@ class CompileSwitch:
         if self._has_given_up:
             return False
         if not self._is_checked:
+            self._prepare_learner()
             try:
                 if not (hasattr(self, "_snapshot") and self._snapshot.is_current(self._learner, self._is_forced)):
                     self._take_snapshot()
@@ -116,17 +162,36 @@ class CompileSwitch:
             self._snapshot = Snapshot(self._learner, self._is_forced)
         self._programs = next((programs for signature, programs in self._known if signature == self._snapshot.signature), {})
 
-    def _find_program(self, variant: Hashable, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
-        """Compile the update, or else say why it stays uncompiled. Neither changes a tensor or draws a random number."""
-        try:
-            compiler_version()
-        except Exception as error:
-            self._fail(error)
-            return None
-        # A rehearsal creates the optimizers' state and fills caches, so that the trace holds neither.
+    def _begin_compiling(self, batches: Batches, scalars: Scalars, phase: Phase) -> None:
+        """Hand each kind of update to another process as it first comes up. Any error will come again at the switch."""
+        if phase in self._begun or "cloning" in phase or not has_spare_core():
+            return
+        self._begun.add(phase)
+        with announced("Tracing the update, to compile it in the background."), suppress(Exception), COMPILER_LOCK:
+            self._prepare_learner()
+            self._take_snapshot()
+            if self._snapshot.obstacle is None and compiler_version():
+                self._rehearse(batches, scalars, phase)
+                graph, _ = trace_update(self._learner, self._snapshot, batches, scalars, phase)
+                background.build_ahead(graph.module, graph.examples)
+
+    def _rehearse(self, batches: Batches, scalars: Scalars, phase: Phase) -> None:
+        """Create the optimizers' state and fill caches, so that a trace holds neither."""
         with without_effect(self._snapshot), noting_calls():
             self._learner.update(batches, scalars, phase)
         self._take_snapshot()
+
+    def _find_program(self, variant: Hashable, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
+        """Compile the update, or else say why it stays uncompiled. Neither changes a tensor or draws a random number."""
+        background.dismiss()
+        try:
+            if self._snapshot.device.type == "cpu":
+                compiler_version()
+        except Exception as error:
+            self._fail(error)
+            return None
+        self._prepare_learner()
+        self._rehearse(batches, scalars, phase)
         if variant in self._programs or self._snapshot.obstacle is not None:
             return self._programs.get(variant)
         self._n_traces[phase] += 1
@@ -150,14 +215,16 @@ class CompileSwitch:
             if not self._snapshot.equals(Snapshot(self._learner, self._is_forced)):
                 self._give_up("it changes Python state, which a compiled update would not")
                 return None
-            program = Program(graph, layout, load_library(graph.module, graph.examples, self._verbose))
+            program = Program(graph, layout, load_library(graph.module, graph.examples))
         # A library that cannot run, or is wrong, must fail here, and not halfway through an update that counts.
         program.check(self._snapshot, batches, scalars)
         return program
 
     def _fail(self, error: Exception) -> None:
-        report_failure(error, "Training", self._is_forced)
-        self._has_failed = True
+        # Not every update can be captured, and compile=True is the only way to try that.
+        is_on_gpu = self._learner.policy.device.type == "cuda"
+        report_failure(error, "Training", self._is_forced and not is_on_gpu)
+        self._has_failed, self._has_given_up = True, self._has_given_up or is_on_gpu
 
     def _give_up(self, obstacle: str) -> None:
         self._has_given_up = True

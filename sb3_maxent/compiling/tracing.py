@@ -1,7 +1,7 @@
 """Trace the Learner's own code, with its backward passes, optimizer steps and target updates, into one graph."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -16,9 +16,12 @@ from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
 
+# Takes a graph's inputs, and returns its outputs.
+Library = Callable[[list[th.Tensor]], list[th.Tensor]]
+
 aten = th.ops.aten
 # Random operators that need nothing but a shape: some are given it, some copy a tensor's, and some fill an empty tensor.
-DRAWS = (aten.randn, aten.rand, aten.randint, aten.randperm, aten.randn_like, aten.rand_like)
+DRAWS = (aten.randn, aten.rand, aten.randint, aten.randperm, aten.randn_like, aten.rand_like, th.ops.sb3_maxent.dropout_mask)
 FILLS = (aten.bernoulli_, aten.exponential_, aten.normal_, aten.uniform_)
 EMPTY = (aten.empty, aten.empty_like, aten.new_empty)
 
@@ -44,10 +47,26 @@ class StatelessGraph(NamedTuple):
         """The inputs for one run. The noise is drawn here, in the order in which plain PyTorch would draw it."""
         return [*map(tensors.__getitem__, self.positions), *[extra() for extra in self.extras]]
 
-    def run(self, library: Callable[[list[th.Tensor]], list[th.Tensor]], tensors: list[th.Tensor]) -> list[th.Tensor] | None:
-        """The outputs of the graph's library, or None if plain PyTorch must judge these inputs."""
-        outputs = library(self.inputs(tensors))
-        return None if self.is_guarded and not outputs.pop() else outputs
+
+class BoundGraph:
+    """
+    A graph's library, with the tensors of a snapshot already in their places.
+
+    :param graph: The graph
+    :param library: What was compiled from it
+    :param state: The snapshot's tensors
+    """
+
+    def __init__(self, graph: StatelessGraph, library: Library, state: list[th.Tensor]) -> None:
+        self.graph, self.library, self.state = graph, library, state
+        self._fixed = [state[position] for position in graph.positions if position < len(state)]
+        self._positions = [position - len(state) for position in graph.positions[len(self._fixed) :]]
+
+    def __call__(self, data: list[th.Tensor]) -> list[th.Tensor] | None:
+        """The outputs for the remaining tensors, or None if plain PyTorch must judge those."""
+        graph = self.graph
+        outputs = self.library([*self._fixed, *map(data.__getitem__, self._positions), *[extra() for extra in graph.extras]])
+        return None if graph.is_guarded and not outputs.pop() else outputs
 
 
 class OutputLayout(NamedTuple):
@@ -63,12 +82,14 @@ class OutputLayout(NamedTuple):
     has_errors: bool
     stepped: list[int]
 
-    def read(self, snapshot: Snapshot, outputs: list[th.Tensor]) -> Update:
-        """Leave each gradient in its weight's ``grad``, as plain PyTorch does, and return the rest."""
-        for position, gradient in zip(self.stepped, outputs[1 + self.has_errors :], strict=True):
-            snapshot.tensors[position].grad = gradient
+    def read(self, outputs: list[th.Tensor]) -> Update:
         metrics = dict(zip(self.metric_names, outputs[0].tolist(), strict=True))
         return Update(metrics, outputs[1] if self.has_errors else None)
+
+    def leave_gradients(self, state: list[th.Tensor], outputs: list[th.Tensor]) -> None:
+        """Put each into its weight's ``grad``, as plain PyTorch does."""
+        for position, gradient in zip(self.stepped, outputs[1 + self.has_errors :], strict=True):
+            state[position].grad = gradient
 
 
 def flatten(value: Any, tensors: list[th.Tensor]) -> Hashable:
@@ -81,12 +102,17 @@ def flatten(value: Any, tensors: list[th.Tensor]) -> Hashable:
     return tuple([flatten(item, tensors) for item in value]) if isinstance(value, tuple) else value
 
 
+def forked_generators(device: th.device) -> AbstractContextManager[None]:
+    """Afterwards, the generators of the CPU and of this device are as they were."""
+    return th.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+
+
 @contextmanager
 def without_effect(snapshot: Snapshot) -> Iterator[None]:
     """Inside, updates leave no trace in the tensors or the generator. Optimizer state that they create is left at zero."""
     saved = {tensor: tensor.detach().clone() for tensor in snapshot.tensors}
     try:
-        with th.random.fork_rng(devices=[]):
+        with forked_generators(snapshot.device):
             yield
     finally:
         for tensor, values in saved.items():
@@ -141,7 +167,9 @@ def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tenso
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    decompositions = operators.decompositions() | products.DECOMPOSITIONS
+    # Nothing fuses the kernels of a CUDA graph, so PyTorch's own are the fewest there.
+    decompositions = operators.decompositions() | products.DECOMPOSITIONS if snapshot.device.type == "cpu" else {}
+    decompositions[aten.native_dropout.default] = operators.dropout
     with without_effect(snapshot):
         before = [(tensor._version, tensor.detach().clone()) for tensor in snapshot.tensors]
         # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
@@ -149,7 +177,12 @@ def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tenso
             traced = make_fx(function, decomposition_table=decompositions)(*snapshot.tensors, *data)
         # A step at a rate of zero shows only in the version, and batch norm's statistics only in their values.
         states = zip(traced.graph.find_nodes(op="placeholder"), snapshot.tensors, before, strict=False)
-        changed = [node for node, tensor, (version, old) in states if tensor._version != version or not tensor.equal(old)]
+        stepped = operators.stepped_by_adam(traced.graph)
+        changed = [
+            node
+            for node, tensor, (version, old) in states
+            if node in stepped or tensor._version != version or not tensor.equal(old)
+        ]
     return _without_state(traced, guard_ranges(traced.graph, changed))
 
 
@@ -169,7 +202,7 @@ def _groups(snapshot: Snapshot) -> list[dict[str, Any]]:
 
 def as_numbers(snapshot: Snapshot, scalars: Scalars) -> th.Tensor:
     """The scalars and all learning rates, as one input."""
-    return th.from_numpy(np.array([*scalars, *[group["lr"] for group in _groups(snapshot)]], np.float32))
+    return th.from_numpy(np.array([*scalars, *[group["lr"] for group in _groups(snapshot)]], np.float32)).to(snapshot.device)
 
 
 def _without_state(traced: fx.GraphModule, is_guarded: bool) -> StatelessGraph:
@@ -215,4 +248,4 @@ def _as_extra(traced: fx.GraphModule, node: fx.Node) -> Callable[[], th.Tensor] 
 
 def _empty_like(node: fx.Node) -> th.Tensor:
     example = node.meta["val"]
-    return th.empty_strided(example.shape, example.stride(), dtype=example.dtype)
+    return th.empty_strided(example.shape, example.stride(), dtype=example.dtype, device=example.device)

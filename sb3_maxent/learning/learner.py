@@ -44,7 +44,7 @@ class Learner:
     """
     Updates the networks from tensors alone. Its parts return losses, and only the Learner steps optimizers.
 
-    It keeps no state of its own, so a model assembles it anew for each round, from its attributes as they are then.
+    It keeps no state of its own, so a model assembles it anew whenever its attributes may have changed.
 
     :param policy: The owner of the networks
     :param critic: The critics
@@ -210,6 +210,8 @@ def mean_metrics(history: list[dict[str, Any]], step: int) -> dict[str, float]:
     :param history: The metrics of each update, as tensors or numbers
     :param step: The environment step, for the error
     """
+    if len(history) == 1 and all(type(value) is float and math.isfinite(value) for value in history[0].values()):
+        return history[0]
     tensors = [value for metrics in history for value in metrics.values() if isinstance(value, th.Tensor)]
     # All at once, so that a GPU is waited for only once. A hook's own tensors may be on the CPU.
     read = iter(th.stack([tensor.to(tensors[0].device) for tensor in tensors]).tolist() if tensors else ())

@@ -13,6 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.checks import is_replaced
 from sb3_maxent.networks.inference import inferring
 from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.observations import Observation, join_results, n_rows, parts, split_batch, standard_arrays, subspaces
@@ -27,8 +28,6 @@ NUMBERS_AT_ONCE = 2**21
 USUAL_WIDTH = 256
 # A policy that asks the critics tries about this many actions for each state.
 ACTIONS_PER_PREDICTION = 32
-# The packages whose classes and methods are not the user's.
-OWN_PACKAGES = ("sb3_maxent.", "stable_baselines3.")
 
 
 class Model(BaseModel):
@@ -163,18 +162,6 @@ def is_plain(module: nn.Module, kind: type) -> bool:
     """Whether the module computes what its class says: it has no subclass, parametrization, new ``forward`` or hook."""
     is_unchanged = type(module) is kind and "forward" not in vars(module)
     return is_unchanged and not any(module_hooks(module)) and not any(GLOBAL_MODULE_HOOKS)
-
-
-def is_replaced(owner: Any, *names: str) -> bool:
-    """Whether any of these methods is the user's, by a subclass or by assignment."""
-    for name in names:
-        method = getattr(type(owner), name, None)
-        # A function's globals name its real module, also if `functools.wraps` has given it another's.
-        if name in vars(owner) or (
-            method and not getattr(method, "__globals__", {}).get("__name__", "").startswith(OWN_PACKAGES)
-        ):
-            return True
-    return False
 
 
 def _as_sb3_expects(obs: Any, space: spaces.Space) -> Any:

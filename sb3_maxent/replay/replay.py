@@ -15,7 +15,7 @@ from sb3_maxent.buffers.checkpointing import end_episodes
 from sb3_maxent.buffers.factory import check_gives_windows
 from sb3_maxent.buffers.logged import LoggedBuffer, LoggedSource
 from sb3_maxent.buffers.shifts import ShiftedSource, Shifts
-from sb3_maxent.buffers.sources import Converter, Source, as_batch, replay_sources
+from sb3_maxent.buffers.sources import ArraySource, Converter, Source, as_batch, replay_sources
 from sb3_maxent.buffers.windows import Windows
 from sb3_maxent.checks import LIMITS, auto_number, check_count
 from sb3_maxent.datasets import LoggedData, as_transitions, identify, open_dataset
@@ -105,7 +105,12 @@ class Replay(Storage):
                 return replay_sources(buffer, normalizer, convert, progress)
             return {"critic": Source(self.windows(buffer, share).sample, normalizer, convert)}
 
-        if not self.has_dataset:
+        is_direct = (
+            convert == self.as_batch and normalizer is None and not (self.contents.has_windows or self.contents.columns)
+        )
+        if not self.has_dataset and is_direct and ArraySource.can_read(self.buffer):
+            sources: dict[str, Any] = {"critic": ArraySource(self.buffer, self.contents.codec, self.settings.gamma)}
+        elif not self.has_dataset:
             sources = of(self.buffer, 1)
         else:
             dataset, settings = self.reopen(), self.settings

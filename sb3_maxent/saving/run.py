@@ -40,6 +40,10 @@ class LearnCall:
     last_step: int = 0
     # Whether the env is simulated, so that the steps since a checkpoint can be taken again.
     is_simulated: bool = False
+    # Whether the loop runs none of the user's code but the env's and the schedules.
+    is_closed: bool = False
+    # For how many more steps of such a loop the model is taken to be as it was last checked.
+    trusted_steps: int = 0
     at_next_safe_point: list[Callable[[], None]] = field(default_factory=list)
     at_every_safe_point: list[Callable[[], None]] = field(default_factory=list)
     after_failure: list[Callable[[], None]] = field(default_factory=list)

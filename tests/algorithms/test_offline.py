@@ -199,7 +199,7 @@ def test_sqil_needs_no_rewards_and_sums_its_own_over_n_steps(policy_kwargs):
         (lambda: tiny_model(bc_weight=1), "bc_weight needs a dataset"),
         (lambda: tiny_model(dataset_share=0.2), "dataset_share needs a dataset"),
         (lambda: tiny_model().learn_offline(1), "has no dataset"),
-        (lambda: without_env(dataset_share=0), "dataset_share must be"),
+        (lambda: without_env(dataset_share=-0.1), "dataset_share must be"),
         (lambda: without_env(SQL, bc_updates=1), "Cloning needs an actor with a density"),
         (lambda: without_env(SQL, value_estimator="uniform", backup_entropy=False), "cannot be taken out"),
         (lambda: without_env(DIAYN), "cannot work with a dataset"),

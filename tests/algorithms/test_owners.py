@@ -51,12 +51,14 @@ def test_steps_that_the_owners_take_by_themselves_are_those_of_learn(name):
     for timestep in range(1, 20):
         model.policy.set_training_mode(False)
         for _ in range(2 if name == "holds" else 1):
-            stored = controller.explore(collector.obs, collector.masks, trainer.n_updates, verbose=False)
+            stored = controller.explore(collector.obs, collector.masks, trainer.n_updates, n_planned=0)
             step = collector.finish(stored, *collector.env.step(controller.command(collector.obs, stored)), timestep)
             replay.add(pickle.loads(pickle.dumps(controller.advance(step))), replay.buffer)
             model.policy.observe(collector.obs)
         scalars = Scalars(replay.reward_factor, model.tau, model.target_entropy)
-        trainer.train(model.assemble_learner(), model._make_sources(), scalars, 1, model.batch_size, timestep, verbose=False)
+        plan = trainer.start(model.assemble_learner(), model._make_sources(), verbose=False)
+        trainer.train(plan, scalars, 1, model.batch_size, timestep)
+        trainer.finish()
         if trainer.n_updates == expected.owners.trainer.n_updates:
             break
     assert weights(model) == weights(expected)

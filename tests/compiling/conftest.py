@@ -1,6 +1,14 @@
 import pytest
 
-from sb3_maxent.compiling import acting, inductor, switch
+from sb3_maxent.compiling import acting, inductor, switch, timing
+
+
+@pytest.fixture(autouse=True)
+def any_run_is_long(monkeypatch):
+    """Nothing is built ahead either, unless a test asks for that."""
+    monkeypatch.setattr(timing, "PAYBACK_UPDATES", {True: -(10**6), False: -(10**6)})
+    for module in (acting, switch):
+        monkeypatch.setattr(module, "has_spare_core", lambda: False)
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ class InDouble(fx.Interpreter):
     """A correct library that rounds less often than PyTorch."""
 
     def call_function(self, target, args, kwargs):
-        if target in (th.ops.aten.sum.dim_IntList, th.ops.aten.mm.default, th.ops.sb3_maxent.small_product.default):
+        if target in (th.ops.aten.sum.dim_IntList, th.ops.aten.mm.default):
             return target(*[x.double() if isinstance(x, th.Tensor) else x for x in args], **kwargs).float()
         return super().call_function(target, args, kwargs)
 

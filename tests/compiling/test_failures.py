@@ -23,7 +23,7 @@ def break_compiler(monkeypatch, _folder):
         output = b"In file included from a.cpp:\na.h:9: fatal error: Python.h: No such file\ncompilation terminated."
         raise RuntimeError("C++ compile error") from subprocess.CalledProcessError(1, "g++", output)
 
-    monkeypatch.setattr("sb3_maxent.compiling.inductor._load_kernel", fail)
+    monkeypatch.setattr("sb3_maxent.compiling.inductor.is_intact", lambda _: False)
     monkeypatch.setattr("sb3_maxent.compiling.inductor.ensure", fail)
 
 

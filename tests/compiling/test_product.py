@@ -1,50 +1,44 @@
-"""The matrix kernel multiplies as PyTorch does, for any shape and layout, with each instruction set that this CPU has."""
-
-import platform
+"""Each route of a matrix product multiplies as PyTorch does, for any layout."""
 
 import pytest
 import torch as th
-
-from sb3_maxent.compiling import products
-from tests.compiling.twins import needs_compiler
-from tests.saving.runs import CHILD_ENVIRONMENT, run_python
-
-# One graph holds all products. The sizes lie around the edges of tiles and panels, and the last is shared between threads.
-CHECK = """
-import torch as th
 from torch.fx.experimental.proxy_tensor import make_fx
-from sb3_maxent.compiling import inductor, products
 
-th.set_num_threads(2)
-th.manual_seed(0)
-sizes = [(2, 2, 2), (5, 3, 7), (6, 17, 16), (7, 256, 17), (13, 257, 33), (12, 600, 64), (3, 9, 65), (130, 140, 200)]
-inputs = [th.randn(size) for r, k, c in sizes for size in ((r, k), (k, c), (k, r), (c, k + 3))]
+from sb3_maxent.compiling import inductor, products
+from tests.compiling.twins import needs_compiler
+
+# A single column, few columns, a small product, and one for oneDNN.
+SIZES = [(5, 3, 1), (40, 17, 6), (12, 60, 64), (130, 140, 200)]
+
 
 def multiply(*matrices):
-    groups = zip(*[iter(matrices)] * 4)
-    return [left @ right for a, b, c, d in groups for left in (a, c.T) for right in (b, d[:, 3:].T)]
+    groups = zip(*[iter(matrices)] * 4, strict=True)
+    return [left @ right for a, b, c, d in groups for left in (a, c.T) for right in (b, d[:, 3:].T, d[:, 3:].contiguous().T)]
 
-graph = make_fx(multiply, decomposition_table=products.DECOMPOSITIONS)(*inputs)
-for node in graph.graph.nodes:
-    node.meta.clear()
-results = inductor.load_library(graph, inputs, verbose=False)(list(inputs))
-th.testing.assert_close([x.double() for x in results], multiply(*[x.double() for x in inputs]), atol=2e-4, rtol=0)
-print(th.backends.cpu.get_cpu_capability(), len(graph.graph.find_nodes(op="call_function", target=[*products.C_FUNCTIONS][0])))
-"""
+
+def traced(monkeypatch, prefers_onednn):
+    monkeypatch.setattr(products, "prefers_onednn", lambda: prefers_onednn)
+    th.manual_seed(0)
+    inputs = [th.randn(size) for r, k, c in SIZES for size in ((r, k), (k, c), (k, r), (c, k + 3))]
+    return make_fx(multiply, decomposition_table=products.DECOMPOSITIONS)(*inputs), inputs
+
+
+def assert_right(results, inputs):
+    th.testing.assert_close([x.double() for x in results], multiply(*[x.double() for x in inputs]), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("prefers_onednn", "n_calls"), [(False, 0), (True, 4)])
+def test_the_rewritten_products_equal_pytorchs(prefers_onednn, n_calls, monkeypatch):
+    graph, inputs = traced(monkeypatch, prefers_onednn)
+    assert_right(graph(*inputs), inputs)
+    assert len(graph.graph.find_nodes(op="call_function", target=products.ONEDNN_LINEAR)) == n_calls
 
 
 @needs_compiler
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", products.KERNEL_CAPABILITIES)
-def test_the_kernel_equals_pytorchs_product(capability, monkeypatch):
-    if not products.has_kernel() or th.backends.cpu.get_cpu_capability() not in (capability, "AVX512"):
-        pytest.skip(f"needs Linux and {capability}")
-    monkeypatch.setitem(CHILD_ENVIRONMENT, "ATEN_CPU_CAPABILITY", capability.lower())
-    assert run_python("-c", CHECK).split() == [capability, "32"]
-
-
-def test_other_machines_and_large_matrices_use_the_library(monkeypatch):
-    small, large = th.ones(2, 2), th.ones(1024, 1024)
-    assert products.product(large, large) is NotImplemented
-    monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    assert products.product(small, small) is NotImplemented
+@pytest.mark.skipif(not th.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_compiled_calls_of_onednn_equal_pytorchs_product(monkeypatch):
+    graph, inputs = traced(monkeypatch, True)
+    for node in graph.graph.nodes:
+        node.meta.clear()
+    assert_right(inductor.load_library(graph, inputs)(list(inputs)), inputs)

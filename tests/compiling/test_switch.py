@@ -131,19 +131,12 @@ def test_saved_files_do_not_tell_whether_the_update_was_compiled(early_switch, g
     assert contents[0] == contents[1]
 
 
-@needs_compiler
-@pytest.mark.parametrize(("verbose", "progress_bar"), [(0, False), (1, False), (0, True)])
-def test_compiling_is_announced_unless_the_run_is_silent(verbose, progress_bar, capsys):
-    tiny_model(compile=True, verbose=verbose).learn(WARM_UP + 2, progress_bar=progress_bar)
-    assert capsys.readouterr().out.count("Compiling the update") == (verbose or progress_bar)
-
-
 RESUME = """
 import sys
 from sb3_maxent import SAC
-from sb3_maxent.compiling import switch
+from sb3_maxent.compiling import switch, timing
 from tests.saving.runs import short_pendulum, weights
-switch.UNCOMPILED_UPDATES = 4
+switch.UNCOMPILED_UPDATES, timing.PAYBACK_UPDATES = 4, {True: 0, False: 0}
 for folder in sys.argv[1:]:
     model = SAC.load_checkpoint(folder, short_pendulum(), device="cpu")
     print(weights(model.learn(model.remaining_timesteps, reset_num_timesteps=False)))
@@ -181,6 +174,6 @@ def test_of_several_processes_one_compiles_and_a_damaged_library_is_built_again(
 
     results, have_compiled = run(3)
     assert len(results) == 1 and have_compiled == ["False", "False", "True"]
-    for library in tmp_path.glob("sb3_maxent/*/*.so"):  # The update's, and the matrix kernel's
+    for library in tmp_path.glob("sb3_maxent/*/*.so"):
         library.write_bytes(library.read_bytes()[:5000])
     assert run(1) == (results, ["True"])

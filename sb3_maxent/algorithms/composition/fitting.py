@@ -88,12 +88,15 @@ def _fit(model: MaxEntAlgorithm, learner: Learner, sources: dict[str, Source], p
     optimizers = trainer.optimizers(learner.policy, learner.temperature)
     learner = replace(learner, temperature=Temperature(float(learner.temperature()), model.device))
     scalars = Scalars(reward_scale=1.0, tau=model.tau / model.target_update_interval, target_entropy=0.0)
+    trainer.n_planned = n_updates
+    plan = trainer.start(learner, sources, model.verbose >= 1)
     for step in range(n_updates):
         rate = schedule(1 - step / n_updates)
         for optimizer in optimizers:
             update_learning_rate(optimizer, rate)
         trainer.apply_rate_factors(rate)
-        trainer.train(learner, sources, scalars, 1, model.batch_size, step, model.verbose >= 1, phase)
+        trainer.train(plan, scalars, 1, model.batch_size, step, phase)
+    trainer.finish()
     model.policy.set_training_mode(False)
     if model.use_sde:
         model.policy.reset_noise()

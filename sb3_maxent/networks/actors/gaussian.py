@@ -9,9 +9,9 @@ from stable_baselines3.common.distributions import SquashedDiagGaussianDistribut
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_maxent.checks import is_replaced
 from sb3_maxent.functional.densities import normal_log_prob, squashed_normal_log_prob, standard_normal_log_prob
 from sb3_maxent.networks.actors.base import ActionSample, ContinuousActor, bounded_log_std
-from sb3_maxent.networks.base_model import is_replaced
 
 
 @sac.policies.Actor.register
