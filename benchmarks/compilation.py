@@ -1,37 +1,27 @@
 """
-What compiling costs, with an empty cache and with a full one, and whether it pays on images. Run it on an idle machine:
+What compiling costs a first run, whose cache is empty. Run it on an idle machine with two cores or more:
 
     python benchmarks/compilation.py
 """
 
 import multiprocessing
 import os
-import statistics
 import tempfile
 from functools import partial
+from typing import Any
 
-from speed import pin, seconds
+from speed import seconds
 
 import sb3_maxent
 
-
-def first_update(name: str) -> float:
-    """The seconds that the first update of a default model takes, with all tracing, compiling and importing for it."""
-    model = getattr(sb3_maxent, name)("MlpPolicy", "HalfCheetah-v5", device="cpu", compile=True).learn(100)
-    return seconds(partial(model.learn, 1, reset_num_timesteps=False))
+# Cores, and steps of the `sql` preset on Pendulum-v1. The second run is the shortest that compiles on one core.
+CASES = [(2, 40_000), (1, 25_000)]
 
 
-def gain_on_images() -> float:
-    """The compiled steps per second over the uncompiled ones, with SB3's CNN on 84x84 images and batches of 32."""
-    from stable_baselines3.common.envs import FakeImageEnv
-
-    settings = dict(batch_size=32, buffer_size=1000, device="cpu")
-    models = [
-        sb3_maxent.SAC("CnnPolicy", FakeImageEnv(discrete=False), compile=mode, **settings).learn(105)
-        for mode in (False, True)
-    ]
-    rounds = [[seconds(partial(model.learn, 5, reset_num_timesteps=False)) for model in models] for _ in range(15)]
-    return statistics.median(uncompiled / compiled for uncompiled, compiled in rounds)
+def run(n_cores: int, n_steps: int, **overrides: Any) -> float:
+    """The seconds that ``learn`` takes."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-n_cores:])
+    return seconds(partial(sb3_maxent.from_preset("sql", "Pendulum-v1", seed=0, **overrides).learn, n_steps))
 
 
 def in_a_new_process(function: partial) -> float:
@@ -40,12 +30,10 @@ def in_a_new_process(function: partial) -> float:
 
 
 if __name__ == "__main__":
-    pin(1)
-    print("| | Empty cache | Cached |\n|---|---|---|")
-    for name in ("SAC", "SQL"):
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+    print("| Cores | Steps | Empty cache | Full cache | Uncompiled |\n|---|---|---|---|---|")
+    for case in CASES:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-            empty, cached = (in_a_new_process(partial(first_update, name)) for _ in range(2))
-        print(f"| `{name}` | {empty:.0f} s | {cached:.1f} s |", flush=True)
-    del os.environ["TORCHINDUCTOR_CACHE_DIR"]
-    print(f"\nOn images, compiled runs are {in_a_new_process(partial(gain_on_images)):.2f} times as fast as uncompiled ones.")
+            times = [in_a_new_process(partial(run, *case, compile=mode)) for mode in ("auto", "auto", False)]
+        print(f"| {case[0]} | {case[1]:,} | {' | '.join(f'{each:.0f} s' for each in times)} |", flush=True)

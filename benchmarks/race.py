@@ -38,8 +38,8 @@ def make_model(task: str, contestant: str, seed: int) -> Any:
 
 
 def fill_cache() -> None:
-    """Train past the 2,000 updates after which a model compiles."""
-    make_model(TASK, "sb3_maxent", seed=100).learn(7500)
+    """Compile what the race needs."""
+    make_model(TASK, "sb3_maxent", seed=100).learn(25_000)
 
 
 def run(task: str, contestant: str, seed: int) -> list[Any]:

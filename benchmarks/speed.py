@@ -106,9 +106,11 @@ def make_peak(dtype_name: str) -> Callable[[], float]:
     """Return a function that gives the best rate, in FLOP/s, at which a 256x256 weight multiplies rows on the CPU."""
     import torch as th
 
+    from sb3_maxent.networks.inference import fast_linear
+
     def rate(n_rows: int) -> float:
         rows, weight = th.randn(n_rows + 256, 256).to(getattr(th, dtype_name)).split([n_rows, 256])
-        return 2 * n_rows * 256**2 / min(seconds(lambda: th.mm(rows, weight)) for _ in range(30))
+        return 2 * n_rows * 256**2 / min(seconds(lambda: fast_linear(rows, weight)) for _ in range(30))
 
     return lambda: max(map(rate, (256, 1024, 4096)))
 
