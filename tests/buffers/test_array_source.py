@@ -29,6 +29,7 @@ def filled(name, n_envs=1, **kwargs):
 @pytest.mark.parametrize("name", SPACES)
 def test_the_batches_are_those_of_sample(name, n_envs, kwargs):
     model, results = filled(name, n_envs, **kwargs), []
+    model.replay_buffer.dones[::3] = 1  # Terminations, beside the time limits
     direct = model._make_sources()["critic"]
     assert isinstance(direct, ArraySource)
     for source in (direct, Source(model.replay_buffer.sample, None, model._as_batch)):
