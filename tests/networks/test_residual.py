@@ -66,7 +66,8 @@ def test_the_actors_statistics_move_only_in_its_own_step(cloning):
 @pytest.mark.parametrize("algorithm", slow_unless([SAC, SQL], quick=[SAC]))
 def test_the_policy_that_acts_is_the_gaussian_that_is_due(algorithm, seed):
     """It acts with running statistics, and was trained with each batch's. The states lie far from zero."""
-    model = flash(algorithm, SpacesEnv(box(1, 20), box(1)), dict(net_arch=[16]), ent_coef=1.0, seed=seed)
+    raw_states = dict(net_arch=[16], normalize_observations=False)  # The Q below reads them as its features.
+    model = flash(algorithm, SpacesEnv(box(1, 20), box(1)), raw_states, ent_coef=1.0, seed=seed)
     model.critic.outputs = lambda states, actions: gaussian(0.1 * (states[:, None] - 10), 0.2)(actions)[None, ..., None]
     for step in range(600):
         update_learning_rate(model.actor.optimizer, 0.005 * (1 - step / 600))
