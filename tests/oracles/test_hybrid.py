@@ -103,7 +103,7 @@ def test_other_continuous_actors_reach_it_too(algorithm, policy, policy_kwargs):
 @pytest.mark.parametrize("algorithm", [SAC, SQL])
 def test_the_whole_loop_learns_it_and_backs_its_value_up(algorithm, temperatures, seed):
     settings = dict(discrete_ent_coef=temperatures[0], ent_coef=temperatures[1], gamma=0.9, seed=seed)
-    model = learn(algorithm, Choose(), 1900, net_arch=(64, 64), rate=0.01, **settings)
+    model = learn(algorithm, Choose(), 4000, net_arch=(64, 64), rate=0.01, **settings)
     assert_optimal(model, temperatures, tolerance=2)
     q_values = model.q_values(Choose.START, model.sample_actions(Choose.START, 100))
     assert q_values.mean() == pytest.approx(0.9 * DUE[temperatures][1], abs=0.08)
