@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.sac.policies import SACPolicy
@@ -21,6 +22,7 @@ from sb3_maxent.algorithms.shell import NETWORKS, OWNERS
 from sb3_maxent.algorithms.weights import Weights
 from sb3_maxent.checks import named_arguments
 from sb3_maxent.learning.temperature import parse_ent_coef
+from sb3_maxent.observations import map_parts
 from sb3_maxent.policies import MaxEntPolicy
 from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.run_folder import UNSHARED_ATTRIBUTES
@@ -54,6 +56,9 @@ class Saving(Weights):
         # Without a VecNormalize, that is one more visited state, which nothing reads.
         unused = ["_last_original_obs"] if self._vec_normalize_env is None else []
         with safe_destination(path) as destination, self._as_attributes():
+            if self._last_obs is not None:
+                # NumPy pickles a transposed image in a way that its earlier releases cannot read.
+                vars(self)["_last_obs"] = map_parts(np.ascontiguousarray, self._last_obs)
             super().save(destination, [*(exclude or ()), *self._private_params, *unused], include)
 
     @classmethod
