@@ -147,6 +147,11 @@ class Collector:
     # A user's VecNormalize
 
     @property
+    def current_wrapper(self) -> VecNormalize | None:
+        """The env's, or else the one that was saved with the model."""
+        return self.wrapper or self.trained_with
+
+    @property
     def env_normalizer(self) -> VecNormalize | None:
         """The env's normalization, for observations in the model's shape."""
         return normalization.fitted(self.wrapper, self.observation_space)
@@ -154,7 +159,7 @@ class Collector:
     @property
     def normalizer(self) -> VecNormalize | None:
         """That, or else the one that was saved with the model."""
-        return normalization.fitted(self.wrapper or self.trained_with, self.observation_space)
+        return normalization.fitted(self.current_wrapper, self.observation_space)
 
     @property
     def replay_normalizer(self) -> VecNormalize | None:
@@ -181,12 +186,12 @@ class Collector:
 
     def as_in_training(self, env: VecEnv) -> VecEnv:
         """The env, wrapped or given statistics so that the model acts in it as it was trained, or else a refusal."""
-        return statistics.as_in_training(env, self.wrapper or self.trained_with, self.learned_raw)
+        return statistics.as_in_training(env, self.current_wrapper, self.learned_raw)
 
     def check_as_in_training(self, env: VecEnv, is_synced: bool = False) -> None:
         """Refuse an env in which it would not. An ``EvalCallback``'s is synced: it gets the training env's statistics."""
         is_synced = is_synced and self.wrapper is not None
-        statistics.check_as_in_training(env, self.wrapper or self.trained_with, self.learned_raw, is_synced)
+        statistics.check_as_in_training(env, self.current_wrapper, self.learned_raw, is_synced)
 
     # Others in the same envs
 

@@ -26,7 +26,6 @@ from sb3_maxent.networks.levels import Level, LevelStack, SkillLevel, is_part_of
 from sb3_maxent.replay.holds import HoldReplay
 from sb3_maxent.replay.storage import Contents
 from sb3_maxent.saving.finding import open_model
-from sb3_maxent.saving.run_folder import UNSHARED_ATTRIBUTES
 
 Blueprint = dict[str, Any]
 
@@ -51,7 +50,7 @@ class HierarchicalSAC(SAC):
     lower_levels: LevelStack | SkillLevel = owned("controller", "levels")
     _hold_state = owned("controller", "holds")
     _hold_queues = owned("replay", "queues")
-    _private_params = (*UNSHARED_ATTRIBUTES, "_uncounted", "lower_level", "_hold_queues")
+    _private_params = (*SAC._private_params, "lower_level", "_hold_queues")  # noqa: SLF001
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
 from sb3_maxent.acting.masking import mask_evaluations
-from sb3_maxent.acting.statistics import take_in
+from sb3_maxent.acting.statistics import frozen, take_in
 from sb3_maxent.algorithms import drop_in
 from sb3_maxent.algorithms.arguments import check_data_settings
 from sb3_maxent.algorithms.parts import Parts
@@ -180,14 +180,9 @@ class _OwnEvaluation(EvalCallback):
     model: Offline
 
     def _on_step(self) -> bool:
-        self.model.owners.collector.obs, normalizer = None, self.model.get_vec_normalize_env()
-        if normalizer is None:
+        self.model.owners.collector.obs = None
+        with frozen(self.training_env):
             return super()._on_step()
-        was_training, normalizer.training = normalizer.training, False
-        try:
-            return super()._on_step()
-        finally:
-            normalizer.training = was_training
 
 
 class _ProgressBar(ProgressBarCallback):

@@ -54,7 +54,7 @@ class Weights(Parts):
             params["ent_coef_optimizer"]["log_ent_coef"] = self.log_ent_coef.detach()
         if "critic.optimizer" in params and (order := self._key_order()):
             params["critic.optimizer"]["key_order"] = order
-        normalizer = self._vec_normalize_env or self._normalizer
+        normalizer = self._collector.current_wrapper
         if "critic.optimizer" in params and normalizer is not None and not is_blank(normalizer):
             state = bytearray(to_bytes(plain_state(normalizer)))
             params["critic.optimizer"]["vec_normalize"] = th.frombuffer(state, dtype=th.uint8)
@@ -96,7 +96,7 @@ class Weights(Parts):
         """Earlier releases kept the statistics only in a pickle, which is not opened here. Refuse a sure mistake in units."""
         if "_learned_raw" in attributes or "_normalizer" not in attributes or not attributes.get("_n_updates"):
             return
-        saved, own = attributes["_normalizer"], self._vec_normalize_env or self._normalizer
+        saved, own = attributes["_normalizer"], self._collector.current_wrapper
         # SB3 lists a pickled object's attributes as text.
         if saved is None or str(saved.get("norm_obs")) == "False":
             if self.env is not None:

@@ -23,7 +23,7 @@ from torch import fx
 from sb3_maxent.compiling import inductor
 from sb3_maxent.compiling.cache import discard_partial, is_intact
 
-# Without garbage collection, importing and compiling take a fifth less time, and the process is short-lived.
+# The process is short-lived, so it need not spend time on garbage collection.
 START = "import gc, sys; gc.disable(); sys.path[:] = {!r}; import {} as this; this.serve()"
 # The process's standard input takes the path of one job in each line. It ends when that is closed and all are done.
 _workers: list[subprocess.Popen[str]] = []

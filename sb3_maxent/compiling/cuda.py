@@ -11,7 +11,7 @@ from itertools import groupby
 import torch as th
 from torch import fx
 
-from sb3_maxent.compiling.operators import stepped_by_adam
+from sb3_maxent.compiling.operators import written_inputs
 from sb3_maxent.errors import CompilationError
 
 # Libraries choose their kernels and workspaces in their first calls, which a capture cannot hold.
@@ -43,18 +43,11 @@ class CudaGraph:
         return list(self._outputs)
 
     def _find_written(self, inputs: list[th.Tensor]) -> list[int]:
-        """A step at a rate of zero shows only in the version, and batch norm's statistics only in their values."""
         _copy_all(self._buffers, inputs)
-        versions = [buffer._version for buffer in self._buffers]
+        before = [(buffer._version, given) for buffer, given in zip(self._buffers, inputs, strict=True)]
         self._module(*self._buffers)
         graph = self._module.graph
-        stepped = stepped_by_adam(graph)
-        states = zip(graph.find_nodes(op="placeholder"), self._buffers, versions, inputs, strict=True)
-        return [
-            index
-            for index, (node, buffer, version, given) in enumerate(states)
-            if node in stepped or buffer._version != version or not buffer.equal(given)
-        ]
+        return list(map(graph.find_nodes(op="placeholder").index, written_inputs(graph, self._buffers, before)))
 
 
 def capture(run: Callable[[], list[th.Tensor]], device: th.device) -> tuple[Callable[[], None], list[th.Tensor]]:

@@ -86,7 +86,20 @@ def decompositions() -> dict[Any, Callable[..., None]]:
     }
 
 
-def stepped_by_adam(graph: fx.Graph) -> set[fx.Node]:
+def written_inputs(graph: fx.Graph, tensors: Sequence[th.Tensor], before: Sequence[tuple[int, th.Tensor]]) -> list[fx.Node]:
+    """
+    Those of the graph's first inputs that a run has written to.
+
+    A step at a rate of zero shows only in the version, and batch norm's statistics only in their values.
+
+    :param tensors: These inputs, after the run
+    :param before: The version and the values of each before it
+    """
+    stepped, states = _stepped_by_adam(graph), zip(graph.find_nodes(op="placeholder"), tensors, before, strict=False)
+    return [node for node, new, (version, old) in states if node in stepped or new._version != version or not new.equal(old)]
+
+
+def _stepped_by_adam(graph: fx.Graph) -> set[fx.Node]:
     """The weights and moments of PyTorch's own fused steps. Those count up no version, and without a gradient move nothing."""
     kernels = th.ops.aten._fused_adam_.tensor_lr, th.ops.aten._fused_adamw_.tensor_lr
     steps = [node for kernel in kernels for node in graph.find_nodes(op="call_function", target=kernel)]

@@ -175,14 +175,7 @@ def _trace(function: Callable[..., Any], snapshot: Snapshot, data: list[th.Tenso
         # With a fake mode at hand, the tracer does not build one for every operator, which would take most of its time.
         with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))), _StandIns():
             traced = make_fx(function, decomposition_table=decompositions)(*snapshot.tensors, *data)
-        # A step at a rate of zero shows only in the version, and batch norm's statistics only in their values.
-        states = zip(traced.graph.find_nodes(op="placeholder"), snapshot.tensors, before, strict=False)
-        stepped = operators.stepped_by_adam(traced.graph)
-        changed = [
-            node
-            for node, tensor, (version, old) in states
-            if node in stepped or tensor._version != version or not tensor.equal(old)
-        ]
+        changed = operators.written_inputs(traced.graph, snapshot.tensors, before)
     return _without_state(traced, guard_ranges(traced.graph, changed))
 
 

@@ -45,7 +45,7 @@ def open_model(path: str | PathLike[str], device: str = "cpu") -> Any:
     if not hasattr(model, "owners"):
         raise ValueError(f"{path} opens only as SB3's own SAC, whose policy or spaces this package cannot work with.")
     collector = model.owners.collector
-    collector.keep_normalizer(collector.wrapper or collector.trained_with)
+    collector.keep_normalizer(collector.current_wrapper)
     return model
 
 
