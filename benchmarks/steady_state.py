@@ -11,7 +11,7 @@ import torch as th
 
 from sb3_maxent import SAC, training
 from sb3_maxent.acting import collector
-from sb3_maxent.algorithms import base
+from sb3_maxent.algorithms import online
 
 N_ROUNDS = 15
 ROUND_STEPS = 100
@@ -63,8 +63,8 @@ def time_the_checks() -> None:
 
         return call
 
-    collector.check_from_env, base.is_finite, training.mean_metrics = map(
-        timed, (collector.check_from_env, base.is_finite, training.mean_metrics)
+    collector.check_from_env, online.is_finite, training.mean_metrics = map(
+        timed, (collector.check_from_env, online.is_finite, training.mean_metrics)
     )
     total = sum(seconds_per_round(model) for _ in range(N_ROUNDS))
     print(f"Checks for non-finite numbers, with reading the losses: {sum(spent) / total:.2%} of a step")

@@ -214,10 +214,6 @@ class Checkpointing(Saving):
             self._last_obs = None
 
     @property
-    def _has_stepped(self) -> bool:
-        return self.num_timesteps > self.offline_timesteps
-
-    @property
     def remaining_timesteps(self) -> int:
         """The steps that an interrupted run still lacks: ``learn(model.remaining_timesteps, reset_num_timesteps=False)``."""
         return max(self._total_timesteps - self.num_timesteps, 0)

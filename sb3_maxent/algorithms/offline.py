@@ -7,23 +7,16 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
-from sb3_maxent.acting.masking import mask_evaluations
-from sb3_maxent.acting.statistics import frozen, take_in
-from sb3_maxent.algorithms import drop_in
-from sb3_maxent.algorithms.arguments import check_data_settings
-from sb3_maxent.algorithms.parts import Parts
+from sb3_maxent.acting.statistics import frozen
+from sb3_maxent.algorithms.rounds import Rounds
 from sb3_maxent.checks import check_count
-from sb3_maxent.compiling import background
-from sb3_maxent.evaluations import evaluations_in
 
 SelfOffline = TypeVar("SelfOffline", bound="Offline")
 
 LOG_INTERVAL = 1000
-# An env, a schedule or another thread could reach into the networks too, so even a closed loop checks this often.
-TRUSTED_STEPS = 100
 
 
-class Offline(Parts):
+class Offline(Rounds):
     """The loop that stands in for SB3's where no env is stepped."""
 
     def learn_offline(
@@ -63,57 +56,6 @@ class Offline(Parts):
             self._update_until(total_timesteps, callback, log_interval)
             callback.on_training_end()
         return self
-
-    def _watch_for_users_code(self, callback: BaseCallback) -> None:
-        """Where none runs inside the loop, most steps and rounds need not check the model again."""
-        if (call := self._run.call) is not None:
-            call.is_closed = drop_in.is_closed_loop(self, callback)
-            call.on_exit.callback(self._distrust)
-            call.on_exit.callback(background.dismiss)
-
-    def _begin_step(self) -> bool:
-        """Return whether the model is taken to be as it was last checked."""
-        if (call := self._run.call) is not None and call.trusted_steps > 0:
-            call.trusted_steps -= 1
-            return True
-        self._distrust()
-        self._check_assignments()
-        if call is not None and call.is_closed and drop_in.is_stock(self):
-            call.trusted_steps = TRUSTED_STEPS
-        return False
-
-    def _follow_data(self) -> None:
-        """Before updates: take in the settings, the buffer and the dataset as they are now."""
-        self._check_assignments()
-        self._replay.follow_settings()
-        check_data_settings(self)
-        self._collector.note_learning()
-        self._take_in_observations()
-        self._replay.follow_data(self._collector.normalizer)
-
-    def _take_in_observations(self) -> None:
-        """The statistics of observations follow the envs' steps. Show them a dataset or a buffer that came in otherwise."""
-        replay, wrapper, standardizer = self._replay, self._collector.wrapper, self.policy.standardizer
-        is_new = replay.has_dataset and replay.has_new_dataset
-        if replay.has_dataset and wrapper is not None and wrapper.training and (is_new or wrapper.ret_rms.count < 1):
-            dataset = replay.reopen()
-            take_in(wrapper, replay.observations(dataset), dataset.past_returns(wrapper.gamma), self._is_trained)
-        if standardizer is None or not standardizer.parts:
-            return
-        # A loop or a subclass of the user's may store transitions that nothing has counted.
-        lags = replay.has_steps and standardizer.lags_behind(replay.buffer.size() * replay.buffer.n_envs)
-        if is_new or replay.is_unmeasured or lags or standardizer.is_blank:
-            buffers = [replay.reopen() if replay.has_dataset else None, replay.buffer if replay.has_steps else None]
-            batches = [batch for buffer in filter(None, buffers) for batch in replay.observations(buffer)]
-            standardizer.take_in(lambda: map(self._collector.normalized, batches), self._is_trained and not lags)
-
-    def _prepare_evaluations(self, callback: BaseCallback) -> None:
-        """Check each evaluation's env before training is spent."""
-        for evaluation in (evaluations := evaluations_in(callback)):
-            self._controller.check_fits(evaluation.eval_env)
-            self._collector.check_as_in_training(evaluation.eval_env, is_synced=True)
-        if self._collector.adds_masks:
-            mask_evaluations(evaluations)
 
     def _setup_offline(self, n_updates: int, name: str, resets: bool) -> int:
         """Set the clock, the logger and the statistics, and return the step at which to stop."""

@@ -299,6 +299,10 @@ class Shell(OffPolicyAlgorithm):
         return self._n_updates > 0 or self._has_borrowed_weights or self.policy.starts_trained
 
     @property
+    def _has_stepped(self) -> bool:
+        return self.num_timesteps > self.offline_timesteps
+
+    @property
     def _is_verbose(self) -> bool:
         return self.verbose >= 1 or self._run.shows_progress
 

@@ -8,7 +8,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_maxent import DIAYN, SAC, SQL
-from sb3_maxent.algorithms import offline
+from sb3_maxent.algorithms import rounds
 from sb3_maxent.compiling import acting, snapshot, switch
 from sb3_maxent.training import Trainer
 from tests.compiling.test_changes_take_effect import assign, borrow_parameters, replace_activation
@@ -29,7 +29,7 @@ CASES = {
 def early_switch(monkeypatch, graphs):
     monkeypatch.setattr(switch, "UNCOMPILED_UPDATES", 2)
     monkeypatch.setattr(acting, "UPDATES_BEFORE_COMPILING", 2)
-    monkeypatch.setattr(offline, "TRUSTED_STEPS", 10)
+    monkeypatch.setattr(rounds, "TRUSTED_STEPS", 10)
 
 
 @pytest.fixture
