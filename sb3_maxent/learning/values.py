@@ -78,7 +78,7 @@ class SoftValue(Value):
         outputs = self.critic_target.td_outputs(batch.next_observations, actions, batch.observations, batch.actions)
         if self.n_target_critics is not None:
             outputs = outputs[th.randperm(len(outputs), device=outputs.device)[: self.n_target_critics]]
-        return self.critic_target.mean(outputs).amin(0), outputs
+        return self.critic_target.pessimistic_value(outputs), outputs
 
     def sample(self, obs: PyTorchObs) -> ActionSample:
         """The actions at which the target critics are asked: all discrete ones, or one draw."""

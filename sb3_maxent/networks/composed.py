@@ -40,7 +40,7 @@ class FrozenCritic(nn.Module):
 
     def values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Features (B, F) and coded actions (B, N, A) -> (B, N)."""
-        return self.factor * self.critic.values(features, actions).amin(0)
+        return self.factor * self.critic.lowest_of(features, actions)
 
     def table(self, features: th.Tensor) -> th.Tensor:
         """The same for every entry of a discrete action's code, (B, F) -> (B, A)."""

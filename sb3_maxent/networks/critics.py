@@ -30,6 +30,10 @@ class NextActions(NamedTuple):
     probs: th.Tensor
     bonuses: th.Tensor
 
+    def mixture(self, returns: th.Tensor, probs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Each action's M possible returns and their probabilities, (B, N, M) -> those of the state, (B, N·M)."""
+        return (self.bonuses.unsqueeze(2) + returns).flatten(1), (self.probs.unsqueeze(2) * probs).flatten(1)
+
 
 class Target(NamedTuple):
     """
@@ -45,6 +49,15 @@ class Target(NamedTuple):
     discounts: th.Tensor
     next_outputs: th.Tensor | None = None
     next_actions: NextActions | None = None
+
+    def moved(self, returns: th.Tensor, probs: th.Tensor) -> th.Tensor:
+        """The possible returns from s', (B, M), discounted, and shifted so that their mean is ``values``."""
+        deviations = returns - (probs * returns).sum(1, keepdim=True)
+        return th.addcmul(self.values.unsqueeze(1), self.discounts.unsqueeze(1), deviations)
+
+    def as_certain(self) -> tuple[th.Tensor, th.Tensor]:
+        """``values`` as the only possible returns, and their probabilities, (B, 1)."""
+        return self.values.unsqueeze(1), th.ones_like(self.values).unsqueeze(1)
 
 
 class Critic(Model):
@@ -100,8 +113,8 @@ class Critic(Model):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate("critic", state))
 
-    def _sizes(self, features_dim: int) -> tuple[int, int]:
-        """Each network's number of inputs and outputs."""
+    def _sizes(self, features_dim: int) -> tuple[int, int | None]:
+        """Each network's number of inputs, and of outputs unless it ends with its last hidden layer."""
         return features_dim + self.codec.dim, 1
 
     def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
@@ -111,6 +124,10 @@ class Critic(Model):
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         """The value that outputs describe, (..., O) -> (...)."""
         return outputs.squeeze(-1)
+
+    def pessimistic_value(self, outputs: th.Tensor) -> th.Tensor:
+        """The one value for which the outputs of several Q-functions count in a target, (E, B, N, O) -> (B, N)."""
+        return self.mean(outputs).amin(0)
 
     def values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Features (B, F) and coded actions (B, N, A) -> (E, B, N)."""
@@ -186,19 +203,20 @@ class CategoricalCritic(Critic):
     def target_probs(self, target: Target) -> th.Tensor:
         """The most pessimistic target critic's distribution, discounted, and shifted to the target's mean, (B, Z)."""
         if target.next_outputs is None:
-            return project(target.values.unsqueeze(1), th.ones_like(target.values).unsqueeze(1), self.atoms)
+            return project(*target.as_certain(), self.atoms)
         returns, probs = self._next_returns(target.next_outputs, target.next_actions)
-        deviations = returns - (probs * returns).sum(1, keepdim=True)
-        return project(th.addcmul(target.values.unsqueeze(1), target.discounts.unsqueeze(1), deviations), probs, self.atoms)
+        return project(target.moved(returns, probs), probs, self.atoms)
 
     def _next_returns(self, outputs: th.Tensor, actions: NextActions | None) -> tuple[th.Tensor, th.Tensor]:
         """The M possible returns from each next state and their probabilities, (B, M): a mixture over the next actions."""
         probs = outputs.softmax(-1)
-        lowest = (probs @ self.atoms).min(0).indices
-        probs = probs.take_along_dim(lowest[None, ..., None], dim=0).squeeze(0)  # (B, N, Z)
-        if actions is None:
-            return self.atoms, probs.mean(1)
-        return (actions.bonuses.unsqueeze(2) + self.atoms).flatten(1), (actions.probs.unsqueeze(2) * probs).flatten(1)
+        probs = of_lowest(probs, probs @ self.atoms)  # (B, N, Z)
+        return (self.atoms, probs.mean(1)) if actions is None else actions.mixture(self.atoms, probs)
+
+
+def of_lowest(outputs: th.Tensor, values: th.Tensor) -> th.Tensor:
+    """Of outputs (E, B, N, O), those of the Q-function whose value (E, B, N) is the lowest, (B, N, O)."""
+    return outputs.take_along_dim(values.min(0).indices[None, ..., None], dim=0).squeeze(0)
 
 
 class DiscreteCritic(Critic):
@@ -210,7 +228,7 @@ class DiscreteCritic(Critic):
 
     codec: DiscreteCodec
 
-    def _sizes(self, features_dim: int) -> tuple[int, int]:
+    def _sizes(self, features_dim: int) -> tuple[int, int | None]:
         return features_dim, self._n_heads
 
     @property
@@ -249,6 +267,11 @@ def _look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:
         # All states share their actions, as enumerated ones do: one product, and no (B, N, A) copy.
         return (table @ actions[0].T).unsqueeze(-1)
     return (table.unsqueeze(2) * actions).sum(-1, keepdim=True)
+
+
+def of_actions(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """The outputs (E, B, A, O) of all actions, and one-hot actions (B, N, A) -> (E, B, N, O)."""
+    return outputs.flip(2) if is_reversed_identity(actions) else actions @ outputs
 
 
 class DuelingCritic(DiscreteCritic):

@@ -2,9 +2,8 @@
 
 import torch as th
 
-from sb3_maxent.networks.critics import CategoricalCritic, DiscreteCritic, DuelingCritic
+from sb3_maxent.networks.critics import CategoricalCritic, DiscreteCritic, DuelingCritic, of_actions
 from sb3_maxent.networks.mlp import run_ensemble
-from sb3_maxent.spaces import is_reversed_identity
 
 
 class CategoricalDiscreteCritic(CategoricalCritic, DiscreteCritic):
@@ -22,8 +21,7 @@ class CategoricalDiscreteCritic(CategoricalCritic, DiscreteCritic):
         return self.mean(self.logits(features))
 
     def _outputs_of_first(self, n_states: int | None, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        logits = self.logits(features)[:, :n_states]
-        return logits.flip(2) if is_reversed_identity(actions) else actions @ logits
+        return of_actions(self.logits(features)[:, :n_states], actions)
 
 
 class CategoricalDuelingCritic(CategoricalDiscreteCritic, DuelingCritic):
