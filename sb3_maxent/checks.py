@@ -13,6 +13,7 @@ from sb3_maxent.errors import did_you_mean
 LIMITS = {
     **dict.fromkeys(("n_critics", "n_members", "n_couplings", "n_octaves", "The number of layers in net_arch"), 256),
     "n_lstm_layers": 16,
+    "n_quantiles": 256,
     **dict.fromkeys(("n_components", "n_particles", "lstm_hidden_size", "n_windows", "n_action_samples"), 4096),
     **dict.fromkeys(("n_atoms", "n_steps", "n_skills", "n_value_samples", "window_length", "burn_in"), 10_000),
     **dict.fromkeys(("A layer size in net_arch", "n_candidates", "population_size"), 100_000),

@@ -66,6 +66,9 @@ class MaxEntPolicy(ActingModel):
     :param batch_norm: Whether the critics use batch normalization, as in XQC
     :param weight_projection: Whether each critic unit's weights are kept at length 1, as in XQC
     :param n_atoms: If given, critics predict a distribution over this many values in [-5, 5], as in XQC
+    :param n_quantiles: If given, critics predict this many quantiles of the return, as in TQC, or IQN for discrete actions
+    :param top_quantiles_to_drop_per_net: With continuous actions, how many of the highest quantiles the targets leave out,
+        for each critic; by default 2 in 25, and at least 1
     :param residual: Whether each entry of ``net_arch`` is a residual block, in the actor and the critics, as in FlashSAC
     :param normalize_actor: Whether ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply to the actor too
     :param dueling: Whether critics of discrete actions have a dueling head
@@ -112,6 +115,8 @@ class MaxEntPolicy(ActingModel):
         batch_norm: bool = False,
         weight_projection: bool = False,
         n_atoms: int | None = None,
+        n_quantiles: int | None = None,
+        top_quantiles_to_drop_per_net: int | None = None,
         residual: bool = False,
         normalize_actor: bool = False,
         dueling: bool = False,
@@ -158,8 +163,8 @@ class MaxEntPolicy(ActingModel):
         if action_masking:
             choosing.check_masking(self, self.critic_only_keys)
 
-        critic_class = self._critic_class(check_flag("dueling", dueling), n_atoms)
-        critic_kwargs = {name: arguments[name] for name in CRITIC_SETTINGS} | ({} if n_atoms is None else {"n_atoms": n_atoms})
+        critic_kwargs = {name: arguments[name] for name in CRITIC_SETTINGS} | choosing.distribution_settings(self, arguments)
+        critic_class = self._critic_class(check_flag("dueling", dueling), n_atoms, n_quantiles)
         critic = self._make(critic_class, critic_arch, None, **critic_kwargs)
         shared = critic.features_extractor if self.share_features_extractor else None
         self.actor = self._make_actor(

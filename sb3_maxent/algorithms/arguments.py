@@ -62,6 +62,11 @@ def check_shared_arguments(model: Any) -> None:
     is_large = isinstance(model.reward_scale, str) and auto_number(model.reward_scale) > 1
     if model.policy_kwargs.get("n_atoms") and is_large:
         warnings.warn(CLIPPED_VALUES, stacklevel=2)
+    is_importance_sampled = str(getattr(model, "value_estimator", None)).lower() in ("uniform", "fitted")
+    if is_importance_sampled and model.policy_kwargs.get("n_quantiles") is not None:
+        raise ValueError(
+            "Importance sampling gives a value, but n_quantiles needs a distribution. Use value_estimator='auto'."
+        )
 
 
 def _checked_reward_scale(value: Any) -> float | str:

@@ -11,7 +11,7 @@ from sb3_maxent.networks.composed import ComposedBoltzmannActor, ComposedCritic,
 from sb3_maxent.observations import Moments
 from sb3_maxent.policies import MaxEntPolicy
 
-UNSUPPORTED = ("n_atoms", "dueling", "weight_projection", "share_features_extractor")
+UNSUPPORTED = ("n_atoms", "n_quantiles", "dueling", "weight_projection", "share_features_extractor")
 
 
 class Term(NamedTuple):
@@ -54,7 +54,7 @@ class ComposedPolicy(MaxEntPolicy):
         actor_class = super()._checked_actor(actor_class, use_sde)
         return ComposedBoltzmannActor if actor_class is actors.BoltzmannActor else actor_class
 
-    def _critic_class(self, dueling: bool, n_atoms: int | None) -> Any:
+    def _critic_class(self, dueling: bool, n_atoms: int | None, n_quantiles: int | None) -> Any:
         kind = ComposedCritic if isinstance(self.action_space, spaces.Box) else ComposedDiscreteCritic
         return partial(kind, make_frozen=self._make_frozen)
 

@@ -61,6 +61,8 @@ class CQL(SAC):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
+        if self.policy_kwargs.get("n_quantiles") is not None:
+            raise ValueError("The loss of n_quantiles has a bounded slope, which CQL's penalty would outweigh. Leave it out.")
         check_number("conservative_weight", self.conservative_weight, low=0)
         self.n_action_samples = check_count("n_action_samples", self.n_action_samples)
         check_flag("calibrated", self.calibrated)

@@ -33,7 +33,14 @@ NEUTRAL_ARGUMENTS = {
     "random_shift": 0,
 }
 # Its critics have none of these, and with a shared encoder its two losses would both train that.
-FOREIGN_POLICY_KWARGS = ("batch_norm", "weight_projection", "n_atoms", "normalize_actor", "share_features_extractor")
+FOREIGN_POLICY_KWARGS = (
+    "batch_norm",
+    "weight_projection",
+    "n_atoms",
+    "n_quantiles",
+    "normalize_actor",
+    "share_features_extractor",
+)
 PART_METHODS = ("_make_learner", "_make_value", "_make_actor_loss", "_make_sources", "_as_batch")
 
 

@@ -62,6 +62,7 @@ class Inspection(Parts):
     def q_values(self, obs: Observation, actions: Any, *, state: Any = None, action_masks: Any = None) -> np.ndarray:
         """
         The lowest of the critics' soft Q-values, in units of the environment's reward.
+        With ``n_quantiles`` and continuous actions, it is their truncated mean.
 
         :param obs: One observation, or a batch of B
         :param actions: One action or N for each observation

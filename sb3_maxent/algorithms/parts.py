@@ -20,6 +20,7 @@ from sb3_maxent.learning.logged import Cloning
 from sb3_maxent.learning.temperature import parse_ent_coef, parse_target_entropy
 from sb3_maxent.learning.values import SoftValue, Value
 from sb3_maxent.networks.actors import ActionSample, HybridActor
+from sb3_maxent.networks.quantiles import TruncatedQuantileCritic
 
 ACTOR_HOOKS = ("_actor_loss", "_actor_q")
 HOOKS = (*ACTOR_HOOKS, "_value_sample", "_soft_value")
@@ -55,7 +56,7 @@ class Parts(Shell):
             self.critic,
             self._temperature,
             *self._over_choices(self._target_value(), self._make_actor_loss()),
-            averages_critics=self.n_target_critics is not None,
+            averages_critics=self.n_target_critics is not None or isinstance(self.critic, TruncatedQuantileCritic),
             policy_delay=self.policy_delay,
             target_update_interval=self.target_update_interval,
             dtype=self._dense_dtype,

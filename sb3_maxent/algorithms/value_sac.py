@@ -63,3 +63,5 @@ class ValueSAC(SAC):
             raise ValueError("action_prior='normal' needs continuous actions. Use 'uniform'.")
         if self.n_target_critics is not None or self.policy_kwargs.get("batch_norm"):
             raise ValueError("n_target_critics and batch_norm need target critics, which ValueSAC lacks. Use SAC.")
+        if self.policy_kwargs.get("n_quantiles") is not None:
+            raise ValueError("n_quantiles needs the next state's distribution, but ValueSAC learns only its value. Use SAC.")

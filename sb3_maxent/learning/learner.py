@@ -53,7 +53,7 @@ class Learner:
     :param actor_loss: The part that improves the actor
     :param reward: The part that replaces the batch's rewards, if any
     :param auxiliaries: The steps of further networks
-    :param averages_critics: Whether the actor follows the mean of the critics, as in REDQ, and not the lowest
+    :param averages_critics: Whether the actor follows the mean of the critics, as in REDQ and TQC, and not the lowest
     :param policy_delay: Critic updates per update of the actor and the temperature
     :param target_update_interval: Critic updates per move of the targets
     :param dtype: Type of the hidden products

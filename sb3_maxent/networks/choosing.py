@@ -17,10 +17,13 @@ from sb3_maxent.networks.critics import CategoricalCritic, Critic, DiscreteCriti
 from sb3_maxent.networks.discrete_categorical import CategoricalDiscreteCritic, CategoricalDuelingCritic
 from sb3_maxent.networks.drq import DrQExtractor
 from sb3_maxent.networks.mlp import EXPANSION
+from sb3_maxent.networks.quantiles import ImplicitDuelingCritic, ImplicitQuantileCritic, TruncatedQuantileCritic
 from sb3_maxent.spaces import MOST_JOINT_ACTIONS, MOST_OUTPUTS
 
 MOST_WEIGHTS = 10**9
 NORMALIZATIONS = ("layer_norm", "batch_norm", "weight_projection")
+# The arguments that only critics of a distribution take.
+DISTRIBUTION_SETTINGS = ("n_atoms", "n_quantiles", "top_quantiles_to_drop_per_net")
 
 
 def extractor_class(cls: Any, space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
@@ -54,20 +57,39 @@ def actor_class(policy: Model, actor_class: type[actors.Actor] | None, use_sde: 
     return actor_class
 
 
-def critic_class(policy: Model, dueling: bool, n_atoms: int | None) -> type[Critic]:
+def critic_class(policy: Model, dueling: bool, n_atoms: int | None, n_quantiles: int | None) -> type[Critic]:
     if dueling and policy.codec.continuous is not None:
         raise ValueError("dueling needs discrete actions. Leave it out for a Box action space.")
-    if n_atoms is None:
+    if n_atoms is None and n_quantiles is None:
         return Critic if policy.codec.continuous is not None else DuelingCritic if dueling else DiscreteCritic
     if (discrete := policy.codec.discrete) is None:
-        return CategoricalCritic
+        return TruncatedQuantileCritic if n_atoms is None else CategoricalCritic
+    name = "n_quantiles" if n_atoms is None else "n_atoms"
     if policy.codec.continuous is not None or not discrete.is_joint:
         raise ValueError(
-            f"n_atoms needs continuous actions, a Discrete space, or at most {MOST_JOINT_ACTIONS} combinations of discrete "
+            f"{name} needs continuous actions, a Discrete space, or at most {MOST_JOINT_ACTIONS} combinations of discrete "
             f"actions. Set it to None for {policy.action_space}."
         )
+    if n_atoms is None:
+        # The loss pairs each quantile with each of every next action's.
+        n_pairs = check_count("n_quantiles", n_quantiles, low=2) ** 2 * discrete.dim
+        check_count("The square of n_quantiles times the number of actions", n_pairs, high=MOST_OUTPUTS)
+        return ImplicitDuelingCritic if dueling else ImplicitQuantileCritic
     check_count("n_atoms times the number of actions", check_count("n_atoms", n_atoms) * discrete.dim, high=MOST_OUTPUTS)
     return CategoricalDuelingCritic if dueling else CategoricalDiscreteCritic
+
+
+def distribution_settings(policy: Model, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a policy's arguments that make its critics give a distribution, if they fit the others."""
+    given = {name: arguments[name] for name in DISTRIBUTION_SETTINGS if arguments[name] is not None}
+    has_quantiles, is_discrete = "n_quantiles" in given, policy.codec.continuous is None
+    if has_quantiles and "n_atoms" in given:
+        raise ValueError("n_quantiles and n_atoms are two kinds of critic. Set one of them to None.")
+    if "top_quantiles_to_drop_per_net" in given and (is_discrete or not has_quantiles):
+        raise ValueError("top_quantiles_to_drop_per_net needs n_quantiles and continuous actions. Leave it out.")
+    if has_quantiles and is_discrete and arguments["weight_projection"]:
+        raise ValueError("With discrete actions, n_quantiles adds layers that weight_projection cannot hold. Leave one out.")
+    return given
 
 
 def check_masking(policy: Model, critic_only_keys: Collection[str]) -> None:

@@ -251,7 +251,7 @@ class DiscreteCritic(Critic):
 
     def _outputs_of_first(self, n_states: int | None, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """The outputs for this many of the states, or for all. The others only count for batch norm."""
-        return _look_up(self.table(features)[:, :n_states], actions)
+        return look_up(self.table(features)[:, :n_states], actions)
 
 
 def pessimistic(table: th.Tensor, codec: DiscreteCodec) -> th.Tensor:
@@ -259,7 +259,7 @@ def pessimistic(table: th.Tensor, codec: DiscreteCodec) -> th.Tensor:
     return table.amin(0) if codec.is_joint else table.mean(0)
 
 
-def _look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:
+def look_up(table: th.Tensor, actions: th.Tensor) -> th.Tensor:
     """The values (E, B, A) of all entries of the code, and coded actions (B, N, A) -> (E, B, N, 1)."""
     if is_reversed_identity(actions):
         return table.flip(-1).unsqueeze(-1)
