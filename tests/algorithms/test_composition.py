@@ -40,6 +40,8 @@ CASES = {
     "sac_flow": case(SAC, policy="LatentSpacePolicy", prioritized_replay=True),
     "sac_sde": case(SAC, use_sde=True),
     "sac_xqc": case(SAC, networks=XQC, reward_scale="auto"),
+    "sac_tqc": case(SAC, networks=dict(n_quantiles=5)),
+    "sql_iqn": case(SQL, action_space=spaces.Discrete(3), networks=dict(n_quantiles=4)),
     "sac_discrete": case(SAC, spaces.Discrete(4), spaces.MultiDiscrete([2, 3])),
     "sac_images": case(SAC, IMAGE, policy="CnnPolicy", networks=dict(share_features_extractor=True)),
     "value_sac": case(ValueSAC),

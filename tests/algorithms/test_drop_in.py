@@ -136,7 +136,14 @@ def test_changed_members_train_exactly_as_in_sb3(change):
     assert vectors[1] == pytest.approx(vectors[0], abs=1e-4) and vectors[2] != pytest.approx(vectors[0], abs=1e-3)
 
 
-@pytest.mark.parametrize(("kwargs", "feature"), [(dict(algorithm=SQL), "SQL"), (dict(policy_delay=2), "policy_delay")])
+@pytest.mark.parametrize(
+    ("kwargs", "feature"),
+    [
+        (dict(algorithm=SQL), "SQL"),
+        (dict(policy_delay=2), "policy_delay"),
+        (dict(policy_kwargs=dict(n_quantiles=5)), "n_quantiles"),
+    ],
+)
 def test_a_changed_member_that_training_cannot_call_is_refused(kwargs, feature):
     halve_values(model := tiny_model(**kwargs))
     with pytest.raises(ValueError, match=f"would not call your critic.forward.*lacks {feature}"):

@@ -37,6 +37,8 @@ CASES = {
     "mixture": lambda: recurrent(policy="GMMPolicy", action_smoothing=0.5),
     "flow-shared": lambda: recurrent(policy="LatentSpacePolicy", policy_kwargs=dict(share_features_extractor=True)),
     "xqc": lambda: recurrent(reward_scale="auto", policy_kwargs=dict(batch_norm=True, n_atoms=5)),
+    "tqc": lambda: recurrent(policy_kwargs=dict(n_quantiles=5)),
+    "iqn": lambda: recurrent(gym.make("CartPole-v1"), SQL, policy_kwargs=dict(n_quantiles=4)),
     "categorical": lambda: recurrent(SpacesEnv(spaces.Discrete(4), spaces.MultiDiscrete([2, 3], start=[1, -1]))),
     "particles": lambda: recurrent(VecNormalize(make_vec_env(short_pendulum, 2)), SQL),
     "implicit": lambda: recurrent(algorithm=SQL, value_estimator="uniform", policy_kwargs=dict(actor_class=ImplicitActor)),

@@ -75,6 +75,11 @@ CASES = {
         gym.make("CartPole-v1"),
         dict(algorithm=SQL, munchausen=0.9, reward_scale=0.1, **networks(residual=True, dueling=True, n_atoms=11)),
     ),
+    "sql-tqc": lambda: (short_pendulum(), dict(algorithm=SQL, **networks(n_quantiles=5))),
+    "iqn-masked-prioritized": lambda: (
+        Masked(),
+        dict(algorithm=SQL, action_masking=True, prioritized_replay=True, **networks(n_quantiles=4, dueling=True)),
+    ),
     "droq-flow": lambda: (two_axes(), dict(policy="LatentSpacePolicy", **networks(dropout_rate=0.2, layer_norm=True))),
     "diayn-sde-decay": lambda: (
         short_pendulum(),

@@ -109,6 +109,8 @@ CASES = {
         spaces.Discrete(3),
         dict(policy_kwargs=dict(XQC, dueling=True), reward_scale="auto"),
     ),
+    "particles, tqc": (SQL, "MlpPolicy", VECTOR, LOPSIDED, dict(policy_kwargs=dict(n_quantiles=5))),
+    "boltzmann, iqn": (SQL, "MlpPolicy", VECTOR, spaces.Discrete(5), dict(policy_kwargs=dict(n_quantiles=4, dueling=True))),
     "boltzmann, factored": (SQL, "MlpPolicy", VECTOR, spaces.MultiBinary(9), {}),
 }
 
