@@ -75,11 +75,7 @@ CASES = {
         gym.make("CartPole-v1"),
         dict(algorithm=SQL, munchausen=0.9, reward_scale=0.1, **networks(residual=True, dueling=True, n_atoms=11)),
     ),
-    "sql-tqc": lambda: (short_pendulum(), dict(algorithm=SQL, **networks(n_quantiles=5))),
-    "iqn-masked-prioritized": lambda: (
-        Masked(),
-        dict(algorithm=SQL, action_masking=True, prioritized_replay=True, **networks(n_quantiles=4, dueling=True)),
-    ),
+    "tqc": lambda: (short_pendulum(), networks(n_quantiles=5)),
     "droq-flow": lambda: (two_axes(), dict(policy="LatentSpacePolicy", **networks(dropout_rate=0.2, layer_norm=True))),
     "diayn-sde-decay": lambda: (
         short_pendulum(),
@@ -114,6 +110,11 @@ TRACED_CASES = {
     ),
     "recurrent-hybrid-masked-sql": partial(gripper, algorithm=SQL),
     "masked-dueling": lambda: (Masked(), dict(algorithm=SQL, action_masking=True, **networks(dueling=True))),
+    "sql-tqc": lambda: (short_pendulum(), dict(algorithm=SQL, **networks(n_quantiles=5))),
+    "iqn-masked-prioritized": lambda: (
+        Masked(),
+        dict(algorithm=SQL, action_masking=True, prioritized_replay=True, **networks(n_quantiles=4, dueling=True)),
+    ),
     "hybrid-component-wise": lambda: (SpacesEnv(box(2), spaces.Tuple([box(1), spaces.MultiBinary(9)])), {}),
     "cql-gripper": lambda: gripper(algorithm=CQL, dataset=logs(short_gripper), bc_updates=3, n_action_samples=2),
     "cql-discrete": lambda: (gym.make("CartPole-v1"), dict(algorithm=CQL, dataset=logs(lambda: gym.make("CartPole-v1")))),

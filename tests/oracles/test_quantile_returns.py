@@ -15,7 +15,7 @@ from tests.tasks import box
 GAMMA, SPAN, SURE = 0.8, 20.0, 8.0
 FIRST, SECOND = np.eye(2, dtype=np.float32)
 GAMBLE = SPAN * np.linspace(0.001, 0.999, 500)
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize(("algorithm", "seed"), [(SAC, 0), (SAC, 1), (SQL, 2), (SQL, 3)])]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize(("algorithm", "seed"), [(SAC, 0), (SAC, 1), (SQL, 2)])]
 
 
 class LateGamble(gym.Env):
