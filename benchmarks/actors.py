@@ -36,7 +36,7 @@ def q_function(actions: th.Tensor) -> th.Tensor:
 def fit(algorithm: type[SAC | SQL], policy: str) -> SAC | SQL:
     """Run the algorithm's own actor update. The temperature is 1, and the learning rate falls to 0."""
     settings = {"ent_coef": 1.0, "buffer_size": 1, "seed": 0, "device": "cpu", "policy_kwargs": {"net_arch": [64, 64]}}
-    model = algorithm(policy, OneState(), **settings)
+    model = algorithm(policy, OneState(), recipe=False, **settings)
     model.critic.values = lambda features, actions: q_function(actions).unsqueeze(0)
     learner = model._make_learner()
     for progress in th.linspace(0, 1, STEPS):

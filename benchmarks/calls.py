@@ -35,7 +35,7 @@ Call = Callable[[], Any]
 
 
 def build(algorithm: Any = SAC, policy: str = "MlpPolicy", env: str = ENV, **arguments: Any) -> Any:
-    return algorithm(policy, env, seed=0, device="cpu", compile=False, **arguments)
+    return algorithm(policy, env, seed=0, device="cpu", compile=False, recipe=False, **arguments)
 
 
 ACTORS = {

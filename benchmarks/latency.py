@@ -45,7 +45,7 @@ def exported_step(model: Any, obs: np.ndarray) -> Callable[[], Any]:
 
 def table_line(name: str) -> str:
     algorithm, policy = POLICIES[name]
-    model = algorithm(policy, "HalfCheetah-v5", buffer_size=1000, device="cpu")
+    model = algorithm(policy, "HalfCheetah-v5", buffer_size=1000, recipe=False, device="cpu")
     [obs] = model.get_env().reset()
     calls = (lambda: model.predict(obs, deterministic=True), exported_step(model, obs))
     return f"| {name} | {' | '.join(map(milliseconds, calls))} |"

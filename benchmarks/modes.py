@@ -28,10 +28,17 @@ from sb3_maxent import SAC, SQL
 RESULTS = Path(__file__).parent / "results"
 RUNS, PATHS = RESULTS / "modes.csv", RESULTS / "routes.json"
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "routes.png"
-PAPER = {"batch_size": 128, "tau": 1.0, "target_update_interval": 1000, "value_estimator": "uniform", "kernel": "rbf"}
+PAPER = {
+    "recipe": False,
+    "batch_size": 128,
+    "tau": 1.0,
+    "target_update_interval": 1000,
+    "value_estimator": "uniform",
+    "kernel": "rbf",
+}
 # Name -> class, policy, arguments and policy_kwargs
 CONTESTANTS: dict[str, tuple[Any, str, dict[str, Any], dict[str, Any]]] = {
-    "sql": (SQL, "MlpPolicy", {}, {}),
+    "sql": (SQL, "MlpPolicy", {"recipe": False}, {}),
     "sql_paper": (SQL, "MlpPolicy", PAPER | {"sampler_batch_size": None}, {"n_critics": 1, "noise_skip": False}),
     "sac_gmm": (SAC, "GMMPolicy", {}, {}),
     "sac_lsp": (SAC, "LatentSpacePolicy", {}, {}),

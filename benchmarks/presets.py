@@ -1,5 +1,5 @@
 """
-The presets beside their peers, and the `default` entries on tasks that took no part in tuning them.
+The presets beside their peers, and `flashsac`'s `default` entry on tasks that took no part in tuning it.
 
     python benchmarks/presets.py --tasks LunarLander-v3 --contestants soft_rainbow dqn
 
@@ -38,9 +38,8 @@ class Task:
 
 
 def untuned(env_id: str, peer: str, **changes: Any) -> Task:
-    """These three names' files do not list the env. The Zoo's own entry for the peer applies, if there is one."""
-    ours = {name: (name, {}) for name in ("sac_maxent", "sql", "flashsac")}
-    return Task(env_id, {**ours, peer: (peer, changes)}, budget=150)
+    """Our file does not list the env. The Zoo's own entry for the peer applies, if there is one."""
+    return Task(env_id, {"flashsac": ("flashsac", {}), peer: (peer, changes)}, budget=150)
 
 
 def discrete(env_id: str, **changes: Any) -> Task:

@@ -38,7 +38,8 @@ XQC_CRITICS = {"batch_norm": True, "weight_projection": True, "n_atoms": 51}
 OURS: dict[str, tuple[str, str, str, dict[str, Any]]] = {
     "sac": ("sb3_maxent", "SAC", "MlpPolicy", {}),
     "sac_bf16": ("sb3_maxent", "SAC", "MlpPolicy", {"precision": "bf16"}),
-    "sql": ("sb3_maxent", "SQL", "MlpPolicy", {}),
+    # The recipe would make fewer updates than the peers.
+    "sql": ("sb3_maxent", "SQL", "MlpPolicy", {"recipe": False, "policy_kwargs": {"normalize_observations": True}}),
     "sac_gmm": ("sb3_maxent", "SAC", "GMMPolicy", {}),
     "sac_lsp": ("sb3_maxent", "SAC", "LatentSpacePolicy", {}),
     "xqc": ("sb3_maxent", "SAC", "MlpPolicy", {"reward_scale": "auto", "policy_kwargs": XQC_CRITICS}),

@@ -1,24 +1,18 @@
 # SAC with a learned temperature.
 # Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
-default:  # measured; docs/zoo.md says how it adapts to an env
-  <<: &basic
-    policy: MlpPolicy
-    n_timesteps: 1_000_000
-    learning_starts: 1000
-  learning_rate: 0.001
-  batch_size: 128
-  train_freq: 2
-  n_steps: 3
-  tau: 0.02
-  reward_scale: auto_10
-  ent_coef: auto_0.1
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True, normalize_observations=True)"
+default:  # the recipe of docs/recipe.md
+  policy: MlpPolicy
+  n_timesteps: 1_000_000
+  recipe: true
 
 # Classic control
 
 CartPole-v1: &discrete  # measured
-  <<: *basic
+  <<: &basic
+    policy: MlpPolicy
+    n_timesteps: 1_000_000
+    learning_starts: 1000
   n_timesteps: 50_000
   learning_rate: lin_0.002
   batch_size: 128

@@ -3,6 +3,7 @@
 
 default: &default
   policy: MlpPolicy
+  recipe: false
   n_timesteps: 500_000
   buffer_size: 100_000
   learning_starts: 1000
@@ -16,7 +17,7 @@ default: &default
   munchausen: 0.9
   ent_coef: 0.03
   reward_scale: auto
-  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, dueling=True, n_atoms=51)"
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, dueling=True, n_atoms=51, normalize_observations=True)"
 
 LunarLander-v3:
   <<: *default
@@ -26,4 +27,4 @@ LunarLander-v3:
   gamma: 0.995
   n_steps: 5
   ent_coef: 0.08  # a colder policy often settles for hovering
-  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, dueling=True, n_atoms=51, normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, dueling=True, n_atoms=51)"

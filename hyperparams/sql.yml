@@ -1,30 +1,25 @@
 # Soft Q-learning with this package's defaults.
 # Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
 
-default:  # measured; docs/zoo.md says how it adapts to an env
-  <<: &basic
-    policy: MlpPolicy
-    n_timesteps: 1_000_000
-    learning_starts: 1000
-  learning_rate: 0.001
-  batch_size: 128
-  train_freq: 2
-  n_steps: 3
-  tau: 0.02
-  reward_scale: auto_10
-  ent_coef: auto_0.1
-  policy_kwargs: "dict(net_arch=[128, 128], layer_norm=True)"
+default:  # the recipe of docs/recipe.md
+  policy: MlpPolicy
+  n_timesteps: 1_000_000
+  recipe: true
 
 # Classic control
 
 CartPole-v1: &discrete  # measured
-  <<: *basic
+  <<: &basic
+    policy: MlpPolicy
+    n_timesteps: 1_000_000
+    learning_starts: 1000
+    recipe: false
   n_timesteps: 50_000
   learning_rate: lin_0.002
   batch_size: 128
   train_freq: 3
   tau: 0.05
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"
 
 Acrobot-v1:  # measured
   <<: *discrete
@@ -36,7 +31,7 @@ Acrobot-v1:  # measured
   ent_coef: auto_0.1
   tau: 0.005  # slow targets keep untried states optimistic until the goal is found
   # Unbounded features and the lower of two critics both make fast, unseen states look bad, and the policy damps the swing.
-  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True, normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True)"
 
 Pendulum-v1: &pendulum  # measured
   <<: *basic
@@ -45,7 +40,7 @@ Pendulum-v1: &pendulum  # measured
   batch_size: 128
   train_freq: 2
   tau: 0.02
-  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[64, 64])"
 
 MountainCarContinuous-v0:
   <<: *pendulum
@@ -73,8 +68,7 @@ HalfCheetah-v5: &mujoco  # measured, as are the next four
   reward_scale: auto
   ent_coef: auto_0.01  # values are of order 1
   n_particles: 8
-  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51,
-    normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51)"
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
@@ -88,6 +82,7 @@ Swimmer-v5:
   gamma: 0.9999
   n_particles: 8
   sampler_batch_size: 64
+  policy_kwargs: "dict(normalize_observations=True)"
 
 # Ours
 
@@ -98,7 +93,7 @@ MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all fo
   batch_size: 64
   reward_scale: 0.1
   ent_coef: 1.0
-  policy_kwargs: "dict(net_arch=[128, 128], normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[128, 128])"
 
 MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
   <<: *basic
@@ -112,4 +107,4 @@ MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
   n_steps: 3
   ent_coef: auto_0.1
   n_particles: 8
-  policy_kwargs: "dict(net_arch=[64, 64])"
+  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"

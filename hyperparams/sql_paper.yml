@@ -3,6 +3,7 @@
 
 default: &default
   policy: MlpPolicy
+  recipe: false
   n_timesteps: 1_000_000
   learning_starts: 1000
   batch_size: 128
@@ -12,7 +13,7 @@ default: &default
   value_estimator: uniform
   kernel: rbf
   sampler_batch_size: null
-  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, noise_skip=False, normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, noise_skip=False)"
 
 # Classic control. A copy every 1,000 updates would give these short runs too few Bellman backups.
 
@@ -22,7 +23,7 @@ CartPole-v1: &discrete
   learning_rate: lin_0.001
   target_update_interval: 100
   reward_scale: 3
-  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1, normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[128, 128], n_critics=1)"
 
 Acrobot-v1:
   <<: *discrete
@@ -35,7 +36,7 @@ Pendulum-v1:  # measured
   target_update_interval: 50
   sampler_batch_size: 32
   train_freq: 2
-  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, noise_skip=False, normalize_observations=False)"
+  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, noise_skip=False)"
 
 # MuJoCo
 

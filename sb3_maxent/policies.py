@@ -92,6 +92,8 @@ class MaxEntPolicy(ActingModel):
     action_masking = False
     #: Whether all its layers are known to be as ``set_training_mode`` has left them. SB3 calls that at every step.
     has_uniform_mode = False
+    #: The ``reward_scale`` that the critics have learned under, and an automatic one's statistics, if that is known
+    critic_scale: tuple[Any, ...] | None = None
 
     def __init__(
         self,
@@ -330,6 +332,16 @@ class MaxEntPolicy(ActingModel):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate("policy", state))
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """The scale goes into PyTorch's metadata, so that the keys stay those of SB3."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["reward_scale"] = self.critic_scale  # noqa: SLF001
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+        self.critic_scale = local_metadata.get("reward_scale") or self.critic_scale
 
     def set_training_mode(self, mode: bool) -> None:
         """As in SB3, the target stays in evaluation mode. With ``dropout_rate`` only its encoder does, as in DroQ."""

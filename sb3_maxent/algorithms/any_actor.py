@@ -12,7 +12,7 @@ from sb3_maxent.networks.actors import Actor, unwrapped
 class AnyActor(SQL):
     """Updates as ``SAC`` does, or as ``SQL`` for the actors that only that can train. SAC's actor is the default."""
 
-    standardizes_by_default = False
+    has_recipe = False
 
     def _make_value(self) -> Value:
         if sac.can_train(unwrapped(self.actor)):

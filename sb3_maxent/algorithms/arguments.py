@@ -27,7 +27,7 @@ from sb3_maxent.networks.actors import BoltzmannActor, unwrapped
 from sb3_maxent.networks.mlp import supports_bf16
 from sb3_maxent.spaces import HybridCodec, check_observation_space, make_codec
 
-FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup", "backup_entropy")
+FLAGS = ("optimize_memory_usage", "prioritized_replay", "use_sde", "use_sde_at_warmup")
 # From this many envs on, one update per step is so few that it is likely an oversight.
 MANY_ENVS = 16
 CLIPPED_VALUES = "With n_atoms, values are clipped to [-5, 5]. Set reward_scale='auto' to fit them in."
@@ -50,8 +50,8 @@ def check_shared_arguments(model: Any) -> None:
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)
     model.sde_sample_freq = check_count("sde_sample_freq", model.sde_sample_freq, low=-1)
     model.precision = check_choice("precision", model.precision, ("float32", "bf16"))
-    model.compile = flag_or_auto("compile", model.compile)
-    model.action_masking = flag_or_auto("action_masking", model.action_masking)
+    for name in ("compile", "action_masking", "backup_entropy"):
+        setattr(model, name, flag_or_auto(name, getattr(model, name)))
     model.reward_scale = _checked_reward_scale(_default_scale(model) if model.reward_scale is None else model.reward_scale)
     check_rate("learning_rate", model.learning_rate)
     if model.critic_learning_rate is not None:
@@ -62,11 +62,6 @@ def check_shared_arguments(model: Any) -> None:
     is_large = isinstance(model.reward_scale, str) and auto_number(model.reward_scale) > 1
     if model.policy_kwargs.get("n_atoms") and is_large:
         warnings.warn(CLIPPED_VALUES, stacklevel=2)
-    is_importance_sampled = str(getattr(model, "value_estimator", None)).lower() in ("uniform", "fitted")
-    if is_importance_sampled and model.policy_kwargs.get("n_quantiles") is not None:
-        raise ValueError(
-            "Importance sampling gives a value, but n_quantiles needs a distribution. Use value_estimator='auto'."
-        )
 
 
 def _checked_reward_scale(value: Any) -> float | str:

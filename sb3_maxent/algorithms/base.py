@@ -1,6 +1,7 @@
 """What all algorithms share: the arguments and the set-up. The rest of the interface is inherited."""
 
 from abc import abstractmethod
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,12 +26,13 @@ from sb3_maxent.algorithms import arguments
 from sb3_maxent.algorithms.checkpointing import Checkpointing
 from sb3_maxent.algorithms.inspection import Inspection
 from sb3_maxent.algorithms.online import Online
+from sb3_maxent.algorithms.recipe import POLICY, Task, choose, noting_arguments, policy_part
 from sb3_maxent.algorithms.shell import NETWORKS
-from sb3_maxent.checks import check_choice, check_count, check_known
+from sb3_maxent.checks import check_choice, check_count, check_flag, check_known, is_replaced
 from sb3_maxent.datasets import LoggedData, open_dataset
 from sb3_maxent.learning.actor_losses import ActorLoss
 from sb3_maxent.learning.hybrid import DiscreteTemperature
-from sb3_maxent.learning.temperature import Temperature, parse_target_entropy
+from sb3_maxent.learning.temperature import Temperature, parse_ent_coef, parse_target_entropy
 from sb3_maxent.masks import has_mask_key, has_masks
 from sb3_maxent.networks.actors import Actor, HybridActor
 from sb3_maxent.networks.frames import FrameStackExtractor, has_frame_stack
@@ -76,6 +78,8 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
     :param seed: Seed of all random generators
     :param device: ``"cpu"``, ``"cuda"``, ... or ``"auto"``
     :param _init_setup_model: Whether to build the networks now
+    :param recipe: Whether the settings that are not given follow the recipe, which suits them to the task, and not the
+        defaults shown here. ``SQL`` has it by default. The attribute ``chosen`` lists its values.
     :param reward_scale: Factor on all rewards, or ``"auto"`` to keep returns of order one and ``"auto_10"`` of order ten. Only
         ``ent_coef / reward_scale`` matters at the optimum. It is 1 by default, but categorical critics need a choice.
     :param precision: ``"float32"``, or ``"bf16"`` for the wide hidden products of the updates
@@ -100,7 +104,8 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
     :param offline_updates: How many of a run's steps ``learn`` spends first on updates from the dataset alone, or ``"all"``
     :param bc_weight: Factor on a behaviour-cloning term in the actor's loss
     :param bc_updates: For this many first updates, the actor only clones
-    :param backup_entropy: Whether the critics' targets include the entropy bonus
+    :param backup_entropy: Whether the critics' targets include the entropy bonus. With ``"auto"`` and a learned temperature
+        they include its difference from the batch's mean, which pays neither for going on nor for ending an episode.
     :param random_shift: In updates, each image is moved at random by up to this many pixels, as in DrQ
     """
 
@@ -115,13 +120,14 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         "GMMPolicy": policies.GMMPolicy,
         "LatentSpacePolicy": policies.LatentSpacePolicy,
     }
-    #: Whether a new model has ``normalize_observations``
-    standardizes_by_default: ClassVar[bool] = False
+    #: What ``recipe`` is for a new model, unless it is given
+    has_recipe: ClassVar[bool] = False
     batch_norm_stats: list[th.Tensor]
     batch_norm_stats_target: list[th.Tensor]
     # Without an env, the dataset between its opening for its spaces and its reading.
     _opened: LoggedData | None = None
 
+    @noting_arguments
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -153,6 +159,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        recipe: bool | None = None,
         reward_scale: float | str | None = None,
         precision: str = "float32",
         prioritized_replay: bool = False,
@@ -173,10 +180,11 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         offline_updates: int | str = 0,
         bc_weight: float = 0.0,
         bc_updates: int = 0,
-        backup_entropy: bool = True,
+        backup_entropy: bool | str = True,
         random_shift: int = 0,
         **unknown: Any,
     ) -> None:
+        given = vars(self).pop("_given")
         check_known(type(self).__name__, unknown, self.argument_names())
         if env is None and dataset is None and _init_setup_model:
             raise ValueError("env is None. Pass an environment or its id, or use load to open a saved model without one.")
@@ -233,8 +241,11 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
             self._channels_last = unwrap_vec_wrapper(self.env, VecTransposeImage) is not None
         elif dataset is not None:
             self._take_spaces(dataset)
+        # ``load`` constructs without the set-up. What an earlier file lacks must keep the default that it had.
+        self.recipe = self.has_recipe and _init_setup_model if recipe is None else check_flag("recipe", recipe)
+        if self.recipe and hasattr(self, "action_space"):
+            self._follow_recipe(given)
         if _init_setup_model:
-            self._choose_standardizing()
             self._choose_encoder()
             self._setup_model()
             self._built_shapes = self._weight_shapes()
@@ -258,9 +269,8 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         if "action_masking" in self.policy_kwargs:
             raise ValueError("action_masking is an argument of the algorithm. Move it out of policy_kwargs.")
         default_actor = as_maxent_policy(self.policy_class).default_actor or self._default_actor()
-        given = {"actor_class": default_actor, **self.policy_kwargs} | (
-            {"action_masking": True} if self.action_masking else {}
-        )
+        given = {"actor_class": default_actor, **deepcopy(policy_part(self.chosen)), **self.policy_kwargs}
+        given |= {"action_masking": True} if self.action_masking else {}
         return given if self._standardizes is None else given | {"normalize_observations": self._standardizes}
 
     def _policy_spaces(self) -> tuple[spaces.Space, spaces.Space]:
@@ -306,6 +316,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self._setup_policy()
         self._setup_owners()
         self._setup_temperature()
+        self._drop_n_steps()
         arguments.check_features(self, is_loading=self._overridden is not None)
         self._check_actor()
         check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
@@ -336,12 +347,17 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self.observation_space = spaces.Dict(list(seen.items())) if isinstance(seen, dict) else seen
         self.action_space, self.n_envs = data.action_space, 1
 
-    def _choose_standardizing(self) -> None:
-        """A policy class or an encoder of the user's may need the env's units, and a ``VecNormalize`` does the same job."""
-        is_stock = as_maxent_policy(self.policy_class).__module__ == policies.__name__
-        is_open = not self.policy_kwargs.keys() & {"normalize_observations", "features_extractor_class"}
-        if self.standardizes_by_default and is_stock and is_open and not observation_moments(self._vec_normalize_env):
-            self._standardizes = True
+    def _follow_recipe(self, given: dict[str, Any]) -> None:
+        facts = {
+            "has_stock_policy": as_maxent_policy(self.policy_class).__module__ == policies.__name__,
+            "has_stock_update": not is_replaced(self, "train", "_make_learner", "_make_sources", "_as_batch"),
+            "is_normalized": bool(observation_moments(self._vec_normalize_env)),
+        }
+        self.chosen = choose(given, Task.of(self.env, self.observation_space, self.action_space, **facts))
+        for name in (name for name in self.chosen if not name.startswith(POLICY)):
+            setattr(self, name, self.chosen[name])
+        if self.verbose >= 1:
+            print("The recipe chose", ", ".join(f"{name}={value!r}" for name, value in self.chosen.items()))
 
     def _choose_encoder(self) -> None:
         """A new model reads stacked frames as channels. That goes into its arguments, since older files flatten them."""
@@ -373,7 +389,10 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self.batch_norm_stats, self.batch_norm_stats_target = self.policy.target_updater.statistics()
 
     def _setup_temperature(self) -> None:
-        self._temperature = Temperature(self.ent_coef, self.device, self.lr_schedule(1))
+        value, is_learned = parse_ent_coef(self.ent_coef)
+        self._temperature = Temperature(
+            self.ent_coef if is_learned else value * self._chosen_factor, self.device, self.lr_schedule(1)
+        )
         vars(self).update(vars(self._temperature))
         self.target_entropy = parse_target_entropy(self.target_entropy, self.policy.codec)
         self._share_temperature()

@@ -182,6 +182,7 @@ class Inspection(Parts):
     @property
     def reward_unit(self) -> float:
         """How much of the environment's reward one unit of the critic is."""
+        self._share_scale()
         normalizer = self._collector.normalizer
         return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self._replay.reward_factor
 
@@ -193,6 +194,7 @@ class Inspection(Parts):
         self, function: Callable[[PyTorchObs], np.ndarray], obs: Observation, n_actions: int, state: Any, masks: Any
     ) -> np.ndarray:
         """Apply a function to raw observations, as normalized batches small enough to have this many actions a row."""
+        self._share_temperature()
         # However few actions are asked for, a resampled policy weighs a whole pool.
         chunks = split_batch(obs, self.observation_space, rows_at_once(self.policy, max(n_actions, ACTIONS_PER_PREDICTION)))
         batch_shape = self._batch_shape(obs)

@@ -96,6 +96,8 @@ class Online(Offline):
             self._run.call.last_step = last_step
         self._total_timesteps = max(last_step, self._run.planned_timesteps)
         self._trainer.n_planned = self._planned_updates()
+        for name, value in self.chosen.items():
+            self.logger.record(f"recipe/{name}", value if isinstance(value, float | int) else str(value), ("stdout", "log"))
         callback = self._init_callback(callback, progress_bar)
         self._prepare_evaluations(callback)
         self._watch_for_users_code(callback)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_maxent.algorithms.shell import Shell
+from sb3_maxent.algorithms.choices import Choices
 from sb3_maxent.buffers.sources import Source
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, NoLoss
 from sb3_maxent.learning.batch import Batch, Metrics, add_missing
@@ -26,7 +26,7 @@ ACTOR_HOOKS = ("_actor_loss", "_actor_q")
 HOOKS = (*ACTOR_HOOKS, "_value_sample", "_soft_value")
 
 
-class Parts(Shell):
+class Parts(Choices):
     """Assembles the Learner and its sources, from the attributes as they are now."""
 
     #: With hybrid actions, the owner of the discrete part's temperature, which calling it gives
@@ -97,13 +97,19 @@ class Parts(Shell):
         return HookedLearner(**vars(learner), hooks=hooks)  # type: ignore[arg-type]
 
     def _target_value(self) -> Value:
-        """The algorithm's part for the next state's value, with or without the entropy bonus."""
-        value = self._make_value()
+        """The algorithm's part for the next state's value, with the entropy bonus that ``backup_entropy`` asks for."""
+        value: Any = self._make_value()
+        has_plain_bonus = isinstance(value, SoftValue) and type(value).combine is SoftValue.combine
         if self.backup_entropy:
-            return value
-        if not isinstance(value, SoftValue) or type(value).combine is not SoftValue.combine:
+            return replace(value, is_centered=True) if has_plain_bonus and self._centers_entropy() else value
+        if not has_plain_bonus:
             raise ValueError(f"The entropy cannot be taken out of a {type(value).__name__}. Leave backup_entropy at True.")
         return replace(value, has_entropy=False)
+
+    def _centers_entropy(self) -> bool:
+        """A fixed temperature states an objective, of which the whole bonus is a part. So may a hook."""
+        is_learned = self._temperature.is_learned and parse_ent_coef(self._discrete_ent_coef())[1]
+        return self.backup_entropy == "auto" and is_learned and not overrides(self, "_soft_value")
 
     def _over_choices(self, value: Value, actor_loss: ActorLoss) -> tuple[Value, ActorLoss]:
         """With hybrid actions, the algorithm's parts serve the continuous actor, inside others that sum over the choices."""
@@ -123,10 +129,9 @@ class Parts(Shell):
         return hybrid_value, HybridLoss(actor, continuous_loss, soft_value, target, self.critic, n_states=actor_loss.n_states)
 
     def _discrete_ent_coef(self) -> str | float:
-        if self.discrete_ent_coef is None:
-            return self.ent_coef
-        parse_ent_coef(self.discrete_ent_coef, "discrete_ent_coef")
-        return self.discrete_ent_coef
+        setting = self.ent_coef if self.discrete_ent_coef is None else self.discrete_ent_coef
+        value, is_learned = parse_ent_coef(setting, "discrete_ent_coef")
+        return setting if is_learned else value * self._chosen_factor
 
     # The hooks. Each asks the Learner's part. An override may read any state of the model, so its update is never compiled.
 

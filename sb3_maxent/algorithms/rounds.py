@@ -63,6 +63,8 @@ class Rounds(Parts):
         vars(self.policy)["has_uniform_mode"] = trainer.plan is not None
         for name, mean in metrics.items():
             self.logger.record(f"train/{name}", mean)
+        if self._replay.has_auto_scale:
+            self.logger.record("train/reward_scale", scalars.reward_scale)
         self.logger.record("train/n_updates", self._trainer.n_updates, exclude="tensorboard")
 
     @property
@@ -90,6 +92,7 @@ class Rounds(Parts):
         if (call := self._run.call) is not None:
             call.is_closed = drop_in.is_closed_loop(self, callback)
             call.on_exit.callback(self._distrust)
+            call.on_exit.callback(self._share_scale)
             call.on_exit.callback(background.dismiss)
 
     def _begin_step(self) -> bool:

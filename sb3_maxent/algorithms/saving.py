@@ -80,6 +80,10 @@ class Saving(Weights):
         # SB3 drops the custom objects that the file has no entry for, as an older file has none for a newer argument.
         assigned = set(cls.argument_names()) - NOT_ASSIGNED
         overrides = {name: value for name, value in (custom_objects or {}).items() if name in assigned} | kwargs
+        if "recipe" in overrides:
+            raise ValueError(
+                "The recipe is followed when a model is built, and a loaded one keeps its settings. Leave it out."
+            )
         try:
             with unmasked_errors():
                 model = super().load(path, **options, **overrides, _overridden=frozenset(overrides))
@@ -96,8 +100,8 @@ class Saving(Weights):
         (value, is_learned), temperature = parse_ent_coef(self.ent_coef), self._temperature
         if "ent_coef" in vars(self).pop("_overridden") and not (is_learned and temperature.is_learned):
             self.ent_coef = self.ent_coef
-        elif is_learned != temperature.is_learned or not (is_learned or temperature() == value):
-            vars(self)["ent_coef"] = "auto" if temperature.is_learned else float(temperature())
+        elif is_learned != temperature.is_learned or not (is_learned or temperature() == value * self._chosen_factor):
+            vars(self)["ent_coef"] = "auto" if temperature.is_learned else float(temperature()) / self._chosen_factor
         self._built_shapes = self._weight_shapes()
         check_normalization(self, self.env)
         if self.env is not None:
@@ -119,8 +123,8 @@ class Saving(Weights):
         """
         previous = self.replay_buffer
         try:
-            super().load_replay_buffer(path, truncate_last_traj)
             self._check_assignments()
+            super().load_replay_buffer(path, truncate_last_traj)
             self._replay.follow_settings(is_loaded=True)
         except BaseException:
             self.replay_buffer = previous
@@ -128,7 +132,7 @@ class Saving(Weights):
 
     def _excluded_save_params(self) -> list[str]:
         derived = ["batch_norm_stats", "batch_norm_stats_target", "_dense_dtype", "_temperature", *vars(self._temperature)]
-        transient = ["checkpoint_extras", "dataset", "_logged", "_run", "_is_checked", "_built_shapes"]
+        transient = ["checkpoint_extras", "dataset", "_logged", "_run", "_is_checked", "_built_shapes", "_shared_scale"]
         return [*super()._excluded_save_params(), *OWNERS, *NETWORKS, *derived, *transient]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -176,7 +176,7 @@ class Shell(OffPolicyAlgorithm):
 
     # The arguments beyond those of SB3's base class that more than one layer reads.
     action_masking: Any
-    backup_entropy: bool
+    backup_entropy: bool | str
     bc_updates: int
     bc_weight: float
     n_target_critics: int | None
@@ -348,9 +348,15 @@ class Shell(OffPolicyAlgorithm):
                 value = float(self._temperature()) or value
             if not is_learned and value == 0 and isinstance(unwrapped(self.actor), TemperedActor):
                 raise ValueError("This policy is exp(Q / ent_coef), so ent_coef must be above 0.")
+            if not is_learned:
+                value = self._as_fixed_temperature(value)
             if has_start(ent_coef) or not self._temperature.is_learned:
                 self._start_temperature(value, is_learned)
         vars(self)["ent_coef"] = ent_coef
+
+    def _as_fixed_temperature(self, ent_coef: float) -> float:
+        """α in the critics' units, for a number that was assigned."""
+        return ent_coef
 
     def _start_temperature(self, value: float, is_learned: bool) -> None:
         self._temperature.start(value, is_learned, self.device, self.lr_schedule(self._current_progress_remaining))
@@ -365,8 +371,9 @@ class Shell(OffPolicyAlgorithm):
     def _adopt_actor(self) -> None:
         """After the policy or the actor was assigned: if that brings an α along, the model goes on from it."""
         if hasattr(self, "_temperature") and isinstance(actor := unwrapped(self.actor), TemperedActor):
-            self._take_over_temperature(actor.current_ent_coef())
+            ent_coef = actor.current_ent_coef()
             self._share_temperature()
+            self._take_over_temperature(ent_coef)
 
     def _take_over_temperature(self, value: th.Tensor) -> None:
         """Go on from another model's α. A fixed one is a setting of this model, and stays."""

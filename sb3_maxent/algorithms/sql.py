@@ -54,7 +54,7 @@ class SQL(MaxEntAlgorithm):
     """
     Soft Q-learning. Continuous actions come from a sampler trained by amortized SVGD, discrete ones from the exact softmax.
 
-    Further arguments are those of :class:`~sb3_maxent.algorithms.base.MaxEntAlgorithm`.
+    Further arguments are those of :class:`~sb3_maxent.algorithms.base.MaxEntAlgorithm`, with ``recipe=True``.
 
     :param policy: The policy's name or class
     :param env: The environment, or its Gymnasium id
@@ -74,7 +74,7 @@ class SQL(MaxEntAlgorithm):
     :param munchausen_clip: The lowest value of α log π(a | s) that counts there
     """
 
-    standardizes_by_default = True
+    has_recipe = True
     discriminator: Discriminator
     # The sampler whose weights the model has taken over, if its arguments alone would give it the other one.
     _loaded_actor: type[Actor] | None = None
@@ -119,6 +119,10 @@ class SQL(MaxEntAlgorithm):
             return SamplerValue(actor, target, n_targets, self.n_value_samples or VALUE_SAMPLES["sampler"])
         n_samples = self.n_value_samples or VALUE_SAMPLES[self.value_estimator]
         return ImportanceValue(actor, target, n_targets, n_samples, is_fitted=self.value_estimator == "fitted")
+
+    def _centers_entropy(self) -> bool:
+        """Munchausen's bonus takes back a share of the whole entropy bonus."""
+        return super()._centers_entropy() and not self.munchausen
 
     def _make_actor_loss(self) -> ActorLoss:
         if not isinstance(actor := unwrapped(self.actor), ContinuousActor):
@@ -206,10 +210,11 @@ class SQL(MaxEntAlgorithm):
             self.kernel = check_choice("kernel, unless a function,", self.kernel, KERNELS)
         self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
         self._check_discrete_arguments()
-        if self.value_estimator in ("uniform", "fitted") and self.policy_kwargs.get("n_atoms") is not None:
-            raise ValueError(
-                "Importance sampling gives a value, but n_atoms needs a distribution. Use value_estimator='auto'."
-            )
+        for name in ("n_atoms", "n_quantiles"):
+            if self.value_estimator in ("uniform", "fitted") and self.policy_kwargs.get(name) is not None:
+                raise ValueError(
+                    f"Importance sampling gives a value, but {name} needs a distribution. Use value_estimator='auto'."
+                )
 
     def _check_discrete_arguments(self) -> None:
         check_flag("double_q", self.double_q)

@@ -1,4 +1,4 @@
-"""Move weights between models, with all that they rest on: α, the order of keys, and the statistics of observations."""
+"""Move weights between models, with all that they rest on: α, the order of keys, and the units of observations and values."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ class Weights(Parts):
 
     # The shape of each of the policy's weights, as the constructor or ``load`` builds them.
     _built_shapes: dict[str, Any] | None = None
-    # The policy's ``normalize_observations``, if the algorithm's default or borrowed weights have decided that.
+    # The policy's ``normalize_observations``, if borrowed weights have decided that.
     _standardizes: bool | None = None
 
     def _take_env(self, env: VecEnv) -> None:
@@ -76,6 +76,16 @@ class Weights(Parts):
                 "mixed up. Use load, or give gymnasium.spaces.Dict a list of pairs in the saved order."
             )
 
+    def _check_chosen_networks(self, saved: dict[str, Any]) -> None:
+        """The recipe's critics have other layers than SB3's. Without ``exact_match``, a part of those would load silently."""
+        own = unwrapped(self.policy.state_dict())
+        is_chosen = self._overridden is None and self.chosen.keys() & {"policy_kwargs.layer_norm", "policy_kwargs.n_critics"}
+        if is_chosen and (unknown := [name for name in unwrapped(saved) if name.startswith("critic.qf") and name not in own]):
+            raise ParameterMismatchError(
+                f"The saved networks do not fit those that the recipe chose, which lack {unknown[0]}. Use load, or build "
+                "this model as the saved one was: without the recipe, that is with recipe=False."
+            )
+
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         """
         Take over the networks, the optimizers and a learned temperature of another model.
@@ -86,6 +96,7 @@ class Weights(Parts):
         """
         source: Parameters = read_parameters(load_path_or_dict, device)
         self._check_key_order(source)
+        self._check_chosen_networks(source.get("policy", {}))
         self._distrust()
         self._check_earlier_zip(source.attributes)
         is_whole = exact_match or "critic.optimizer" in source
@@ -122,10 +133,13 @@ class Weights(Parts):
             # The source's temperature may be fixed, and so have no optimizer.
             params.setdefault("ent_coef_optimizer", self.ent_coef_optimizer.state_dict())
         self._share_temperature()
+        if "policy" in source:
+            vars(self.policy)["critic_scale"] = _scale_of_earlier_zip(source.attributes)
         super().set_parameters(named_as_in(self, params), exact_match, device)  # type: ignore[arg-type]
         # An optimizer without state shows that the source has never trained.
         if not is_loading and "policy" in source and source.get("critic.optimizer", {"state": True})["state"]:
             self._has_borrowed_weights = True
+        self._share_scale()
         if not is_loading and ent_coef is not None:
             self._take_over_temperature(ent_coef)
 
@@ -188,6 +202,12 @@ class Weights(Parts):
         """By the names in the policy's state dict. A lazy layer has no shape yet."""
         state = self.get_parameters()["policy"]
         return {name: None if is_lazy(value) else getattr(value, "shape", None) for name, value in state.items()}
+
+
+def _scale_of_earlier_zip(attributes: dict[str, Any]) -> tuple[float] | None:
+    """Its weights do not tell their ``reward_scale``, but its attributes tell a fixed one. SB3's zips have none."""
+    scale = attributes.get("reward_scale", 1.0)
+    return (scale,) if attributes and isinstance(scale, int | float) else None
 
 
 def _saved_ent_coef(params: dict[str, Any], variables: dict[str, Any]) -> th.Tensor | None:

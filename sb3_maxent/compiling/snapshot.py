@@ -34,7 +34,7 @@ PLAIN = (type(None), Number, str, slice, type, np.generic, th.dtype, th.device, 
 # PyTorch's registries of hooks, which are looked at apart, an LSTM's weak references to its weights, and what SB3's
 # distributions keep of their last use.
 UNWATCHED_ATTRIBUTES = re.compile(
-    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|_flat_weight_refs|has_uniform_mode"
+    r"_\w+_hooks?(_\w+)?|_non_persistent_buffers_set|_flat_weight_refs|has_uniform_mode|critic_scale"
     r"|exploration_mat(rices)?|weights_dist|distribution|gaussian_actions|_latent_sde"
 )
 

@@ -37,3 +37,15 @@ def goal_probabilities(values: th.Tensor, measure: str) -> th.Tensor:
     """K estimates of the values of N goals, (K, N) -> δ / Σδ, (N,). It is uniform where all estimates agree."""
     weights = MEASURES[measure](values.cpu().double().var(0, correction=0))
     return th.full_like(weights, 1 / len(weights)) if weights.sum() <= NEGLIGIBLE else weights / weights.sum()
+
+
+def mean_bonus(bonuses: th.Tensor, discounts: th.Tensor) -> th.Tensor:
+    """
+    What the entropy adds to the value of a step that does not end its episode, on average.
+
+    That is a wage for staying alive, or with a negative entropy a fine. Without it, only differences of entropy count.
+
+    :param bonuses: α H of the next states, (B,)
+    :param discounts: The factor on their values, zero after a termination, (B,)
+    """
+    return (discounts * bonuses).sum() / discounts.sum().clamp(min=th.finfo(discounts.dtype).tiny)

@@ -18,6 +18,7 @@ from typing import NamedTuple, cast
 import torch as th
 from torch import nn
 
+from sb3_maxent.functional.values import mean_bonus
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, PyTorchObs, subsample
 from sb3_maxent.learning.temperature import has_start, parse_ent_coef
@@ -67,11 +68,13 @@ class ChoiceValues(NamedTuple):
     :param values: W for each entry of the choice's code, (B, K)
     :param actions: The whole actions at which Q was asked, (B, K·N, A)
     :param metrics: What to log
+    :param q_values: W without the entropy bonus, (B, K)
     """
 
     values: th.Tensor
     actions: th.Tensor
     metrics: Metrics
+    q_values: th.Tensor
 
 
 @dataclass
@@ -92,7 +95,10 @@ class HybridValue(Value):
         features = self.actor.features(batch.next_observations)
         choices = self.actor.choices(features)
         found = self.of_choices(features, choices, lambda actions: self.continuous.target_q(batch, actions)[0], ent_coef)
-        return NextValue(self.combine(choices, found.values), found.actions, None, found.metrics)
+        values = self.combine(choices, found.values)
+        if self.continuous.is_centered:
+            values = values - mean_bonus(values - _expect(choices, found.q_values), batch.discounts)
+        return NextValue(values, found.actions, None, found.metrics)
 
     def of_choices(
         self, features: th.Tensor, choices: Choices, q: Callable[[th.Tensor], th.Tensor], ent_coef: th.Tensor
@@ -101,19 +107,24 @@ class HybridValue(Value):
         variants = choices.variants()
         sample = self.continuous.sample(join(features, variants))
         actions = with_choice(variants.flatten(0, 1), sample.actions).view(len(features), -1, self.actor.codec.dim)
-        values, metrics = self.continuous.combine(sample, q(actions).reshape(sample.actions.shape[:2]), ent_coef)
-        return ChoiceValues(values.view(variants.shape[:2]), actions, metrics)
+        q_values, shape = q(actions).reshape(sample.actions.shape[:2]), variants.shape[:2]
+        values, metrics = self.continuous.combine(sample, q_values, ent_coef)
+        return ChoiceValues(values.view(shape), actions, metrics, sample.expect(q_values).view(shape))
 
     def combine(self, choices: Choices, values: th.Tensor) -> th.Tensor:
-        """W (B, K) -> V (B,). Each group of the code gives an estimate of E[W] of its own."""
-        bonus = self.temperature() * choices.entropy() if self.continuous.has_entropy else 0
-        return (choices.probs * values).sum(1) / len(choices.codec.groups) + bonus
+        """W (B, K) -> V (B,)."""
+        return _expect(choices, values) + (self.temperature() * choices.entropy() if self.continuous.has_entropy else 0)
 
     def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
         features, q = self.actor.features(obs), partial(critic.lowest_of, critic.features(obs))
         choices = self.actor.choices(features)
         values = th.stack([self.of_choices(features, choices, q, ent_coef).values for _ in range(n_samples)])
         return self.combine(choices, values.mean(0))
+
+
+def _expect(choices: Choices, values: th.Tensor) -> th.Tensor:
+    """(B, K) -> (B,). Each group of the code gives an estimate of its own."""
+    return (choices.probs * values).sum(1) / len(choices.codec.groups)
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch as th
 
 from sb3_maxent.functional.resampling import Weighing, fitted_proposal, uniform_proposal
+from sb3_maxent.functional.values import mean_bonus
 from sb3_maxent.learning.batch import Batch, Metrics, PyTorchObs
 from sb3_maxent.networks.actors import ActionSample, Actor, BoltzmannActor, DiscreteActor, ParticleActor
 from sb3_maxent.networks.actors.base import squash
@@ -57,17 +58,21 @@ class SoftValue(Value):
     :param critic_target: The target critics
     :param n_target_critics: Size of the random subset of them that is asked, as in REDQ, or None for all
     :param has_entropy: Whether V includes α H. Without it, the entropy only keeps the actor wide.
+    :param is_centered: Whether the targets count α H only by its difference from the batch's mean
     """
 
     actor: Actor
     critic_target: Critic
     n_target_critics: int | None
     has_entropy: bool = field(default=True, kw_only=True)
+    is_centered: bool = field(default=False, kw_only=True)
 
     def __call__(self, batch: Batch, ent_coef: th.Tensor) -> NextValue:
         sample = self.sample(batch.next_observations)
         q_values, outputs = self.target_q(batch, sample.actions)
         values, metrics = self.combine(sample, q_values, ent_coef)
+        if self.is_centered:
+            values = values - mean_bonus(values - sample.expect(q_values), batch.discounts)
         if sample.weights is None or sample.log_prob is None:
             return NextValue(values, sample.actions, outputs, metrics)
         bonuses = -ent_coef * sample.log_prob if self.has_entropy else th.zeros_like(sample.log_prob)

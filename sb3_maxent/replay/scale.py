@@ -26,16 +26,30 @@ class ReturnScale:
         if len(self.returns) != len(rewards):
             self.returns = self.steps = np.zeros(len(rewards))
         returns, steps = rewards + gamma * self.returns, self.steps + 1
-        self.moments.update(returns)
-        # Q looks past a time limit, so the sum is extended as if its rewards went on.
-        covered = np.where(truncated & (gamma < 1), 1 - gamma**steps, 1.0)
-        self.largest = max(self.largest, float(np.abs(returns / covered).max()))
-        self.returns, self.steps = np.where(dones, 0.0, returns), np.where(dones, 0, steps)
+        # Every step pays for this, and NumPy's mean and var take several times as long as their arithmetic.
+        deviations = returns - (mean := returns.sum() / len(returns))
+        self.moments.update_from_moments(mean, (deviations * deviations).sum() / len(returns), len(returns))
+        self.returns, self.steps = returns, steps
+        if dones.any():
+            # Q looks past a time limit, so the sum is extended as if its rewards went on.
+            self.returns, self.steps = np.where(dones, 0.0, returns), np.where(dones, 0, steps)
+            returns = returns / np.where(truncated & (gamma < 1), 1 - gamma**steps, 1.0)
+        self.largest = max(self.largest, float(np.abs(returns).max()))
 
     def fit(self, past_returns: np.ndarray, returns: np.ndarray) -> None:
         """Start from logged data's G, and from its discounted sums of the rewards to come."""
         self.moments.update(past_returns)
         self.largest = max(self.largest, float(np.abs(returns).max()))
+
+    @property
+    def statistics(self) -> tuple[float, ...]:
+        """All that ``factor`` rests on."""
+        return float(self.moments.mean), float(self.moments.var), float(self.moments.count), self.largest
+
+    @statistics.setter
+    def statistics(self, values: tuple[float, ...]) -> None:
+        mean, variance, self.moments.count, self.largest = values
+        self.moments.mean, self.moments.var = np.array(mean), np.array(variance)
 
     @property
     def factor(self) -> float:

@@ -80,6 +80,11 @@ class Storage:
         self._accepted: ReplayBuffer | None = None
         self._wanted: dict[str, Any] = {}
 
+    @property
+    def has_assigned_buffer(self) -> bool:
+        """Whether the buffer was assigned, and has yet to be held against the settings."""
+        return self.buffer is not None and self.buffer is not self._accepted
+
     def allocate(self) -> None:
         """A model without an env can only predict, so it gets no buffer until it has one."""
         if self.buffer is None and self.contents.env is not None:
@@ -103,7 +108,7 @@ class Storage:
         """Make an assignment to the buffer, or to a setting such as ``n_steps`` or ``gamma``, take effect."""
         if self.buffer is None:
             return
-        requirements, is_other = self._requirements(), self.buffer is not self._accepted
+        requirements, is_other = self._requirements(), self.has_assigned_buffer
         if requirements != self._agreed or is_other:
             wanted = self._wanted if requirements == self._agreed else describe(self._empty_buffer())
             unequal, is_assigned = differences(self.buffer, wanted), is_other and not is_loaded

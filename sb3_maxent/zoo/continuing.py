@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_maxent.acting.statistics import forget
 from sb3_maxent.algorithms.arguments import check_data_settings
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
+from sb3_maxent.algorithms.recipe import policy_part
 from sb3_maxent.saving.run_folder import read_attributes, read_settings, read_unshared
 from sb3_maxent.zoo.cleaning import policy_class
 from sb3_maxent.zoo.resolving import DATASET_ADVICE, Overrides, TrainedModel
@@ -55,7 +56,8 @@ def check_policy(model: Any, path: str, wanted: dict[str, Any], overrides: Overr
     :param overrides: The user's own choices, which are refused if they would be dropped
     """
     wanted = wanted | {"policy": policy_class(wanted["policy"], type(model))}
-    kept = {"policy": model.policy_class, "net_arch": getattr(model.policy, "net_arch", None), **model.policy_kwargs}
+    kept = {"policy": model.policy_class, "net_arch": getattr(model.policy, "net_arch", None)}
+    kept |= policy_part(getattr(model, "chosen", {})) | model.policy_kwargs
     names = [key if key == "policy" else f"policy_kwargs.{key}" for key in wanted if wanted[key] != kept.get(key)]
     if chosen := list(filter(overrides.sets, names)):
         raise ValueError(f"{path} has another {chosen[0]}, which -i cannot change. Leave it out.")

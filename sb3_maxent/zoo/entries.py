@@ -2,7 +2,7 @@
 
 import runpy
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
@@ -27,14 +27,12 @@ class Entry:
     :param name: An environment's id, ``atari`` or ``default``
     :param values: Its hyperparameters
     :param is_bundled: Whether it is from this package's file. A user's own values are never changed.
-    :param default: The ``default`` entry of that file
     """
 
     algo: str
     name: str
     values: dict[str, Any]
     is_bundled: bool = False
-    default: dict[str, Any] = field(default_factory=dict)
 
 
 def read_entry(algo: str, env_id: str | None, config: str | None = None) -> Entry:
@@ -53,7 +51,7 @@ def read_entry(algo: str, env_id: str | None, config: str | None = None) -> Entr
         if (key := find_key(config, name, entries)) is not None:
             if name != wanted and Path(config).parent != Path(bundled).parent:  # ours have no slips
                 refuse_near_miss(config, wanted, name, entries)
-            return Entry(algo, name, entries[key], config == bundled, entries.get("default", {}))
+            return Entry(algo, name, entries[key], config == bundled)
     raise ValueError(f"{config} has no entry for {wanted} and no `default` one. {did_you_mean(wanted, entries)}")
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
+from gymnasium.spaces import Box, Dict, Space
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_maxent.masks import MASK_KEY
@@ -20,8 +20,6 @@ from sb3_maxent.zoo.entries import Entry
 from sb3_maxent.zoo.values import letters
 
 DATASET_ADVICE = "Pass --hyperparams dataset:PATH, with an .npz file, a replay buffer's .pkl file, or a Minari folder or id."
-# The keys of a default entry that are no tuning.
-BASIC_KEYS = ("policy", "n_timesteps", "learning_starts")
 # What an entry with categorical critics has tuned together with them.
 TUNED_WITH_ATOMS = ("policy_kwargs", "reward_scale", "ent_coef", "tau")
 # The settings that a model refuses without a dataset, and the values that turn them off.
@@ -183,28 +181,14 @@ def _give_way(entry: Entry, overrides: Overrides, asked: dict[str, Any]) -> Prop
     if not (entry.is_bundled and entry.algo in TUNED_NAMES):
         return
     chosen = {key: value for key, value in asked.items() if value is not None and overrides.sets(key)}
-    obstacle = _has_atoms(entry.values) and _obstacle_to_atoms(overrides, chosen)
-    if obstacle:
-        yield {key: entry.default[key] for key in TUNED_WITH_ATOMS}, f"{obstacle} rules out categorical critics"
+    if obstacle := _has_atoms(entry.values) and _obstacle_to_atoms(overrides, chosen):
+        yield dict.fromkeys(TUNED_WITH_ATOMS) | {"recipe": True}, f"{obstacle} rules out categorical critics"
+    if _trains_in_parallel(chosen):
+        yield {"recipe": False}, "ParallelTrainCallback trains with SB3's update, which lacks the recipe's parts"
     if "episode" in str(chosen.get("train_freq")):
         yield {"n_envs": 1}, "train_freq counts episodes"
     if overrides.model is not None:
-        if entry.name == "default":
-            yield dict.fromkeys(key for key in entry.values if key not in BASIC_KEYS), "the model keeps its own settings"
         yield dict.fromkeys(["reward_scale", "ent_coef"]), "the model keeps the units of its values"
-    elif entry.name == "default" or obstacle:
-        yield from _default_gives_way(overrides, chosen, asked)
-
-
-def _default_gives_way(overrides: Overrides, chosen: dict[str, Any], asked: dict[str, Any]) -> Proposals:
-    if overrides.sets("policy_kwargs.n_atoms"):
-        yield {"reward_scale": "auto", "ent_coef": "auto_0.01"}, "categorical critics only hold values of order one"
-    if cause := _need_for_raw_rewards(chosen):
-        yield {"reward_scale": None}, f"{cause} needs the rewards in their own units"
-    if asked.get("replay_buffer_class") or asked.get("replay_buffer_kwargs"):
-        yield {"n_steps": None}, "your replay buffer may not sum rewards"
-    if "gradient_steps" in chosen:
-        yield {"train_freq": None}, "gradient_steps counts the updates after each step"
 
 
 def _keep_normalization(entry: Entry, overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:
@@ -212,7 +196,8 @@ def _keep_normalization(entry: Entry, overrides: Overrides, hyperparams: dict[st
     key, own, chosen = "normalize_observations", _policy_kwargs(entry.values), _policy_kwargs(hyperparams)
     if not (entry.is_bundled and key in own):
         return
-    if entry.name == "default" and overrides.sets("policy_kwargs.features_extractor_class"):
+    is_open = entry.name == "default" or ZOO_ALGOS[entry.algo] is ZOO_ALGOS["sql"]
+    if is_open and overrides.sets("policy_kwargs.features_extractor_class"):
         yield {f"policy_kwargs.{key}": False}, "your features extractor may need the env's own units"
     elif key not in chosen:
         yield {f"policy_kwargs.{key}": own[key]}, "the entry has it, and your policy_kwargs do not name it"
@@ -233,18 +218,21 @@ def _obstacle_to_atoms(overrides: Overrides, chosen: dict[str, Any]) -> str | No
         return None if _has_atoms(overrides.model.attributes) else "the model"
     if "policy_kwargs" in chosen:
         return None if _has_atoms(chosen) else "your policy_kwargs"
+    if overrides.sets("policy_kwargs.n_quantiles"):
+        return "your n_quantiles"
     if 1 in (chosen.get("batch_size"), chosen.get("sampler_batch_size")):
         return "a batch of one"
     if str(chosen.get("reward_scale", "auto")).lower() != "auto":
         return "your reward_scale"
-    return "your value_estimator" if chosen.get("value_estimator") in ("uniform", "fitted") else _need_for_raw_rewards(chosen)
-
-
-def _need_for_raw_rewards(chosen: dict[str, Any]) -> str | None:
-    """A fixed α is in the reward's units. The Zoo's callback trains with SB3's update, which cannot scale rewards."""
+    if chosen.get("value_estimator") in ("uniform", "fitted"):
+        return "your value_estimator"
     if any("auto" not in str(value) for key, value in chosen.items() if key.endswith("ent_coef")):
         return "a fixed temperature"
-    return "ParallelTrainCallback" if "ParallelTrainCallback" in str(chosen.get("callback")) else None
+    return "ParallelTrainCallback" if _trains_in_parallel(chosen) else None
+
+
+def _trains_in_parallel(chosen: dict[str, Any]) -> bool:
+    return "ParallelTrainCallback" in str(chosen.get("callback"))
 
 
 def _keep_existing_envs(entry: Entry, overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:
@@ -256,7 +244,8 @@ def _keep_existing_envs(entry: Entry, overrides: Overrides, hyperparams: dict[st
     yield {"n_envs": n_envs}, "that many exist already"
     steps, updates = hyperparams.get("train_freq", 1), hyperparams.get("gradient_steps", 1)
     is_open = "train_freq" in known_keys(ZOO_ALGOS[entry.algo]) and not overrides.sets("train_freq", "gradient_steps")
-    if is_open and isinstance(steps, int) and updates > 0:
+    follows_recipe = hyperparams.get("recipe") and not hyperparams.keys() & {"train_freq", "gradient_steps"}
+    if is_open and not follows_recipe and isinstance(steps, int) and updates > 0:
         ratio = Fraction(updates * n_envs, steps * planned)
         yield {"train_freq": ratio.denominator, "gradient_steps": ratio.numerator}, "the updates per transition stay the same"
 
@@ -270,6 +259,7 @@ def _replace_env_kwargs(overrides: Overrides, hyperparams: dict[str, Any]) -> Pr
 
 def _follow_model(entry: Entry, overrides: Overrides, model: TrainedModel, hyperparams: dict[str, Any]) -> Proposals:
     """With ``-i``, the model sees what it has learned to see and keeps its dataset, but repeats no offline updates."""
+    yield {"recipe": None}, "the model keeps the settings that it was built with"
     is_chosen = overrides.sets("normalize") or (not entry.is_bundled and "normalize" in hyperparams)
     if is_chosen and model.normalize is not None:
         _check_normalization(hyperparams.get("normalize") or False, model.normalize)
@@ -310,10 +300,6 @@ def _fit_to_spaces(entry: Entry, overrides: Overrides, hyperparams: dict[str, An
         kwargs = {} if normalize is True else evaluate("normalize", normalize)
         kept = {"norm_obs_keys": keys} if keys else {"norm_obs": False}
         yield {"normalize": kwargs | kept}, "images, masks and discrete observations stay as they are"
-    is_discrete = isinstance(spaces.action, Discrete | MultiDiscrete | MultiBinary)
-    is_chosen = "n_critics" in _policy_kwargs(hyperparams) or hyperparams.get("n_target_critics")
-    if is_discrete and entry.algo in TUNED_NAMES and overrides.model is None and not is_chosen:
-        yield {"policy_kwargs.n_critics": 1}, "the lower of two critics makes untried discrete actions look bad"
 
 
 def _suits_cnn(space: Space) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium.spaces import Space
 from optuna import Trial
 
+from sb3_maxent.algorithms.recipe import update_frequency
 from sb3_maxent.checks import check_number, constructor_parameters
 from sb3_maxent.spaces import ActionCodec, make_codec
 from sb3_maxent.zoo.values import letters
@@ -37,6 +38,9 @@ class Task:
     @classmethod
     def of(cls, algorithm: type, hyperparams: dict[str, Any], action_space: Space, n_envs: int, n_timesteps: int) -> "Task":
         defaults = {name: parameter.default for name, parameter in constructor_parameters(algorithm).items()}
+        has_recipe = hyperparams.get("recipe", getattr(algorithm, "has_recipe", False))
+        if has_recipe and not hyperparams.keys() & {"train_freq", "gradient_steps"}:
+            defaults |= update_frequency(n_envs)
         return cls(defaults | hyperparams, make_codec(action_space), n_envs, n_timesteps)
 
     @property

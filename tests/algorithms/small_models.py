@@ -11,5 +11,6 @@ IMAGES = spaces.Box(0, 255, (1, 36, 36), np.uint8)
 
 
 def tiny(algorithm, env="Pendulum-v1", policy="MlpPolicy", policy_kwargs=(), **kwargs):
-    settings = {"buffer_size": 500, "batch_size": 8, "learning_starts": 10, "seed": 0, "device": "cpu", **kwargs}
+    settings = {"buffer_size": 500, "batch_size": 8, "learning_starts": 10, "seed": 0, "device": "cpu"}
+    settings |= {"train_freq": 1, "policy_delay": 1, **kwargs}
     return algorithm(policy, env, policy_kwargs={"net_arch": [8], **dict(policy_kwargs)}, **settings)

@@ -130,7 +130,7 @@ def test_non_finite_data_is_named_and_never_stored(quantity, step, normalize):
 @pytest.mark.parametrize("algorithm", [SQL, SAC, ValueSAC])
 def test_divergence_is_a_value_error_that_names_the_quantity(algorithm):
     with pytest.raises(ValueError, match=r"Non-finite (\w+_loss|ent_coef|action) at step 1\d\d.*learning_rate") as raised:
-        algorithm("MlpPolicy", "Pendulum-v1", learning_rate=1e20, **TINY).learn(200)
+        algorithm("MlpPolicy", "Pendulum-v1", learning_rate=1e20, learning_starts=100, **TINY).learn(200)
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
 
 

@@ -38,7 +38,7 @@ def by_checkpoint(model, env, **custom_objects):
 
 def into_new_model(move):
     def operation(model, env):
-        ent_coef = "auto" if model.ent_coef_optimizer else float(model.ent_coef_tensor)
+        ent_coef = "auto" if model.ent_coef_optimizer else float(model.ent_coef_tensor) * model.reward_unit
         move(target := tiny_model(env, type(model), ent_coef=ent_coef, seed=1, learning_rate=0.05), model)
         return target
 
@@ -90,6 +90,7 @@ def test_any_sequence_keeps_the_policy_and_the_temperature(kind, names):
         operation, ent_coef = OPERATIONS[name]
         before, expected = behaviour(model), ent_coef or float(model.owners.temperature())
         model = operation(model, make_env())
+        expected /= model.reward_unit if ent_coef and operation is not OPERATIONS["freeze"][0] else 1
         assert float(model.owners.temperature()) == pytest.approx(expected, rel=1e-5)
         if ent_coef is None or kind == "sac":
             assert behaviour(model) == pytest.approx(before, abs=1e-4)

@@ -25,7 +25,7 @@ TILTED_MEAN = 0.53731
 
 def small(n_envs=1, policy_kwargs=(), **kwargs):
     env = make_vec_env(lambda: Bandit(flat, box(1), loops=True), n_envs)
-    settings = {"learning_starts": 0, "buffer_size": N, "batch_size": 8, "seed": 0, "device": "cpu", **kwargs}
+    settings = {"learning_starts": 0, "buffer_size": N, "batch_size": 8, "train_freq": 1, "seed": 0, "device": "cpu", **kwargs}
     return SQL("MlpPolicy", env, policy_kwargs={"net_arch": [], **dict(policy_kwargs)}, **settings)
 
 
@@ -72,7 +72,7 @@ def test_the_actor_alone_is_the_sampler():
 
 
 def test_each_observation_gets_its_own_actions_across_chunks():
-    model = small(policy_kwargs={"net_arch": [2], "n_critics": 1}, ent_coef=0.01)
+    model = small(policy_kwargs={"net_arch": [2], "n_critics": 1, "layer_norm": False}, ent_coef=0.01)
     # Q = -|a - s|
     layers = {"0.weight": [[1.0, -1.0], [-1.0, 1.0]], "0.bias": [0.0, 0.0], "2.weight": [[-1.0, -1.0]], "2.bias": [0.0]}
     model.critic.qf0.load_state_dict({name: th.tensor(value) for name, value in layers.items()})

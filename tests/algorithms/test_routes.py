@@ -72,9 +72,11 @@ KINDS = {
 
 def build(kind, env):
     algorithm, trained_in, standardizes = KINDS[kind]
-    policy_kwargs = {"net_arch": [8]} | ({"normalize_observations": True} if standardizes else {})
+    policy_kwargs = {"net_arch": [8], "layer_norm": False} | ({"normalize_observations": True} if standardizes else {})
     own = dict(learning_starts=300) if trained_in else dict(dataset=DATA, bc_updates=20)
-    options = dict(buffer_size=400, batch_size=16, learning_rate=0.003, compile=False, seed=0, device="cpu")
+    options = dict(
+        buffer_size=400, batch_size=16, learning_rate=0.003, train_freq=1, policy_delay=1, compile=False, seed=0, device="cpu"
+    )
     return algorithm("MlpPolicy", env, policy_kwargs=policy_kwargs, **options, **own)
 
 

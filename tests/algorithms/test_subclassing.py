@@ -199,13 +199,17 @@ def passing_through(hooks, calls):
 
 @pytest.mark.parametrize("name", PARENTS)
 def test_overrides_that_only_call_super_change_nothing(name):
-    """Nothing but SQL's default actor, which is the implicit one where a hook shapes the actor's loss."""
+    """
+    Nothing but SQL's default actor, which is the implicit one where a hook shapes the actor's loss, and its entropy
+    bonus, which is left whole for a hook that makes the value.
+    """
     update_hooks = VALUE_HOOKS + ACTOR_HOOKS
     for hooks in [SETUP_HOOKS + update_hooks, *([hook] for hook in update_hooks)]:
         calls = []
         model = build(name, passing_through(hooks, calls)).learn(N_STEPS)
         is_implicit = name == "sql" and not set(hooks).isdisjoint(ACTOR_HOOKS)
-        parent = build(name, actor_class=ImplicitActor if is_implicit else None).learn(N_STEPS)
+        bonus = {"backup_entropy": True} if "_soft_value" in hooks else {}
+        parent = build(name, actor_class=ImplicitActor if is_implicit else None, **bonus).learn(N_STEPS)
         assert weights(model) == weights(parent), hooks
         assert logged(model) == logged(parent), hooks
         for hook in set(hooks).difference(UNUSED_HOOKS.get(name, ())):

@@ -24,7 +24,9 @@ MEAN, STD = OBSERVATIONS.mean(0), OBSERVATIONS.std(0)
 
 def build(algorithm=SAC, env=None, on=True, policy="MlpPolicy", policy_kwargs=(), **kwargs):
     policy_kwargs = {"net_arch": [8], **dict(policy_kwargs)} | ({} if on is None else {"normalize_observations": on})
-    settings = dict(buffer_size=400, batch_size=8, learning_starts=60, compile=False, seed=0, device="cpu") | kwargs
+    settings = (
+        dict(buffer_size=400, batch_size=8, learning_starts=60, train_freq=1, compile=False, seed=0, device="cpu") | kwargs
+    )
     return algorithm(policy, env or plain(), policy_kwargs=policy_kwargs, **settings)
 
 

@@ -18,7 +18,7 @@ def test_the_temperatures_attributes_can_be_read_and_set_before_the_model_is_bui
 
 def test_a_boltzmann_actor_follows_every_change_of_the_temperature():
     model, obs = tiny(SQL, "CartPole-v1"), np.ones(4, np.float32)
-    gap = np.diff(model.q_values(obs, [0, 1]))
+    gap = np.diff(model.q_values(obs, [0, 1])) / model.reward_unit
     model.log_ent_coef.data.fill_(-1)
     assert np.diff(model.log_prob(obs, [0, 1])) == pytest.approx(gap * np.e, rel=1e-3)
     borrower = tiny(SQL, "CartPole-v1")

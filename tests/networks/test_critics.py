@@ -52,7 +52,7 @@ def test_weights_stay_at_unit_length(algorithm):
     policy_kwargs = {"net_arch": [16], **XQC}
     model = algorithm("MlpPolicy", "Pendulum-v1", 0.01, 200, batch_size=8, policy_kwargs=policy_kwargs, reward_scale="auto")
     before = model.critic.qf0[1].weight.clone()
-    model.learn(110)
+    model.learn(model.learning_starts + 10)
     lengths = th.cat([layer.weight.norm(dim=1) for layer in model.critic.modules() if isinstance(layer, nn.Linear)])
     th.testing.assert_close(lengths, th.ones_like(lengths))
     assert not th.allclose(before, model.critic.qf0[1].weight)

@@ -51,7 +51,8 @@ def draws(model, n=20_000):
 
 def learn(algorithm, env, updates, policy="MlpPolicy", rate=5e-3, net_arch=(32, 32), policy_kwargs=(), **kwargs):
     """The whole loop, at a size that suits a task with one or two states."""
-    settings = {"batch_size": 128, "tau": 0.1, "learning_starts": 300, "seed": 0, "device": "cpu", **kwargs}
+    settings = {"batch_size": 128, "tau": 0.1, "learning_starts": 300, "seed": 0, "device": "cpu"}
+    settings |= {"train_freq": 1, "policy_delay": 1, **kwargs}
     policy_kwargs = {"net_arch": list(net_arch), **dict(policy_kwargs)}
     model = algorithm(policy, env, falling(rate), buffer_size=10_000, policy_kwargs=policy_kwargs, **settings)
     return model.learn(settings["learning_starts"] + updates)

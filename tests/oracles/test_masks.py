@@ -39,6 +39,7 @@ class Forbidden(gym.Env):
 def test_the_next_value_counts_only_allowed_actions(algorithm, dueling, time_limit, seed):
     """With a limit of one step, state 0 learns only from the masks of states in which an episode was cut."""
     settings = dict(ent_coef=1, gamma=0.9, tau=0.2, batch_size=64, action_masking=True, buffer_size=1000, seed=seed)
+    settings |= dict(learning_starts=100, train_freq=1)
     env = gym.wrappers.TimeLimit(Forbidden(), time_limit)
     model = algorithm("MlpPolicy", env, falling(0.01), policy_kwargs=dict(net_arch=[32], dueling=dueling), **settings)
     for network in (*model.critic.q_networks, *model.critic_target.q_networks):

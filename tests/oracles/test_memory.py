@@ -63,7 +63,7 @@ def test_values_and_policy_of_each_step(algorithm, seed):
 
 @pytest.mark.parametrize("algorithm", [SAC, SQL])
 def test_without_memory_the_last_action_is_a_guess(algorithm):
-    model = learn(algorithm, Cue(spaces.Discrete(2)), 100, ent_coef=0.5, gamma=0.9, learning_starts=4000)
+    model = learn(algorithm, Cue(spaces.Discrete(2)), 300, ent_coef=0.5, gamma=0.9, learning_starts=4000)
     assert np.exp(model.log_prob(Cue.observe(3, 1), 1)) == pytest.approx(0.5, abs=0.1)
 
 

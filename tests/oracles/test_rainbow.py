@@ -73,7 +73,7 @@ def test_a_gamble_puts_half_on_each_of_its_atoms(seed):
     signs = iter(np.tile([1, -1], 500))
     env = Bandit(lambda action: 0 if action else next(signs), TWO_ARMS)
     critic = learn(SQL, env, 300, ent_coef=1.0, reward_scale=1, policy_kwargs=dict(n_atoms=11, dueling=True), seed=seed).critic
-    expected = np.zeros((2, 2, 11))
+    expected = np.zeros((critic.n_critics, 2, 11))
     expected[:, 0, [4, 6]], expected[:, 1, 5] = 0.5, 1
     assert critic.logits(critic.features(th.ones(1, 1))).softmax(-1).squeeze(1).detach().numpy() == pytest.approx(
         expected, abs=0.03

@@ -26,7 +26,9 @@ CHILD_ENVIRONMENT = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREA
 OFF_POLICY_NAMES = [name for name, algorithm in ZOO_ALGOS.items() if issubclass(algorithm, OffPolicyAlgorithm)]
 # The names that cannot train on Pendulum, and have no entry for a task that is always installed.
 OWN_TASKS = {"drq": CAMERA_TASK, "soft_rainbow": "CartPole-v1"}
-TINY = dict(learning_starts=16, batch_size=8, buffer_size=200, seed=0, device="cpu")
+FREQUENCIES = {"train_freq", "policy_delay"}
+# Each step after the warm-up makes one whole update, also under the recipe.
+TINY = dict(learning_starts=16, train_freq=1, policy_delay=1, batch_size=8, buffer_size=200, seed=0, device="cpu")
 
 
 def short_pendulum(**kwargs):
@@ -91,7 +93,7 @@ def zoo_env_and_hyperparams(name, task=None):
         hyperparams["policy_kwargs"]["features_extractor_kwargs"] = dict(channels=[2], strides=[3], features_dim=4)
     if name == "sac_hierarchy":
         hyperparams |= dict(lower_level=lower_level(), latent_hold=3)
-    return env, {**hyperparams, **TINY}
+    return env, {**hyperparams, **TINY, **{name: hyperparams[name] for name in hyperparams.keys() & FREQUENCIES}}
 
 
 def weights(model):

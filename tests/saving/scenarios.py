@@ -121,6 +121,7 @@ SCENARIOS = {
     "frozen-lake": task("FrozenLake-v1"),
     "acrobot-sql": task("Acrobot-v1", algorithm=SQL),
     "multigoal-sql": task("MaxEnt/MultiGoal-v0", algorithm=SQL),
+    "recipe": pendulums(4, algorithm=SQL, train_freq=1, gradient_steps=2, policy_delay=2),
     "half-cheetah": task("HalfCheetah-v5"),
     "ant": task("Ant-v5"),
     "humanoid": task("Humanoid-v5"),

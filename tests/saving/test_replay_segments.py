@@ -113,7 +113,7 @@ def test_frequent_checkpoints_leave_a_bounded_number_of_files(tmp_path, monkeypa
 )
 def test_2000_half_cheetah_transitions_and_the_default_networks_take_little_room(algorithm, kwargs, most_bytes, tmp_path):
     """The output layer of SQL's particles, with Adam's moments, adds 0.6 MB to each of the two checkpoints."""
-    settings = {"buffer_size": 1_000_000, "learning_starts": 1997, "device": "cpu", **kwargs}
+    settings = {"buffer_size": 1_000_000, "learning_starts": 1997, "recipe": False, "device": "cpu", **kwargs}
     model = algorithm("MlpPolicy", gym.make("HalfCheetah-v5"), **settings)
     model.learn(1999).save_checkpoint(tmp_path)
     model.learn(1, reset_num_timesteps=False).save_checkpoint(tmp_path)

@@ -18,7 +18,6 @@ from sb3_maxent.datasets import record, save_dataset
 from sb3_maxent.sweeps import planning, training
 from sb3_maxent.zoo import ZOO_ALGOS
 from sb3_maxent.zoo.algos import NEED_DATASET, TUNED_NAMES
-from sb3_maxent.zoo.cleaning import evaluate
 from sb3_maxent.zoo.run_folders import removing_unused
 from tests.tasks import SpacesEnv, box
 
@@ -95,7 +94,7 @@ def test_a_sweeps_entry_names_the_fitted_policy(zoo, unlisted):
     (folder / "hyperparams.yml").write_text(plan.entry)
     training.train(plan.job(folder, seed=0))
     entry = yaml.safe_load((folder / "hyperparams.yml").read_text())["Unlisted-v0"]
-    assert (entry["policy"], entry["policy_kwargs"]["n_critics"]) == ("CnnPolicy", 1)
+    assert (entry["policy"], entry["recipe"]) == ("CnnPolicy", True)
     (folder / "hyperparams.yml").write_text(edited := f"# Mine\n{plan.entry}")
     shutil.rmtree(folder / "checkpoints")
     training.train(plan.job(folder, seed=0))
@@ -122,21 +121,19 @@ def test_what_the_user_chose_stays(unlisted):
 )
 def test_discrete_actions_get_one_critic_unless_the_user_chose(unlisted, name, actions, overrides, n_critics):
     unlisted(box(2), actions)
-    model, saved = set_up(name, **overrides)
-    policy_kwargs = evaluate("policy_kwargs", saved["policy_kwargs"])
-    assert len(model.critic.q_networks) == policy_kwargs.get("n_critics", 2) == n_critics
-    assert policy_kwargs["layer_norm"] and model.policy_kwargs["layer_norm"]
+    model, _ = set_up(name, **overrides)
+    assert len(model.critic.q_networks) == n_critics and model.policy.arguments["layer_norm"]
 
 
 @pytest.mark.parametrize(
     ("overrides", "changed"),
     [
         ({"ent_coef": "AUTO_0.5"}, {}),
-        ({"Ent-Coef": 0.2}, {"reward_scale": 1}),
-        ({"ent_coef": 0.2, "reward_scale": "auto_10"}, {}),
+        ({"Ent-Coef": 0.2}, {"reward_scale": 1, "n_steps": 1}),
+        ({"ent_coef": 0.2, "reward_scale": "auto_10"}, {"n_steps": 1}),
         ({"policy_kwargs.n_atoms": 11}, {"reward_scale": "auto"}),
         ({"policy_kwargs": "dict(n_atoms=11)"}, {"reward_scale": "auto"}),
-        ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, {"reward_scale": 1}),
+        ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, {"reward_scale": 1, "n_steps": 1, "train_freq": 1}),
         ({"replay_buffer_class": "get_class_by_name('stable_baselines3.common.buffers.ReplayBuffer')"}, {"n_steps": 1}),
         ({"gradient_steps": 4}, {"train_freq": 1}),
     ],
@@ -145,7 +142,7 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
     unlisted(box(2))
     model, _ = set_up("sac_maxent", **overrides)
     found = {"reward_scale": model.reward_scale, "n_steps": model.n_steps, "train_freq": model.train_freq.frequency}
-    assert found == {"reward_scale": "auto_10", "n_steps": 3, "train_freq": 2} | changed
+    assert found == {"reward_scale": "auto_10", "n_steps": 2, "train_freq": 2} | changed
 
 
 @pytest.mark.parametrize(
@@ -163,16 +160,17 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
         ({"reward_scale": 30}, None, 30),
         ({"ent_coef": 0.2}, None, 1),
         ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, None, 1),
+        ({"policy_kwargs.n_quantiles": 5}, None, "auto_10"),
     ],
 )
 def test_categorical_critics_give_way_to_settings_that_rule_them_out(zoo, overrides, n_atoms, reward_scale):
     model, _ = set_up("sql", task="Hopper-v5", **overrides)
     assert (model.policy_kwargs.get("n_atoms"), model.reward_scale) == (n_atoms, reward_scale)
-    assert model.tau == (0.1 if n_atoms else 0.02)
+    assert (model.tau == 0.1) == bool(n_atoms)
 
 
-@pytest.mark.parametrize(("flags", "tau"), [("", 0.1), ("'policy_kwargs:dict(net_arch=[8])'", 0.02)])
-def test_a_continued_model_gets_the_tuning_of_its_own_critics(zoo, flags, tau):
+@pytest.mark.parametrize(("flags", "tau"), [("", 0.1), ("'policy_kwargs:dict(net_arch=[8])'", 0.5)])
+def test_a_continued_model_gets_no_tuning_of_other_critics(zoo, flags, tau):
     command = "--algo sql --env Hopper-v5 -n 8 --eval-freq -1"
     zoo(train, f"{command} --hyperparams buffer_size:10 tau:0.5 {flags}")
     zoo(train, f"{command} -i logs/sql/Hopper-v5_1/Hopper-v5.zip")
@@ -193,10 +191,10 @@ def test_other_names_keep_the_values_that_make_them(unlisted):
 @pytest.mark.parametrize("name", TUNED_NAMES)
 def test_a_continued_model_keeps_its_own_settings(zoo, unlisted, name):
     unlisted(box(2), spaces.Discrete(3))
-    ZOO_ALGOS[name]("MlpPolicy", "Unlisted-v0", buffer_size=10, policy_kwargs=dict(net_arch=[8])).save("old")
+    ZOO_ALGOS[name]("MlpPolicy", "Unlisted-v0", buffer_size=10, policy_kwargs=dict(net_arch=[8]), recipe=False).save("old")
     zoo(train, f"--algo {name} --env Unlisted-v0 -n 2 --eval-freq -1 -i old.zip")
     model = ZOO_ALGOS[name].load(f"logs/{name}/Unlisted-v0_1/Unlisted-v0.zip")
-    assert (model.reward_scale, model.ent_coef, model.n_steps, model.batch_size) == (1, "auto", 1, 256)
+    assert (model.reward_scale, model.ent_coef, model.n_steps, model.batch_size, model.recipe) == (1, "auto", 1, 256, False)
     assert len(model.critic.q_networks) == 2
 
 

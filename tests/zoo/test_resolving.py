@@ -56,10 +56,10 @@ def test_the_changes_are_the_whole_difference_and_the_arguments_are_left_alone(n
 
 
 def test_train_prints_each_change_once_with_its_reason(zoo, capsys):
-    zoo(train, "--algo sql --env FrozenLake-v1 -n 1 --eval-freq -1 --hyperparams buffer_size:10 ent_coef:0.5")
+    zoo(train, "--algo sql --env Hopper-v5 -n 1 --eval-freq -1 --hyperparams buffer_size:10 ent_coef:0.5")
+    changes = ["policy_kwargs is left out", "reward_scale is left out", "tau is left out", "recipe becomes True"]
     assert [line for line in capsys.readouterr().out.splitlines() if line.startswith("Note:")] == [
-        "Note: reward_scale is left out, because a fixed temperature needs the rewards in their own units.",
-        "Note: policy_kwargs.n_critics becomes 1, because the lower of two critics makes untried discrete actions look bad.",
+        f"Note: {change}, because a fixed temperature rules out categorical critics." for change in changes
     ]
 
 

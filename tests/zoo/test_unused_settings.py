@@ -55,7 +55,7 @@ def test_a_setting_that_would_be_lost_is_refused(zoo, flags, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (f"{TRAIN} ent_coef:0.1 --env MountainCar-v0", "Note: reward_scale is left out, because a fixed temperature"),
+        (f"{TRAIN} ent_coef:0.1 --env MountainCar-v0", "reward_scale=1.0"),
         (f"{TRAIN} --wandb-group mine", "does not use --wandb-group."),
         (f"{SEARCH} --eval-freq 5", "does not use --eval-freq."),
         (f"{TRAIN} -conf my.yml --env-kwargs max_episode_steps:5", "does not get g."),

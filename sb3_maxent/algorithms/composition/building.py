@@ -37,7 +37,7 @@ LEARNING_RATE = 1e-3
 STANDARDIZING_BATCHES = 256
 # The result takes its other settings from the first parent, and of that one's policy_kwargs, these and the actor's.
 NOT_INHERITED = {
-    *("policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed"),
+    *("policy", "env", "policy_kwargs", "action_noise", "tensorboard_log", "verbose", "seed", "recipe"),
     *("dataset", "dataset_share", "offline_updates", "bc_weight", "bc_updates"),
 }
 INHERITED_POLICY_KWARGS = (
@@ -124,7 +124,11 @@ def _build(
         **kwargs,
         "policy_kwargs": {**_policy_kwargs(first, kwargs.get("policy_kwargs") or {}, algorithm is kind), "terms": terms},
     }
+    chosen = {name: settings[name] for name in ("reward_scale", "n_steps") if first.is_chosen(name) and name not in kwargs}
+    if "reward_scale" in chosen and first.log_ent_coef is None:
+        settings["ent_coef"] = ent_coef * float(units[0])
     model = algorithm(ComposedPolicy, env, _init_setup_model=False, **settings)
+    model.chosen = chosen
     if env is None:
         # Copies, since a space has a random generator.
         model.observation_space, model.action_space = deepcopy((first.observation_space, first.action_space))
@@ -188,6 +192,11 @@ def _check_correctable(parents: list[MaxEntAlgorithm], observations: Observation
             raise ValueError(
                 f"The divergence correction needs transitions, but model {number} has no replay buffer, as a zip holds "
                 "none. Pass its checkpoint folder instead."
+            )
+        if parent.n_steps > 1 and parent.is_chosen("n_steps"):
+            raise ValueError(
+                f"The divergence correction reads rewards from the one-step equation of Q, but the recipe gave model {number} "
+                f"{parent.n_steps}-step returns. Train the parents with n_steps=1, or compose without it."
             )
         if (n_steps := parent.replay_buffer_kwargs.get("n_steps", parent.n_steps)) > 1:
             warnings.warn(

@@ -70,13 +70,10 @@ def fit_with_correction(model: Any, parents: Sequence[MaxEntAlgorithm], n_update
         parent.policy.set_training_mode(False)
     reward = ImpliedReward(model.critic.terms, [parent.assemble_learner() for parent in parents])
     source = Source(lambda n, _: draw_transitions([parent.replay_buffer for parent in parents], n, rng), None, as_batch)
-    _fit(
-        model,
-        replace(model.assemble_learner(), reward=reward),
-        {"critic": source},
-        Phase({"critic", "actor", "targets"}),
-        n_updates,
-    )
+    # The implied reward has had any mean of the bonus taken off already.
+    learner = model.assemble_learner()
+    learner = replace(learner, reward=reward, value=replace(learner.value, is_centered=False))
+    _fit(model, learner, {"critic": source}, Phase({"critic", "actor", "targets"}), n_updates)
 
 
 def _fit(model: MaxEntAlgorithm, learner: Learner, sources: dict[str, Source], phase: Phase, n_updates: int) -> None:

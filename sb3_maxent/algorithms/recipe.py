@@ -1,0 +1,152 @@
+"""
+The recipe: a value for each setting that the user has left open, which suits the task and the settings that were given.
+
+Nothing here depends on the units of observations or rewards. docs/recipe.md has the table, and the reasons.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_maxent.checks import named_arguments
+from sb3_maxent.learning.temperature import parse_ent_coef
+from sb3_maxent.networks.frames import is_frame_stack
+from sb3_maxent.observations import parts, subspaces
+from sb3_maxent.spaces import make_codec
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+# By the names of the constructor's arguments. The name "policy_kwargs.a" stands for the key "a" of ``policy_kwargs``.
+Values = dict[str, Any]
+
+POLICY = "policy_kwargs."
+TIME_LIMIT = "_max_episode_steps"
+UPDATES_PER_TRANSITION = 0.5
+# Q looks a fifth of an episode ahead (Hansen et al., 2024), but within these numbers of steps.
+SHARE_OF_EPISODE = 0.2
+NEAREST, FARTHEST = 20, 100
+
+
+class Task(NamedTuple):
+    """
+    What the recipe knows before the first step.
+
+    :param horizon: The steps at which an episode is cut short, if the env tells
+    :param n_envs: The number of envs
+    :param is_discrete: Whether the actions have no continuous part
+    :param has_images: Whether the observations have any
+    :param has_stock_policy: Whether the policy's class is one of ours. A user's may build its networks in its own way.
+    :param has_stock_update: Whether the update is ours. A subclass's may replace the rewards.
+    :param is_normalized: Whether a ``VecNormalize`` standardizes the observations
+    """
+
+    horizon: int | None
+    n_envs: int
+    is_discrete: bool
+    has_images: bool
+    has_stock_policy: bool
+    has_stock_update: bool
+    is_normalized: bool
+
+    @classmethod
+    def of(cls, env: VecEnv | None, observations: spaces.Space, actions: spaces.Space, **facts: bool) -> "Task":
+        has_images = any(is_image_space(part) or is_frame_stack(part) for part in parts(subspaces(observations)))
+        is_discrete = make_codec(actions).continuous is None
+        return cls(_time_limit(env), 1 if env is None else env.num_envs, is_discrete, has_images, **facts)
+
+
+def _time_limit(env: Any) -> int | None:
+    """That of Gymnasium's ``TimeLimit``. A simulator's own ``VecEnv`` may answer to every name, or to none."""
+    with suppress(AttributeError, NotImplementedError):
+        limits = env.get_attr(TIME_LIMIT) if env.has_attr(TIME_LIMIT) else []
+        if isinstance(limits, list) and all(isinstance(limit, int | np.integer) for limit in limits):
+            return max(map(int, limits), default=None)
+    return None
+
+
+def choose(given: Values, task: Task) -> Values:
+    """The recipe's values for the settings that are not among those given."""
+    values = _rates(given, task) | _targets(given, task) | _units(given, task) | _networks(given, task)
+    if not given.keys() & {"train_freq", "gradient_steps"}:
+        values |= update_frequency(task.n_envs)
+    return {name: value for name, value in values.items() if name not in given}
+
+
+def update_frequency(n_envs: int) -> Values:
+    """The same updates per transition, however many envs there are."""
+    per_step = UPDATES_PER_TRANSITION * n_envs
+    return {"train_freq": max(round(1 / per_step), 1), "gradient_steps": max(round(per_step), 1)}
+
+
+def _rates(given: Values, task: Task) -> Values:
+    """A deep encoder does not bear the rate of a small network."""
+    values: Values = {"learning_starts": 1000, "batch_size": 128, "tau": 0.04, "policy_delay": 2}
+    has_encoder = task.has_images or POLICY + "features_extractor_class" in given
+    return values if has_encoder else values | {"learning_rate": 0.002}
+
+
+def _targets(given: Values, task: Task) -> Values:
+    """
+    Returns of several steps leave out the entropy in between, so a fixed temperature would not give exp(Q / α). And those
+    of a dataset would be partly its own policy's.
+    """
+    steps_ahead = FARTHEST if task.horizon is None else min(max(SHARE_OF_EPISODE * task.horizon, NEAREST), FARTHEST)
+    values: Values = {"gamma": round(1 - 1 / steps_ahead, 4), "backup_entropy": "auto"}
+    has_own_data = given.keys() & {"dataset", "replay_buffer_class"} or given.get("replay_buffer_kwargs")
+    return values if has_own_data or _needs_raw_rewards(given, task) else values | {"n_steps": 3 if task.is_discrete else 2}
+
+
+def _units(given: Values, task: Task) -> Values:
+    """A fixed temperature is in the units of the rewards, which then stay as they are. Atoms hold values of order one."""
+    has_atoms = POLICY + "n_atoms" in given
+    if _needs_raw_rewards(given, task):
+        return {} if has_atoms else {"reward_scale": 1.0}
+    scale = str(given.get("reward_scale", "auto" if has_atoms else "auto_10")).lower()
+    if (size := {"auto": 1, "auto_10": 10}.get(scale)) is None:
+        return {}
+    # α starts as large as one step's share of a return.
+    return {"reward_scale": scale, "ent_coef": f"auto_{size / min(task.horizon or FARTHEST, FARTHEST):.2g}"}
+
+
+def _networks(given: Values, task: Task) -> Values:
+    if not task.has_stock_policy:
+        return {}
+    values: Values = {"net_arch": [128, 128]}
+    if not given.get(POLICY + "batch_norm"):
+        values["layer_norm"] = True
+    # An encoder of the user's may need the env's own units.
+    if not task.is_normalized and POLICY + "features_extractor_class" not in given:
+        values["normalize_observations"] = True
+    # The lower of two critics makes untried discrete actions look bad.
+    if task.is_discrete and "n_target_critics" not in given:
+        values["n_critics"] = 1
+    return {POLICY + name: value for name, value in values.items()}
+
+
+def _needs_raw_rewards(given: Values, task: Task) -> bool:
+    are_learned = [parse_ent_coef(given.get(name, "auto"), name)[1] for name in ("ent_coef", "discrete_ent_coef")]
+    return not (all(are_learned) and task.has_stock_update)
+
+
+def policy_part(values: Values) -> dict[str, Any]:
+    """Those that are keys of ``policy_kwargs``."""
+    return {name.removeprefix(POLICY): value for name, value in values.items() if name.startswith(POLICY)}
+
+
+def noting_arguments(constructor: Constructor) -> Constructor:
+    """Leave the values that a constructor was given in the model's ``_given``. One may equal its default, which is SB3's."""
+    names = named_arguments(constructor)
+
+    @wraps(constructor)
+    def construct(model: Any, *args: Any, **kwargs: Any) -> None:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        given |= {POLICY + name: value for name, value in dict(given.get("policy_kwargs") or {}).items()}
+        vars(model)["_given"] = {name: value for name, value in given.items() if value is not None}
+        constructor(model, *args, **kwargs)
+
+    return cast(Constructor, construct)
