@@ -61,7 +61,7 @@ def make_env(env_spaces, normalize=False):
 
 def trained_pair(env_spaces, kwargs):
     """The first is normalized where the space allows it."""
-    return [tiny_model(make_env(env_spaces, seed == 0), **kwargs, seed=seed).learn(20) for seed in (0, 1)]
+    return [tiny_model(make_env(env_spaces, seed == 0), **{"n_steps": 1, **kwargs}, seed=seed).learn(20) for seed in (0, 1)]
 
 
 def probes(env_spaces):

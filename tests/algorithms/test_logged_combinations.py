@@ -114,7 +114,7 @@ def test_a_composition_takes_the_states_of_a_dataset_but_not_its_settings():
     [
         lambda: tiny_model(algorithm=CQL, dataset=logs(), backup_entropy=True),
         lambda: tiny_model(backup_entropy=False),
-        lambda: tiny_model(SpacesEnv(box(1), spaces.Discrete(2)), SQL, munchausen=0.5),
+        lambda: tiny_model(SpacesEnv(box(1), spaces.Discrete(2)), SQL, munchausen=0.5, n_steps=1),
     ],
 )
 def test_a_q_that_implies_no_reward_cannot_be_corrected(make):

@@ -20,7 +20,7 @@ from sb3_maxent.learning.batch import RETURNS
 from sb3_maxent.networks.actors import ParticleActor
 from tests.buffers.streams import EVENTS, quick
 from tests.compiling.twins import FALLING
-from tests.saving.runs import TINY, AtStep, logs, short_gripper, short_pendulum, tiny_model, weights
+from tests.saving.runs import TINY, every_step, AtStep, logs, short_gripper, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 
@@ -33,7 +33,9 @@ class Untouchable(gym.Wrapper):
 
 
 def without_env(algorithm=CQL, policy="MlpPolicy", **kwargs):
-    return algorithm(policy, None, **{**TINY, "dataset": logs(), "policy_kwargs": dict(net_arch=[8]), **kwargs})
+    return algorithm(
+        policy, None, **{**TINY, **every_step(algorithm), "dataset": logs(), "policy_kwargs": dict(net_arch=[8]), **kwargs}
+    )
 
 
 @quick

@@ -182,7 +182,7 @@ def test_bf16_is_compiled_as_bf16(monkeypatch):
 
 @pytest.mark.parametrize("divergence_correction", [False, True])
 def test_compose_runs_on_the_traced_update(divergence_correction, graphs):
-    parents = [tiny_model(algorithm=algorithm).learn(20) for algorithm in (SQL, SAC)]
+    parents = [tiny_model(algorithm=algorithm, n_steps=1, gamma=0.99).learn(20) for algorithm in (SQL, SAC)]
     compiled, plain = (
         compose(parents, gradient_steps=6, divergence_correction=divergence_correction, seed=0, compile=compile)
         for compile in (True, False)

@@ -78,7 +78,7 @@ def test_discrete_values_are_the_mean_over_the_midpoints(n_actions, dueling):
 
 
 def test_a_hook_on_the_output_layer_takes_effect():
-    critic, inputs = with_varied_quantiles(make(SQL, THREE).critic), (th.randn(4, 2), th.rand(5))
+    critic, inputs = with_varied_quantiles(make(SAC, THREE).critic), (th.randn(4, 2), th.rand(5))
     expected = critic.quantiles(*inputs) + th.tensor([1.0, 0.0]).view(2, 1, 1, 1)
     critic.heads[0].output.register_forward_hook(lambda _layer, _inputs, outputs: outputs + 1)
     th.testing.assert_close(critic.quantiles(*inputs), expected)

@@ -50,7 +50,9 @@ def test_without_the_recipe_they_do(units):
 @both
 @pytest.mark.parametrize("actions", [box(2), spaces.Discrete(3), spaces.Dict(k=spaces.Discrete(2), x=box(1))], ids=str)
 def test_the_bonuses_of_a_batch_add_up_to_nothing_and_keep_their_differences(algorithm, actions):
-    model = tiny_model(SpacesEnv(box(2), actions), algorithm, recipe=True, learning_rate=0.05, gamma=0.9).learn(30)
+    model = tiny_model(SpacesEnv(box(2), actions), algorithm, recipe=True, learning_rate=0.01, gamma=0.9, train_freq=1).learn(
+        26
+    )
     batch = model._make_sources()["critic"].draw(64)._replace(discounts=th.linspace(-1, 1, 64).relu())
 
     def next_values(backup_entropy):

@@ -26,9 +26,7 @@ CHILD_ENVIRONMENT = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREA
 OFF_POLICY_NAMES = [name for name, algorithm in ZOO_ALGOS.items() if issubclass(algorithm, OffPolicyAlgorithm)]
 # The names that cannot train on Pendulum, and have no entry for a task that is always installed.
 OWN_TASKS = {"drq": CAMERA_TASK, "soft_rainbow": "CartPole-v1"}
-FREQUENCIES = {"train_freq", "policy_delay"}
-# Each step after the warm-up makes one whole update, also under the recipe.
-TINY = dict(learning_starts=16, train_freq=1, policy_delay=1, batch_size=8, buffer_size=200, seed=0, device="cpu")
+TINY = dict(learning_starts=16, batch_size=8, buffer_size=200, seed=0, device="cpu")
 
 
 def short_pendulum(**kwargs):
@@ -61,8 +59,14 @@ def logs_file(task="Pendulum-v1"):
     return str(path)
 
 
+def every_step(algorithm):
+    """Settings under which each step after the warm-up makes one whole update, also with the recipe."""
+    return dict(train_freq=1, policy_delay=1) if getattr(algorithm, "has_recipe", False) else {}
+
+
 def tiny_model(env=None, algorithm=SAC, policy="MlpPolicy", **kwargs):
-    return algorithm(policy, env or short_pendulum(), **{**TINY, "policy_kwargs": dict(net_arch=[8]), **kwargs})
+    settings = {**TINY, **every_step(algorithm)}
+    return algorithm(policy, env or short_pendulum(), **{**settings, "policy_kwargs": dict(net_arch=[8]), **kwargs})
 
 
 def lower_level():
@@ -93,7 +97,7 @@ def zoo_env_and_hyperparams(name, task=None):
         hyperparams["policy_kwargs"]["features_extractor_kwargs"] = dict(channels=[2], strides=[3], features_dim=4)
     if name == "sac_hierarchy":
         hyperparams |= dict(lower_level=lower_level(), latent_hold=3)
-    return env, {**hyperparams, **TINY, **{name: hyperparams[name] for name in hyperparams.keys() & FREQUENCIES}}
+    return env, {**hyperparams, **TINY}
 
 
 def weights(model):
