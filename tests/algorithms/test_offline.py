@@ -20,7 +20,7 @@ from sb3_maxent.learning.batch import RETURNS
 from sb3_maxent.networks.actors import ParticleActor
 from tests.buffers.streams import EVENTS, quick
 from tests.compiling.twins import FALLING
-from tests.saving.runs import TINY, every_step, AtStep, logs, short_gripper, short_pendulum, tiny_model, weights
+from tests.saving.runs import TINY, AtStep, every_step, logs, short_gripper, short_pendulum, tiny_model, weights
 from tests.tasks import SpacesEnv, box
 
 
