@@ -94,7 +94,8 @@ hooks = vars(torch.nn.modules.module).pop("_global_forward_hooks")
 from sb3_maxent import SAC, SQL
 torch.nn.modules.module._global_forward_hooks = hooks
 for algorithm in (SAC, SQL):
-    print(algorithm("MlpPolicy", "Pendulum-v1", buffer_size=9, learning_starts=2, batch_size=2).learn(4)._n_updates)
+    model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=9, learning_starts=2, batch_size=2, train_freq=1)
+    print(model.learn(4)._n_updates)
 """
 
 

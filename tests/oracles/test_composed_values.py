@@ -37,7 +37,7 @@ def set_parabola(model, height, slope, intercept):
 
 
 def parabolic(algorithm, env, **kwargs):
-    networks = dict(net_arch=dict(pi=[], qf=[1]), activation_fn=Square)
+    networks = dict(net_arch=dict(pi=[], qf=[1]), activation_fn=Square, layer_norm=False)
     return algorithm("MlpPolicy", env, policy_kwargs=networks, buffer_size=100, seed=0, device="cpu", **kwargs)
 
 

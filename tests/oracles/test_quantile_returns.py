@@ -71,7 +71,7 @@ def test_the_first_step_gets_the_mixture_over_the_second_steps_actions(algorithm
     model = learn(
         algorithm,
         LateGamble(spaces.Discrete(2)),
-        1000,
+        2000,
         rate=2e-2,
         net_arch=[64],
         policy_kwargs=dict(n_quantiles=8),
@@ -85,6 +85,6 @@ def test_the_first_step_gets_the_mixture_over_the_second_steps_actions(algorithm
     with th.no_grad():
         first, second = model.critic.quantiles(model.critic.features(th.eye(2)), th.tensor(fractions)).mean(0).numpy()
     soft_returns = np.stack([GAMBLE, np.full_like(GAMBLE, SURE)]) - ent_coef * np.log(policy)[:, None]
-    assert second[0] == pytest.approx(huber_quantiles(GAMBLE, fractions), abs=1.0)
+    assert second[0] == pytest.approx(huber_quantiles(GAMBLE, fractions), abs=0.7)
     assert second[1] == pytest.approx(SURE, abs=0.3)
-    assert first.mean(0) == pytest.approx(huber_quantiles(GAMMA * soft_returns, fractions, policy[:, None]), abs=1.0)
+    assert first.mean(0) == pytest.approx(huber_quantiles(GAMMA * soft_returns, fractions, policy[:, None]), abs=0.7)
