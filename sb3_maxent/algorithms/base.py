@@ -347,9 +347,13 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self.observation_space = spaces.Dict(list(seen.items())) if isinstance(seen, dict) else seen
         self.action_space, self.n_envs = data.action_space, 1
 
+    @property
+    def _has_stock_policy(self) -> bool:
+        return as_maxent_policy(self.policy_class).__module__ == policies.__name__
+
     def _follow_recipe(self, given: dict[str, Any]) -> None:
         facts = {
-            "has_stock_policy": as_maxent_policy(self.policy_class).__module__ == policies.__name__,
+            "has_stock_policy": self._has_stock_policy,
             "has_stock_update": not is_replaced(self, "train", "_make_learner", "_make_sources", "_as_batch"),
             "is_normalized": bool(observation_moments(self._vec_normalize_env)),
         }
@@ -364,7 +368,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         kwargs, policy_class = self.policy_kwargs, as_maxent_policy(self.policy_class)
         is_open = "features_extractor_class" not in kwargs and kwargs.get("normalize_images", True)
         # A policy class of the user's may choose an encoder itself.
-        is_stock = policy_class.__module__ == policies.__name__ and policy_class not in (MlpPolicy, MlpLstmPolicy, DrQPolicy)
+        is_stock = self._has_stock_policy and policy_class not in (MlpPolicy, MlpLstmPolicy, DrQPolicy)
         if is_open and is_stock and has_frame_stack(self.observation_space):
             kwargs["features_extractor_class"] = FrameStackExtractor
 

@@ -9,7 +9,6 @@ import warnings
 from typing import Any
 
 from sb3_maxent.algorithms.shell import Shell
-from sb3_maxent.checks import auto_number
 from sb3_maxent.learning.temperature import parse_ent_coef
 
 
@@ -43,7 +42,7 @@ class Choices(Shell):
 
     def _drop_n_steps(self) -> None:
         """As in the recipe, a fixed temperature or a buffer of the user's needs returns of one step."""
-        if self.n_steps > 1 and self.is_chosen("n_steps"):
+        if self.is_chosen("n_steps") and self.n_steps > 1:
             has_own_buffer = self._replay.has_assigned_buffer and getattr(self.replay_buffer, "n_steps", 1) != self.n_steps
             if has_own_buffer or self.replay_buffer_class is not None or not self._temperature.is_learned:
                 self._choose("n_steps", 1)
@@ -80,7 +79,7 @@ class Choices(Shell):
         replay = self._replay
         if statistics:
             replay.return_scale.statistics = statistics
-        factor = auto_number(scale) * replay.return_scale.factor if isinstance(scale, str) else scale
+        factor = replay.factor_under(scale)
         if self.is_chosen("reward_scale"):
             self._choose("reward_scale", scale if self._temperature.is_learned else factor)
         elif not math.isclose(factor, replay.reward_factor):

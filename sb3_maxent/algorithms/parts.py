@@ -108,8 +108,9 @@ class Parts(Choices):
 
     def _centers_entropy(self) -> bool:
         """A fixed temperature states an objective, of which the whole bonus is a part. So may a hook."""
-        is_learned = self._temperature.is_learned and parse_ent_coef(self._discrete_ent_coef())[1]
-        return self.backup_entropy == "auto" and is_learned and not overrides(self, "_soft_value")
+        if self.backup_entropy != "auto" or overrides(self, "_soft_value"):
+            return False
+        return self._temperature.is_learned and parse_ent_coef(self._discrete_ent_coef())[1]
 
     def _over_choices(self, value: Value, actor_loss: ActorLoss) -> tuple[Value, ActorLoss]:
         """With hybrid actions, the algorithm's parts serve the continuous actor, inside others that sum over the choices."""

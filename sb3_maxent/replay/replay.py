@@ -213,7 +213,10 @@ class Replay(Storage):
     @property
     def reward_factor(self) -> float:
         """The factor on the batches' rewards."""
-        scale = self.settings.reward_scale
+        return self.factor_under(self.settings.reward_scale)
+
+    def factor_under(self, scale: float | str) -> float:
+        """What that would be with this ``reward_scale``."""
         return auto_number(scale) * self.return_scale.factor if isinstance(scale, str) else scale
 
     def observations(self, buffer: Any) -> list[Observation]:
