@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     replay_buffer_kwargs: dict[str, Any]
     optimize_memory_usage: bool
     prioritized_replay: bool
+    recency: float
     n_steps: int
     gamma: float
     reward_scale: float | str

@@ -45,6 +45,7 @@ def check_shared_arguments(model: Any) -> None:
     model.bc_updates = check_count("bc_updates", model.bc_updates, low=0)
     if model.offline_updates != "all":
         model.offline_updates = check_count("offline_updates, unless 'all',", model.offline_updates, low=0)
+    check_number("recency", model.recency, low=0)
     check_number("bc_weight", model.bc_weight, low=0)
     check_number("dataset_share", model.dataset_share, 0, 1)
     model.gradient_steps = check_count("gradient_steps", model.gradient_steps, low=-1)

@@ -107,6 +107,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
     :param backup_entropy: Whether the critics' targets include the entropy bonus. With ``"auto"`` and a learned temperature
         they include its difference from the batch's mean, which pays neither for going on nor for ending an episode.
     :param random_shift: In updates, each image is moved at random by up to this many pixels, as in DrQ
+    :param recency: How much replay prefers new transitions: 0 for not at all, 1 in proportion to their place, and so on
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -182,6 +183,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         bc_updates: int = 0,
         backup_entropy: bool | str = True,
         random_shift: int = 0,
+        recency: float = 0.0,
         **unknown: Any,
     ) -> None:
         given = vars(self).pop("_given")
@@ -233,7 +235,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self.dataset, self.dataset_share, self.offline_updates = dataset, dataset_share, offline_updates
         self.bc_weight, self.bc_updates = bc_weight, bc_updates
         self.backup_entropy = backup_entropy
-        self.random_shift = random_shift
+        self.random_shift, self.recency = random_shift, recency
         # ``learn`` replaces it. Until then, ``train`` has somewhere to record.
         self._logger = Logger(None, [])
         self._run = Run()
@@ -316,7 +318,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self._setup_policy()
         self._setup_owners()
         self._setup_temperature()
-        self._drop_n_steps()
+        self._give_way()
         arguments.check_features(self, is_loading=self._overridden is not None)
         self._check_actor()
         check_exploration(self.actor, self.action_noise, self.action_smoothing, self.use_sde)
@@ -330,6 +332,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
             self._target_value()
         self._apply_own_rates(progress_remaining=1)
         self._setup_env()
+        self._replay.recency()
         self._setup_dataset()
         self._dense_dtype = arguments.usable_dtype(self.precision, self.device)
 
@@ -351,10 +354,15 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
     def _has_stock_policy(self) -> bool:
         return as_maxent_policy(self.policy_class).__module__ == policies.__name__
 
+    @property
+    def _has_drawn_targets(self) -> bool:
+        return True
+
     def _follow_recipe(self, given: dict[str, Any]) -> None:
         facts = {
             "has_stock_policy": self._has_stock_policy,
             "has_stock_update": not is_replaced(self, "train", "_make_learner", "_make_sources", "_as_batch"),
+            "has_drawn_targets": self._has_drawn_targets,
             "is_normalized": bool(observation_moments(self._vec_normalize_env)),
         }
         self.chosen = choose(given, Task.of(self.env, self.observation_space, self.action_space, **facts))

@@ -31,6 +31,7 @@ NEUTRAL_ARGUMENTS = {
     "target_update_interval": 1,
     "backup_entropy": True,
     "random_shift": 0,
+    "recency": 0,
 }
 # Its critics have none of these, and with a shared encoder its two losses would both train that.
 FOREIGN_POLICY_KWARGS = (

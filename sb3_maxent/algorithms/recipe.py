@@ -18,7 +18,7 @@ from sb3_maxent.checks import named_arguments
 from sb3_maxent.learning.temperature import parse_ent_coef
 from sb3_maxent.networks.frames import is_frame_stack
 from sb3_maxent.observations import parts, subspaces
-from sb3_maxent.spaces import make_codec
+from sb3_maxent.spaces import ActionCodec, make_codec
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 # By the names of the constructor's arguments. The name "policy_kwargs.a" stands for the key "a" of ``policy_kwargs``.
@@ -27,6 +27,9 @@ Values = dict[str, Any]
 POLICY = "policy_kwargs."
 TIME_LIMIT = "_max_episode_steps"
 UPDATES_PER_TRANSITION = 0.5
+N_ATOMS = 51
+# Each has N_ATOMS outputs, which would soon cost more than the rest of a critic.
+MOST_ACTIONS_WITH_ATOMS = 20
 # Q looks a fifth of an episode ahead (Hansen et al., 2024), but within these numbers of steps.
 SHARE_OF_EPISODE = 0.2
 NEAREST, FARTHEST = 20, 100
@@ -38,26 +41,31 @@ class Task(NamedTuple):
 
     :param horizon: The steps at which an episode is cut short, if the env tells
     :param n_envs: The number of envs
-    :param is_discrete: Whether the actions have no continuous part
+    :param codec: The codec of the actions
     :param has_images: Whether the observations have any
     :param has_stock_policy: Whether the policy's class is one of ours. A user's may build its networks in its own way.
     :param has_stock_update: Whether the update is ours. A subclass's may replace the rewards.
+    :param has_drawn_targets: Whether the targets come from the policy's actions, and so are distributions
     :param is_normalized: Whether a ``VecNormalize`` standardizes the observations
     """
 
     horizon: int | None
     n_envs: int
-    is_discrete: bool
+    codec: ActionCodec
     has_images: bool
     has_stock_policy: bool
     has_stock_update: bool
+    has_drawn_targets: bool
     is_normalized: bool
 
     @classmethod
     def of(cls, env: VecEnv | None, observations: spaces.Space, actions: spaces.Space, **facts: bool) -> "Task":
         has_images = any(is_image_space(part) or is_frame_stack(part) for part in parts(subspaces(observations)))
-        is_discrete = make_codec(actions).continuous is None
-        return cls(_time_limit(env), 1 if env is None else env.num_envs, is_discrete, has_images, **facts)
+        return cls(_time_limit(env), 1 if env is None else env.num_envs, make_codec(actions), has_images, **facts)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.codec.continuous is None
 
 
 def _time_limit(env: Any) -> int | None:
@@ -71,7 +79,7 @@ def _time_limit(env: Any) -> int | None:
 
 def choose(given: Values, task: Task) -> Values:
     """The recipe's values for the settings that are not among those given."""
-    values = _rates(given, task) | _targets(given, task) | _units(given, task) | _networks(given, task)
+    values = _rates(given, task) | _targets(given, task) | _replay(given, task) | _units(given, task) | _networks(given, task)
     if not given.keys() & {"train_freq", "gradient_steps"}:
         values |= update_frequency(task.n_envs)
     return {name: value for name, value in values.items() if name not in given}
@@ -86,24 +94,29 @@ def update_frequency(n_envs: int) -> Values:
 def _rates(given: Values, task: Task) -> Values:
     """A deep encoder does not bear the rate of a small network."""
     values: Values = {"learning_starts": 1000, "batch_size": 128, "tau": 0.04, "policy_delay": 2}
-    has_encoder = task.has_images or POLICY + "features_extractor_class" in given
+    has_encoder = task.has_images or given.get(POLICY + "features_extractor_class")
     return values if has_encoder else values | {"learning_rate": 0.002}
 
 
 def _targets(given: Values, task: Task) -> Values:
-    """
-    Returns of several steps leave out the entropy in between, so a fixed temperature would not give exp(Q / α). And those
-    of a dataset would be partly its own policy's.
-    """
     steps_ahead = FARTHEST if task.horizon is None else min(max(SHARE_OF_EPISODE * task.horizon, NEAREST), FARTHEST)
-    values: Values = {"gamma": round(1 - 1 / steps_ahead, 4), "backup_entropy": "auto"}
+    return {"gamma": round(1 - 1 / steps_ahead, 4), "backup_entropy": "auto"}
+
+
+def _replay(given: Values, task: Task) -> Values:
+    """
+    A fixed temperature asks for exp(Q / α) everywhere. But returns of several steps leave out the entropy in between, and
+    recent data leaves out the actions that are no longer tried. A dataset's returns would be partly its own policy's.
+    """
     has_own_data = given.keys() & {"dataset", "replay_buffer_class"} or given.get("replay_buffer_kwargs")
-    return values if has_own_data or _needs_raw_rewards(given, task) else values | {"n_steps": 3 if task.is_discrete else 2}
+    if has_own_data or _needs_raw_rewards(given, task):
+        return {}
+    return {"n_steps": 3 if task.is_discrete else 2} | ({} if given.get("prioritized_replay") else {"recency": 1.0})
 
 
 def _units(given: Values, task: Task) -> Values:
     """A fixed temperature is in the units of the rewards, which then stay as they are. Atoms hold values of order one."""
-    has_atoms = POLICY + "n_atoms" in given
+    has_atoms = given.get(POLICY + "n_atoms") is not None or _suits_atoms(given, task)
     if _needs_raw_rewards(given, task):
         return {} if has_atoms else {"reward_scale": 1.0}
     scale = str(given.get("reward_scale", "auto" if has_atoms else "auto_10")).lower()
@@ -119,13 +132,24 @@ def _networks(given: Values, task: Task) -> Values:
     values: Values = {"net_arch": [128, 128]}
     if not given.get(POLICY + "batch_norm"):
         values["layer_norm"] = True
+    if _suits_atoms(given, task):
+        values["n_atoms"] = N_ATOMS
     # An encoder of the user's may need the env's own units.
-    if not task.is_normalized and POLICY + "features_extractor_class" not in given:
+    if not task.is_normalized and not given.get(POLICY + "features_extractor_class"):
         values["normalize_observations"] = True
     # The lower of two critics makes untried discrete actions look bad.
     if task.is_discrete and "n_target_critics" not in given:
         values["n_critics"] = 1
     return {POLICY + name: value for name, value in values.items()}
+
+
+def _suits_atoms(given: Values, task: Task) -> bool:
+    """Categorical critics need returns of order one, a distribution as their target, and outputs for each discrete action."""
+    discrete, has_other_critics = task.codec.discrete, POLICY + "n_atoms" in given or given.get(POLICY + "n_quantiles")
+    suits_actions = discrete is None or (task.is_discrete and discrete.is_joint and discrete.dim <= MOST_ACTIONS_WITH_ATOMS)
+    has_own_targets = not task.has_drawn_targets or _needs_raw_rewards(given, task)
+    is_scaled = str(given.get("reward_scale", "auto")).lower() == "auto"
+    return task.has_stock_policy and suits_actions and is_scaled and not (has_other_critics or has_own_targets)
 
 
 def _needs_raw_rewards(given: Values, task: Task) -> bool:
@@ -144,9 +168,9 @@ def noting_arguments(constructor: Constructor) -> Constructor:
 
     @wraps(constructor)
     def construct(model: Any, *args: Any, **kwargs: Any) -> None:
-        given = dict(zip(names, args, strict=False)) | kwargs
-        given |= {POLICY + name: value for name, value in dict(given.get("policy_kwargs") or {}).items()}
-        vars(model)["_given"] = {name: value for name, value in given.items() if value is not None}
+        given = {name: value for name, value in (dict(zip(names, args, strict=False)) | kwargs).items() if value is not None}
+        # Here None is a choice too, as in ``n_atoms=None``.
+        vars(model)["_given"] = given | {POLICY + name: value for name, value in dict(given.get("policy_kwargs", {})).items()}
         constructor(model, *args, **kwargs)
 
     return cast(Constructor, construct)

@@ -120,6 +120,10 @@ class SQL(MaxEntAlgorithm):
         n_samples = self.n_value_samples or VALUE_SAMPLES[self.value_estimator]
         return ImportanceValue(actor, target, n_targets, n_samples, is_fitted=self.value_estimator == "fitted")
 
+    @property
+    def _has_drawn_targets(self) -> bool:
+        return str(self.value_estimator).lower() not in ("uniform", "fitted")
+
     def _centers_entropy(self) -> bool:
         """Munchausen's bonus takes back a share of the whole entropy bonus."""
         return super()._centers_entropy() and not self.munchausen
@@ -211,7 +215,7 @@ class SQL(MaxEntAlgorithm):
         self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
         self._check_discrete_arguments()
         for name in ("n_atoms", "n_quantiles"):
-            if self.value_estimator in ("uniform", "fitted") and self.policy_kwargs.get(name) is not None:
+            if not self._has_drawn_targets and self.policy_kwargs.get(name) is not None:
                 raise ValueError(
                     f"Importance sampling gives a value, but {name} needs a distribution. Use value_estimator='auto'."
                 )

@@ -79,12 +79,14 @@ class Weights(Parts):
     def _check_chosen_networks(self, saved: dict[str, Any]) -> None:
         """The recipe's critics have other layers than SB3's. Without ``exact_match``, a part of those would load silently."""
         own = unwrapped(self.policy.state_dict())
-        is_chosen = self._overridden is None and self.chosen.keys() & {"policy_kwargs.layer_norm", "policy_kwargs.n_critics"}
-        if is_chosen and (unknown := [name for name in unwrapped(saved) if name.startswith("critic.qf") and name not in own]):
-            raise ParameterMismatchError(
-                f"The saved networks do not fit those that the recipe chose, which lack {unknown[0]}. Use load, or build "
-                "this model as the saved one was: without the recipe, that is with recipe=False."
-            )
+        if self._overridden is not None or not any(name.startswith("policy_kwargs.") for name in self.chosen):
+            return
+        for name, weight in unwrapped(saved).items():
+            if name.startswith("critic.qf") and (name not in own or own[name].shape != weight.shape):
+                raise ParameterMismatchError(
+                    f"The saved {name} does not fit the networks that the recipe chose for this model. Use load, or build it "
+                    "as the saved one was. That may take recipe=False, or policy_kwargs=dict(n_atoms=None) for plain critics."
+                )
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         """

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer, gather
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_maxent.buffers.recency import draw_rows
 from sb3_maxent.checks import is_replaced
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.spaces import ActionCodec
@@ -66,21 +69,24 @@ class ArraySource:
     :param buffer: One that it ``can_read``
     :param codec: The codec of its actions
     :param gamma: The discount
+    :param recency: How much new transitions are preferred
     """
 
-    def __init__(self, buffer: ReplayBuffer, codec: ActionCodec, gamma: float) -> None:
-        self.buffer, self.codec, self.gamma = buffer, codec, np.float32(gamma)
+    def __init__(self, buffer: ReplayBuffer, codec: ActionCodec, gamma: float, recency: float = 0.0) -> None:
+        self.buffer, self.codec, self.gamma, self.recency = buffer, codec, np.float32(gamma), recency
 
     @staticmethod
     def can_read(buffer: Any) -> bool:
-        is_plain = type(buffer) in (ReplayBuffer, DictReplayBuffer) and not buffer.optimize_memory_usage
-        if not (is_plain or type(buffer) is ChainedReplayBuffer) or buffer.device.type != "cpu":
+        if not draws_uniformly(buffer) or buffer.device.type != "cpu":
             return False
-        return not is_replaced(buffer, "sample", "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch")
+        is_stock = type(buffer) in (ReplayBuffer, DictReplayBuffer, ChainedReplayBuffer)
+        return is_stock and not is_replaced(
+            buffer, "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch"
+        )
 
     def draw(self, batch_size: int) -> Batch:
         buffer = self.buffer
-        rows = np.random.randint(0, buffer.size(), batch_size)
+        rows = draw_rows(buffer, batch_size, self.recency)
         envs = np.random.randint(0, buffer.n_envs, batch_size) if buffer.n_envs > 1 else np.zeros(batch_size, int)
         obs, actions, next_obs, rewards, terminated, discounts = gather(buffer, rows, envs)
         discounts = (1 - terminated) * (self.gamma if discounts is None else discounts)
@@ -94,12 +100,23 @@ def _as_tensor(array: Any) -> Any:
     return th.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
 
 
+def draws_uniformly(buffer: Any) -> bool:
+    """Whether its ``sample`` only draws among all rows alike, and hands those to ``_get_samples``."""
+    if not isinstance(buffer, ReplayBuffer) or isinstance(buffer, PrioritizedReplayBuffer | HerReplayBuffer):
+        return False
+    return (isinstance(buffer, ChainedReplayBuffer) or not buffer.optimize_memory_usage) and not is_replaced(buffer, "sample")
+
+
+def _sample_recent(buffer: ReplayBuffer, recency: float, batch_size: int, normalizer: VecNormalize | None) -> Any:
+    return buffer._get_samples(draw_rows(buffer, batch_size, recency), normalizer)  # noqa: SLF001 (SB3's hook for subclasses)
+
+
 def replay_sources(
-    buffer: ReplayBuffer, normalizer: VecNormalize | None, convert: Converter, progress_remaining: float
+    buffer: ReplayBuffer, normalizer: VecNormalize | None, convert: Converter, progress_remaining: float, recency: float
 ) -> dict[str, Source]:
     """The critics' source, by the name of their step. If that follows priorities, the actor gets a uniform one."""
     if not isinstance(buffer, PrioritizedReplayBuffer):
-        return {"critic": Source(buffer.sample, normalizer, convert)}
+        return {"critic": Source(partial(_sample_recent, buffer, recency) if recency else buffer.sample, normalizer, convert)}
     buffer.anneal(progress_remaining)
     return {
         "critic": PrioritizedSource(buffer, normalizer, convert),

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer, terminations
 from sb3_maxent.observations import Windowed, map_parts
+from sb3_maxent.buffers.recency import draw_places
 from sb3_maxent.spaces import ActionCodec
 
 
@@ -29,6 +30,7 @@ class Windows:
     :param n_windows: Windows in a batch
     :param length: The steps of a window that gradients flow through
     :param burn_in: Further steps before those, which only fill the memory
+    :param recency: How much new transitions are preferred, if they are not to be equally likely
     """
 
     buffer: ChainedReplayBuffer
@@ -36,11 +38,12 @@ class Windows:
     n_windows: int
     length: int
     burn_in: int
+    recency: float = 0.0
 
     def sample(self, batch_size: int, normalizer: VecNormalize | None = None) -> ReplayBufferSamples:
         """Like a buffer's ``sample``, but the observations and the next ones are places in the same windows."""
         buffer, n_windows = self.buffer, min(self.n_windows, batch_size)
-        anchors, envs = np.random.randint(buffer.size(), size=n_windows), np.random.randint(buffer.n_envs, size=n_windows)
+        anchors, envs = draw_places(buffer.size(), n_windows, self.recency), np.random.randint(buffer.n_envs, size=n_windows)
         episodes = self._episodes(anchors, envs)
         starts, stops = self._blocks(anchors, *episodes)
         steps, windows = _spread(batch_size, starts, stops)

@@ -15,7 +15,7 @@ from sb3_maxent.buffers.checkpointing import end_episodes
 from sb3_maxent.buffers.factory import check_gives_windows
 from sb3_maxent.buffers.logged import LoggedBuffer, LoggedSource
 from sb3_maxent.buffers.shifts import ShiftedSource, Shifts
-from sb3_maxent.buffers.sources import ArraySource, Converter, Source, as_batch, replay_sources
+from sb3_maxent.buffers.sources import ArraySource, Converter, Source, as_batch, draws_uniformly, replay_sources
 from sb3_maxent.buffers.windows import Windows
 from sb3_maxent.checks import LIMITS, auto_number, check_count
 from sb3_maxent.datasets import LoggedData, as_transitions, identify, open_dataset
@@ -99,17 +99,19 @@ class Replay(Storage):
         :param is_offline: Whether to draw from the dataset alone. That is so too while the buffer has nothing to give.
         :param with_returns: Whether a batch's context has the returns of its logged transitions
         """
+        recency = self.recency()
 
         def of(buffer: Any, share: float) -> dict[str, Any]:
+            own_recency = recency if buffer is self.buffer else 0  # The order of a dataset means nothing.
             if not self.contents.has_windows:
-                return replay_sources(buffer, normalizer, convert, progress)
-            return {"critic": Source(self.windows(buffer, share).sample, normalizer, convert)}
+                return replay_sources(buffer, normalizer, convert, progress, own_recency)
+            return {"critic": Source(self.windows(buffer, share, own_recency).sample, normalizer, convert)}
 
         is_direct = (
             convert == self.as_batch and normalizer is None and not (self.contents.has_windows or self.contents.columns)
         )
         if not self.has_dataset and is_direct and ArraySource.can_read(self.buffer):
-            sources: dict[str, Any] = {"critic": ArraySource(self.buffer, self.contents.codec, self.settings.gamma)}
+            sources: dict[str, Any] = {"critic": ArraySource(self.buffer, self.contents.codec, self.settings.gamma, recency)}
         elif not self.has_dataset:
             sources = of(self.buffer, 1)
         else:
@@ -132,7 +134,18 @@ class Replay(Storage):
         batch = as_batch(samples._replace(actions=actions), self.contents.codec, self.settings.gamma)
         return batch._replace(context=dict(zip(names, columns.T, strict=True)))
 
-    def windows(self, buffer: Any, share: float) -> Windows:
+    @property
+    def has_own_draws(self) -> bool:
+        """Whether the buffer chooses the transitions itself, or will once it follows the settings."""
+        return self.settings.prioritized_replay or (self.buffer is not None and not draws_uniformly(self.buffer))
+
+    def recency(self) -> float:
+        """The setting. It is refused where it would be ignored."""
+        if self.settings.recency and self.has_own_draws:
+            raise ValueError("Prioritized replay, hindsight and a buffer's own sample choose the transitions. Set recency=0.")
+        return self.settings.recency
+
+    def windows(self, buffer: Any, share: float, recency: float = 0.0) -> Windows:
         """This share of a batch's windows. With too few for its size, a batch would only repeat transitions."""
         if self.buffer is not None:
             check_gives_windows(type(self.buffer))
@@ -142,7 +155,7 @@ class Replay(Storage):
         count = usual if settings.n_windows is None else check_count("n_windows", settings.n_windows)
         if count * (length + burn_in) > LIMITS["batch_size"]:
             raise ValueError(f"n_windows · (window_length + burn_in) is over the limit of {LIMITS['batch_size']:,}.")
-        return Windows(buffer, self.contents.codec, max(round(share * count), 1), length, burn_in)
+        return Windows(buffer, self.contents.codec, max(round(share * count), 1), length, burn_in, recency)
 
     def shifts(self) -> Shifts | None:
         """The augmentation of ``random_shift``, if any. One that would move nothing, or all out of sight, is refused."""

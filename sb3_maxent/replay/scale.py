@@ -11,6 +11,9 @@ from sb3_maxent.networks.critics import VALUE_BOUND
 class ReturnScale:
     """Follows each env's discounted sum of past rewards, G ← γ G + r."""
 
+    #: How much a fixed temperature's entropy bonuses may add to a return
+    bonus = 0.0
+
     def __init__(self) -> None:
         self.returns = np.zeros(1)
         self.steps = np.zeros(1)
@@ -44,14 +47,15 @@ class ReturnScale:
     @property
     def statistics(self) -> tuple[float, ...]:
         """All that ``factor`` rests on."""
-        return float(self.moments.mean), float(self.moments.var), float(self.moments.count), self.largest
+        return float(self.moments.mean), float(self.moments.var), float(self.moments.count), self.largest, self.bonus
 
     @statistics.setter
     def statistics(self, values: tuple[float, ...]) -> None:
-        mean, variance, self.moments.count, self.largest = values
+        mean, variance, self.moments.count, self.largest, self.bonus = values
         self.moments.mean, self.moments.var = np.array(mean), np.array(variance)
 
     @property
     def factor(self) -> float:
         """One over G's standard deviation, or less if the largest G would then lie beyond a categorical critic's atoms."""
-        return 1 / max(math.sqrt(self.moments.var), self.largest / VALUE_BOUND) if self.largest > 0 else 1.0
+        largest = self.largest + self.bonus
+        return 1 / max(math.sqrt(self.moments.var), largest / VALUE_BOUND) if largest > 0 else 1.0

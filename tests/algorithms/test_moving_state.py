@@ -23,6 +23,8 @@ from tests.saving.runs import lower_level, short_pendulum, tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
 KINDS = {"sac": (SAC, short_pendulum), "sql": (SQL, short_pendulum), "discrete": (SQL, lambda: gym.make("CartPole-v1"))}
+# With categorical critics, a fixed α would move with the scale of rewards.
+PLAIN = dict(learning_rate=0.05, policy_kwargs=dict(net_arch=[8], n_atoms=None))
 
 
 def as_file(model):
@@ -39,7 +41,7 @@ def by_checkpoint(model, env, **custom_objects):
 def into_new_model(move):
     def operation(model, env):
         ent_coef = "auto" if model.ent_coef_optimizer else float(model.ent_coef_tensor) * model.reward_unit
-        move(target := tiny_model(env, type(model), ent_coef=ent_coef, seed=1, learning_rate=0.05), model)
+        move(target := tiny_model(env, type(model), ent_coef=ent_coef, seed=1, **PLAIN), model)
         return target
 
     return operation
@@ -85,7 +87,7 @@ def behaviour(model):
 @example("discrete", ["load as fixed", "freeze", "load", "assign auto", "checkpoint as fixed"])
 def test_any_sequence_keeps_the_policy_and_the_temperature(kind, names):
     algorithm, make_env = KINDS[kind]
-    model = tiny_model(make_env(), algorithm, learning_rate=0.05).learn(20)
+    model = tiny_model(make_env(), algorithm, **PLAIN).learn(20)
     for name in names:
         operation, ent_coef = OPERATIONS[name]
         before, expected = behaviour(model), ent_coef or float(model.owners.temperature())

@@ -83,18 +83,38 @@ def test_the_updates_per_transition_do_not_depend_on_the_envs(n_envs):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        (dict(ent_coef=0.2), dict(reward_scale=1, n_steps=1, reward_unit=1)),
+        (dict(ent_coef=0.2), dict(reward_scale=1, n_steps=1, reward_unit=1, recency=0)),
         (dict(reward_scale=3), dict(ent_coef="auto")),
         (dict(policy_kwargs=dict(n_atoms=11)), dict(reward_scale="auto")),
-        (dict(replay_buffer_class=ReplayBuffer), dict(n_steps=1)),
+        (dict(replay_buffer_class=ReplayBuffer), dict(n_steps=1, recency=0)),
         (dict(train_freq=8), dict(gradient_steps=1)),
-        (dict(reward_scale=None, policy_kwargs=None), dict(reward_scale="auto_10")),
+        (dict(reward_scale=None, policy_kwargs=None), dict(reward_scale="auto", recency=1)),
+        (dict(policy_kwargs=dict(n_atoms=None)), dict(reward_scale="auto_10")),
+        (dict(prioritized_replay=True), dict(n_steps=2, recency=0)),
     ],
     ids=str,
 )
 def test_the_recipe_gives_way(given, expected):
     model = build(make_vec_env("Pendulum-v1", 4), **given)
     assert {name: getattr(model, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("actions", "given", "n_atoms"),
+    [
+        (box(2), {}, 51),
+        (spaces.MultiDiscrete([4, 5]), {}, 51),
+        (spaces.Discrete(21), {}, None),
+        (spaces.Dict(k=spaces.Discrete(2), x=box(1)), {}, None),
+        (box(2), dict(ent_coef=0.1), None),
+        (box(2), dict(reward_scale="auto_10"), None),
+        (box(2), dict(value_estimator="uniform"), None),
+        (box(2), dict(policy_kwargs=dict(n_quantiles=4)), None),
+    ],
+    ids=str,
+)
+def test_critics_are_categorical_where_they_can_be(actions, given, n_atoms):
+    assert build(SpacesEnv(box(2), actions), **given).policy.arguments["n_atoms"] == n_atoms
 
 
 def test_a_cnn_keeps_sb3s_rate():
@@ -107,15 +127,15 @@ def test_the_choices_are_said_and_logged(capsys, tmp_path):
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(40, log_interval=1)
     logged = pd.read_csv(tmp_path / "progress.csv")
-    assert logged["recipe/gamma"][0] == 0.95 and logged["recipe/reward_scale"][0] == "auto_10"
+    assert logged["recipe/gamma"][0] == 0.95 and logged["recipe/reward_scale"][0] == "auto"
     assert logged["train/reward_scale"].iloc[-1] == pytest.approx(1 / model.reward_unit, rel=0.1)
 
 
 def test_a_file_without_the_later_arguments_gets_none_of_the_recipe():
-    later = ["recipe", "backup_entropy", "policy_delay", "reward_scale", "n_steps"]
+    later = ["recipe", "backup_entropy", "policy_delay", "reward_scale", "n_steps", "recency"]
     build(recipe=False).save(file := io.BytesIO(), exclude=later)
     model = SQL.load(file, env=short_pendulum())
-    assert [getattr(model, name) for name in later] == [False, True, 1, 1, 1] and not model.chosen
+    assert [getattr(model, name) for name in later] == [False, True, 1, 1, 1, 0] and not model.chosen
 
 
 def assign(model):
@@ -123,29 +143,42 @@ def assign(model):
     return model
 
 
+def cartpole(**kwargs):
+    return tiny_model(gym.make("CartPole-v1"), SQL, **kwargs)
+
+
+def like(model, **kwargs):
+    return cartpole(policy_kwargs=model.policy_kwargs | dict(n_atoms=model.policy.arguments["n_atoms"]), **kwargs)
+
+
 def after_state_dict(model):
-    (other := tiny_model(gym.make("CartPole-v1"), SQL)).policy.load_state_dict(model.policy.state_dict())
+    (other := like(model)).policy.load_state_dict(model.policy.state_dict())
     return assign(other)
 
 
 def into_fixed(model):
+    other = assign(like(model))
     with pytest.warns(UserWarning, match="keeps its own"):
-        (other := tiny_model(gym.make("CartPole-v1"), SQL, ent_coef=0.7)).set_parameters(zipped(model))
+        other.set_parameters(zipped(model))
     return other
 
 
+PLAIN = dict(policy_kwargs=dict(net_arch=[8], n_atoms=None))
+
+
 @pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
+@pytest.mark.parametrize("critics", [{}, PLAIN], ids=["categorical", "plain"])
 @pytest.mark.parametrize(
     "fix", [assign, lambda model: SQL.load(zipped(model), model.env, ent_coef=0.7), into_fixed, after_state_dict]
 )
-def test_a_temperature_that_is_fixed_later_is_in_the_users_units(fix):
-    model, obs = trained(env=gym.make("CartPole-v1")), np.ones(4, np.float32)
+def test_a_temperature_that_is_fixed_later_is_in_the_users_units(fix, critics):
+    model, obs = cartpole(**critics).learn(40), np.ones(4, np.float32)
     q_values = model.q_values(obs, [0, 1])
     assert model.reward_unit != pytest.approx(1, rel=0.2)
     model = fix(model)
     assert model.q_values(obs, [0, 1]) == pytest.approx(q_values)
     for each in (model.learn(40), SQL.load(zipped(model))):
-        assert (each.ent_coef, each.n_steps, getattr(each.replay_buffer, "n_steps", 1)) == (0.7, 1, 1)
+        assert (each.ent_coef, each.n_steps, getattr(each.replay_buffer, "n_steps", 1), each.recency) == (0.7, 1, 1, 0)
         assert np.diff(each.log_prob(obs, [0, 1])) == pytest.approx(np.diff(each.q_values(obs, [0, 1])) / 0.7, rel=1e-3)
 
 
@@ -161,7 +194,8 @@ MOVES = {
 @pytest.mark.parametrize("move", MOVES)
 @pytest.mark.parametrize("settings", [{}, dict(reward_scale=3), dict(reward_scale="auto"), dict(ent_coef=0.2)], ids=str)
 def test_borrowed_critics_keep_their_units(settings, move):
-    source, model = trained(**settings), trained(seed=1)
+    critics = PLAIN if settings.get("reward_scale", "auto") != "auto" or "ent_coef" in settings else {}
+    source, model = trained(**settings), trained(seed=1, **critics)
     MOVES[move](model, source)
     assert model.q_values(OBS, ACTIONS) == pytest.approx(source.q_values(OBS, ACTIONS))
 
@@ -169,23 +203,32 @@ def test_borrowed_critics_keep_their_units(settings, move):
 def test_a_scale_of_the_users_stays_with_a_warning():
     model = trained(reward_scale=3)
     with pytest.warns(UserWarning, match="learned at reward_scale"):
-        model.set_parameters(trained().get_parameters())
+        model.set_parameters(trained(**PLAIN).get_parameters())
     assert model.reward_scale == 3
 
 
 @pytest.mark.parametrize("exact_match", [True, False])
-def test_weights_from_without_the_recipe_are_refused_whole(exact_match):
+@pytest.mark.parametrize("settings", [dict(recipe=False), dict(ent_coef=0.1)], ids=str)
+def test_weights_of_other_critics_are_refused_whole(settings, exact_match):
     model = tiny_model(algorithm=SQL)
     before = th.nn.utils.parameters_to_vector(model.policy.parameters())
-    with pytest.raises(ParameterMismatchError, match="recipe=False"):
-        model.set_parameters(tiny_model(algorithm=SQL, recipe=False, seed=1).get_parameters(), exact_match)
+    with pytest.raises(ParameterMismatchError, match=r"recipe=False, or .*n_atoms=None"):
+        model.set_parameters(tiny_model(algorithm=SQL, seed=1, **settings).get_parameters(), exact_match)
     assert th.nn.utils.parameters_to_vector(model.policy.parameters()).equal(before)
 
 
 def test_a_temperature_that_is_fixed_before_any_update_turns_the_scale_off():
-    model = tiny_model(algorithm=SQL).learn(2)
+    model = tiny_model(algorithm=SQL, **PLAIN).learn(2)
     model.ent_coef = 0.1
     assert model.reward_unit == 1 and float(model.owners.temperature()) == pytest.approx(0.1)
+
+
+def test_a_temperature_that_is_fixed_as_in_sb3_stays_in_the_users_units():
+    model = trained()
+    model.ent_coef_optimizer, model.ent_coef_tensor = None, th.tensor(0.3)
+    expected, unit = 0.3 * model.reward_unit, model.reward_unit
+    assert model.learn(40).reward_unit != pytest.approx(unit, rel=0.01)
+    assert model.ent_coef == pytest.approx(expected) == float(model.ent_coef_tensor) * model.reward_unit
 
 
 def test_a_scale_that_is_assigned_later_takes_a_fixed_temperature_as_it_was_given():
@@ -214,6 +257,12 @@ def test_a_buffer_that_comes_later_is_used_as_it_is():
     buffer = model.replay_buffer = ReplayBuffer(50, model.observation_space, model.action_space, "cpu")
     assert model.learn(20).replay_buffer is buffer and model.n_steps == 1
     assert SQL.load(zipped(trained()), short_pendulum(), replay_buffer_class=ReplayBuffer).n_steps == 1
+
+
+def test_priorities_that_come_later_replace_the_recipes_recency():
+    model = trained()
+    model.prioritized_replay = True
+    assert model.learn(20).recency == 0
 
 
 def test_loaded_transitions_get_the_recipes_returns(tmp_path):

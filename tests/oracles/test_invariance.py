@@ -50,9 +50,8 @@ def test_without_the_recipe_they_do(units):
 @both
 @pytest.mark.parametrize("actions", [box(2), spaces.Discrete(3), spaces.Dict(k=spaces.Discrete(2), x=box(1))], ids=str)
 def test_the_bonuses_of_a_batch_add_up_to_nothing_and_keep_their_differences(algorithm, actions):
-    model = tiny_model(SpacesEnv(box(2), actions), algorithm, recipe=True, learning_rate=0.01, gamma=0.9, train_freq=1).learn(
-        26
-    )
+    settings = dict(recipe=True, ent_coef="auto_0.3", learning_rate=0.01, gamma=0.9, train_freq=1)
+    model = tiny_model(SpacesEnv(box(2), actions), algorithm, **settings).learn(26)
     batch = model._make_sources()["critic"].draw(64)._replace(discounts=th.linspace(-1, 1, 64).relu())
 
     def next_values(backup_entropy):
@@ -83,5 +82,18 @@ def test_staying_is_worth_only_the_reward_that_comes_later(algorithm, seed):
     gamma, target = 0.6, 0.6
     leaves = brentq(lambda share: entropy([share, 1 - share]) - target, 0.5, 1)
     settings = dict(recipe=True, gamma=gamma, target_entropy=target, n_steps=1, rate=0.04, batch_size=32, seed=seed)
-    model = learn(algorithm, StayOrLeave(None, spaces.Discrete(2)), 700, net_arch=[16], **settings)
+    model = learn(algorithm, StayOrLeave(None, spaces.Discrete(2)), 1200, net_arch=[16], **settings)
     assert model.q_values(Bandit.OBS, [0, 1]) == pytest.approx([gamma * leaves / (1 - gamma * (1 - leaves)), 1], abs=0.02)
+
+
+@both
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_temperature_that_is_fixed_later_finds_room_on_the_atoms(algorithm, seed):
+    """Q(stay) = γ α log(exp(Q(stay) / α) + exp(1 / α)) is 11 here, and the rewards alone would end the atoms at 2.5."""
+    gamma, alpha = 0.6, 15.0
+    stay = brentq(lambda q: gamma * alpha * np.logaddexp(q / alpha, 1 / alpha) - q, 0, 100)
+    settings = dict(recipe=True, gamma=gamma, rate=0.04, batch_size=32, seed=seed, net_arch=[16])
+    model = learn(algorithm, StayOrLeave(None, spaces.Discrete(2)), 50, **settings)
+    model.ent_coef = alpha
+    assert model.learn(700).policy.arguments["n_atoms"]
+    assert model.q_values(Bandit.OBS, [0, 1]) == pytest.approx([stay, 1], abs=0.4)
