@@ -127,8 +127,6 @@ def make_model(run: Run, env: VecEnv) -> Any:
 
 
 def n_envs(run: Run) -> int:
-    if run.contestant == "sac_maxent":
-        return SIMULATOR_COPIES
     return TUNED_ENVS if run.contestant == "SBX, tuned" and run.task != "LunarLander-v3" else 1
 
 

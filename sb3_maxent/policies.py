@@ -36,7 +36,7 @@ ModelT = TypeVar("ModelT", bound=Model)
 
 # Bounds the memory that drawing many resampled actions takes.
 POOLS_AT_ONCE = 512
-CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection", "residual")
+CRITIC_SETTINGS = ("n_critics", "dropout_rate", "layer_norm", "batch_norm", "weight_projection", "residual", "action_gain")
 LSTM_HIDDEN_SIZE = 64
 NETWORKS = ("actor", "critic", "critic_target", "value_net", "value_net_target")
 
@@ -70,6 +70,7 @@ class MaxEntPolicy(ActingModel):
     :param top_quantiles_to_drop_per_net: With continuous actions, how many of the highest quantiles the targets leave out,
         for each critic; by default 2 in 25, and at least 1
     :param residual: Whether each entry of ``net_arch`` is a residual block, in the actor and the critics, as in FlashSAC
+    :param action_gain: Factor on continuous actions where they enter the critics, beside the observations
     :param normalize_actor: Whether ``layer_norm``, ``batch_norm`` and ``weight_projection`` apply to the actor too
     :param dueling: Whether critics of discrete actions have a dueling head
     :param critic_only_keys: Entries of a ``Dict`` observation that only the critics see, and that acting does not need
@@ -120,6 +121,7 @@ class MaxEntPolicy(ActingModel):
         n_quantiles: int | None = None,
         top_quantiles_to_drop_per_net: int | None = None,
         residual: bool = False,
+        action_gain: float = 1.0,
         normalize_actor: bool = False,
         dueling: bool = False,
         critic_only_keys: Sequence[str] | None = None,

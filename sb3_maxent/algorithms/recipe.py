@@ -4,6 +4,7 @@ The recipe: a value for each setting that the user has left open, which suits th
 Nothing here depends on the units of observations or rewards. docs/recipe.md has the table, and the reasons.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -28,8 +29,7 @@ POLICY = "policy_kwargs."
 TIME_LIMIT = "_max_episode_steps"
 UPDATES_PER_TRANSITION = 0.5
 N_ATOMS = 51
-# Each has N_ATOMS outputs, which would soon cost more than the rest of a critic.
-MOST_ACTIONS_WITH_ATOMS = 20
+LARGEST_ACTION_GAIN = 3.0
 # Q looks a fifth of an episode ahead (Hansen et al., 2024), but within these numbers of steps.
 SHARE_OF_EPISODE = 0.2
 NEAREST, FARTHEST = 20, 100
@@ -42,6 +42,7 @@ class Task(NamedTuple):
     :param horizon: The steps at which an episode is cut short, if the env tells
     :param n_envs: The number of envs
     :param codec: The codec of the actions
+    :param n_readings: The size of an observation
     :param has_images: Whether the observations have any
     :param has_stock_policy: Whether the policy's class is one of ours. A user's may build its networks in its own way.
     :param has_stock_update: Whether the update is ours. A subclass's may replace the rewards.
@@ -52,6 +53,7 @@ class Task(NamedTuple):
     horizon: int | None
     n_envs: int
     codec: ActionCodec
+    n_readings: int
     has_images: bool
     has_stock_policy: bool
     has_stock_update: bool
@@ -61,7 +63,8 @@ class Task(NamedTuple):
     @classmethod
     def of(cls, env: VecEnv | None, observations: spaces.Space, actions: spaces.Space, **facts: bool) -> "Task":
         has_images = any(is_image_space(part) or is_frame_stack(part) for part in parts(subspaces(observations)))
-        return cls(_time_limit(env), 1 if env is None else env.num_envs, make_codec(actions), has_images, **facts)
+        n_envs, n_readings = 1 if env is None else env.num_envs, spaces.flatdim(observations)
+        return cls(_time_limit(env), n_envs, make_codec(actions), n_readings, has_images, **facts)
 
     @property
     def is_discrete(self) -> bool:
@@ -94,8 +97,11 @@ def update_frequency(n_envs: int) -> Values:
 def _rates(given: Values, task: Task) -> Values:
     """A deep encoder does not bear the rate of a small network."""
     values: Values = {"learning_starts": 1000, "batch_size": 128, "tau": 0.04, "policy_delay": 2}
-    has_encoder = task.has_images or given.get(POLICY + "features_extractor_class")
-    return values if has_encoder else values | {"learning_rate": 0.002}
+    return values if _has_encoder(given, task) else values | {"learning_rate": 0.002}
+
+
+def _has_encoder(given: Values, task: Task) -> bool:
+    return task.has_images or bool(given.get(POLICY + "features_extractor_class"))
 
 
 def _targets(given: Values, task: Task) -> Values:
@@ -134,6 +140,9 @@ def _networks(given: Values, task: Task) -> Values:
         values["layer_norm"] = True
     if _suits_atoms(given, task):
         values["n_atoms"] = N_ATOMS
+    # The actions get as much weight in a critic's first layer as the observations.
+    if task.codec.discrete is None and task.n_readings > task.codec.dim and not _has_encoder(given, task):
+        values["action_gain"] = round(min(math.sqrt(task.n_readings / task.codec.dim), LARGEST_ACTION_GAIN), 2)
     # An encoder of the user's may need the env's own units.
     if not task.is_normalized and not given.get(POLICY + "features_extractor_class"):
         values["normalize_observations"] = True
@@ -144,12 +153,13 @@ def _networks(given: Values, task: Task) -> Values:
 
 
 def _suits_atoms(given: Values, task: Task) -> bool:
-    """Categorical critics need returns of order one, a distribution as their target, and outputs for each discrete action."""
-    discrete, has_other_critics = task.codec.discrete, POLICY + "n_atoms" in given or given.get(POLICY + "n_quantiles")
-    suits_actions = discrete is None or (task.is_discrete and discrete.is_joint and discrete.dim <= MOST_ACTIONS_WITH_ATOMS)
-    has_own_targets = not task.has_drawn_targets or _needs_raw_rewards(given, task)
-    is_scaled = str(given.get("reward_scale", "auto")).lower() == "auto"
-    return task.has_stock_policy and suits_actions and is_scaled and not (has_other_critics or has_own_targets)
+    """
+    Categorical critics need returns of order one, and a distribution as their target. With atoms for each discrete
+    action, an update would take up to twice as long.
+    """
+    has_other_critics = POLICY + "n_atoms" in given or given.get(POLICY + "n_quantiles") or not task.has_stock_policy
+    is_scaled = str(given.get("reward_scale", "auto")).lower() == "auto" and not _needs_raw_rewards(given, task)
+    return task.codec.discrete is None and task.has_drawn_targets and is_scaled and not has_other_critics
 
 
 def _needs_raw_rewards(given: Values, task: Task) -> bool:

@@ -26,6 +26,8 @@ from sb3_maxent.saving.zips import (
     unwrapped,
 )
 
+GAIN = "critic.action_gain"
+
 
 class Weights(Parts):
     """``get_parameters`` and ``set_parameters``. ``load`` goes through them too."""
@@ -81,10 +83,12 @@ class Weights(Parts):
         own = unwrapped(self.policy.state_dict())
         if self._overridden is not None or not any(name.startswith("policy_kwargs.") for name in self.chosen):
             return
-        for name, weight in unwrapped(saved).items():
-            if name.startswith("critic.qf") and (name not in own or own[name].shape != weight.shape):
+        saved = unwrapped(saved)
+        names = [name for name in saved if name.startswith(("critic.qf", GAIN))]
+        for name in [*names, GAIN] if names and GAIN in own else names:
+            if name not in own or name not in saved or own[name].shape != saved[name].shape:
                 raise ParameterMismatchError(
-                    f"The saved {name} does not fit the networks that the recipe chose for this model. Use load, or build it "
+                    f"The saved critics differ in {name} from those that the recipe chose. Use load, or build this model "
                     "as the saved one was. That may take recipe=False, or policy_kwargs=dict(n_atoms=None) for plain critics."
                 )
 

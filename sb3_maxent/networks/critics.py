@@ -76,6 +76,7 @@ class Critic(Model):
     :param batch_norm: Whether the input and the hidden layers use batch normalization, as in XQC
     :param weight_projection: Whether each unit's weights are kept at length 1, as in XQC
     :param residual: Whether each entry of ``net_arch`` is a residual block, as in FlashSAC
+    :param action_gain: Factor on the actions, so that a few of them are not lost among many observations
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class Critic(Model):
         batch_norm: bool = False,
         weight_projection: bool = False,
         residual: bool = False,
+        action_gain: float = 1.0,
     ) -> None:
         super().__init__(
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
@@ -104,6 +106,11 @@ class Critic(Model):
         for index, network in enumerate(self.q_networks):
             self.add_module(f"qf{index}", network)
 
+        if check_number("action_gain", action_gain, 0, ends="()") != 1:
+            if self.codec.discrete is not None:
+                raise ValueError("action_gain needs actions that are all continuous. Leave it out.")
+            # A buffer, since the weights mean nothing without it. Other critics keep the keys of SB3's.
+            self.register_buffer("action_gain", th.tensor(float(action_gain)))
         self._has_batch_norm = batch_norm
         self._is_projected = check_flag("weight_projection", weight_projection)
         if weight_projection:
@@ -119,7 +126,7 @@ class Critic(Model):
 
     def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Features (B, F) and coded actions (B, N, A) -> the O numbers that describe each value, (E, B, N, O)."""
-        return run_ensemble(self.q_networks, features, actions)
+        return run_ensemble(self.q_networks, features, actions * self.action_gain if hasattr(self, "action_gain") else actions)
 
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         """The value that outputs describe, (..., O) -> (...)."""

@@ -103,8 +103,7 @@ def test_the_recipe_gives_way(given, expected):
     ("actions", "given", "n_atoms"),
     [
         (box(2), {}, 51),
-        (spaces.MultiDiscrete([4, 5]), {}, 51),
-        (spaces.Discrete(21), {}, None),
+        (spaces.Discrete(2), {}, None),
         (spaces.Dict(k=spaces.Discrete(2), x=box(1)), {}, None),
         (box(2), dict(ent_coef=0.1), None),
         (box(2), dict(reward_scale="auto_10"), None),
@@ -147,8 +146,8 @@ def cartpole(**kwargs):
     return tiny_model(gym.make("CartPole-v1"), SQL, **kwargs)
 
 
-def like(model, **kwargs):
-    return cartpole(policy_kwargs=model.policy_kwargs | dict(n_atoms=model.policy.arguments["n_atoms"]), **kwargs)
+def like(model):
+    return cartpole(policy_kwargs=model.policy_kwargs)
 
 
 def after_state_dict(model):
@@ -167,7 +166,7 @@ PLAIN = dict(policy_kwargs=dict(net_arch=[8], n_atoms=None))
 
 
 @pytest.mark.filterwarnings("ignore:.*replay buffer is empty")
-@pytest.mark.parametrize("critics", [{}, PLAIN], ids=["categorical", "plain"])
+@pytest.mark.parametrize("critics", [dict(policy_kwargs=dict(net_arch=[8], n_atoms=11)), PLAIN], ids=["categorical", "plain"])
 @pytest.mark.parametrize(
     "fix", [assign, lambda model: SQL.load(zipped(model), model.env, ent_coef=0.7), into_fixed, after_state_dict]
 )
@@ -285,3 +284,21 @@ def test_the_recipe_cannot_be_switched_later():
         model.recipe = False
     with pytest.raises(ValueError, match="when a model is built"):
         SQL.load(zipped(model), recipe=False)
+
+
+@pytest.mark.parametrize(
+    ("n_readings", "actions", "gain"), [(2, box(2), 1), (8, box(2), 2), (99, box(2), 3), (8, spaces.Discrete(2), 1)]
+)
+def test_the_actions_weigh_as_much_as_the_observations(n_readings, actions, gain):
+    assert build(SpacesEnv(box(n_readings), actions)).policy.arguments["action_gain"] == gain
+
+
+def test_the_gain_multiplies_the_actions_and_moves_with_the_weights():
+    plain, source, model = (tiny_model(policy_kwargs=dict(net_arch=[8], action_gain=gain)) for gain in (1, 4, 2))
+    assert source.q_values(OBS, ACTIONS / 4) == pytest.approx(plain.q_values(OBS, ACTIONS), abs=1e-6)
+    model.set_parameters(zipped(source))
+    assert model.q_values(OBS, ACTIONS) == pytest.approx(source.q_values(OBS, ACTIONS))
+    with pytest.raises(ValueError, match="action_gain"):
+        plain.set_parameters(zipped(source))
+    with pytest.raises(ValueError, match="all continuous"):
+        build("CartPole-v1", policy_kwargs=dict(action_gain=2))

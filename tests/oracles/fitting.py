@@ -22,7 +22,8 @@ def take_step(model, step, batch):
 
 def fit_actor(algorithm, q_function, dim, steps=600, policy="MlpPolicy", rate=3e-3, batch_size=32, policy_kwargs=(), **kwargs):
     """Update only the actor and the temperature, against a Q in closed form."""
-    settings = {"ent_coef": 1.0, "seed": 0, "policy_kwargs": {"net_arch": [64, 64], **dict(policy_kwargs)}, **kwargs}
+    policy_kwargs = {"net_arch": [64, 64], "n_atoms": None, **dict(policy_kwargs)}
+    settings = {"ent_coef": 1.0, "seed": 0, "policy_kwargs": policy_kwargs, **kwargs}
     model = algorithm(policy, Bandit(q_function, box(dim)), falling(rate), buffer_size=1, device="cpu", **settings)
     model.set_logger(Logger(None, []))
     return refit_actor(model, q_function, steps, batch_size)

@@ -82,7 +82,7 @@ def test_staying_is_worth_only_the_reward_that_comes_later(algorithm, seed):
     gamma, target = 0.6, 0.6
     leaves = brentq(lambda share: entropy([share, 1 - share]) - target, 0.5, 1)
     settings = dict(recipe=True, gamma=gamma, target_entropy=target, n_steps=1, rate=0.04, batch_size=32, seed=seed)
-    model = learn(algorithm, StayOrLeave(None, spaces.Discrete(2)), 1200, net_arch=[16], **settings)
+    model = learn(algorithm, StayOrLeave(None, spaces.Discrete(2)), 700, net_arch=[16], **settings)
     assert model.q_values(Bandit.OBS, [0, 1]) == pytest.approx([gamma * leaves / (1 - gamma * (1 - leaves)), 1], abs=0.02)
 
 
@@ -92,8 +92,9 @@ def test_a_temperature_that_is_fixed_later_finds_room_on_the_atoms(algorithm, se
     """Q(stay) = γ α log(exp(Q(stay) / α) + exp(1 / α)) is 11 here, and the rewards alone would end the atoms at 2.5."""
     gamma, alpha = 0.6, 15.0
     stay = brentq(lambda q: gamma * alpha * np.logaddexp(q / alpha, 1 / alpha) - q, 0, 100)
-    settings = dict(recipe=True, gamma=gamma, rate=0.04, batch_size=32, seed=seed, net_arch=[16])
+    settings = dict(
+        recipe=True, gamma=gamma, rate=0.04, batch_size=32, seed=seed, net_arch=[16], policy_kwargs=dict(n_atoms=51)
+    )
     model = learn(algorithm, StayOrLeave(None, spaces.Discrete(2)), 50, **settings)
     model.ent_coef = alpha
-    assert model.learn(700).policy.arguments["n_atoms"]
-    assert model.q_values(Bandit.OBS, [0, 1]) == pytest.approx([stay, 1], abs=0.4)
+    assert model.learn(700).q_values(Bandit.OBS, [0, 1]) == pytest.approx([stay, 1], abs=0.4)
