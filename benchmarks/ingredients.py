@@ -27,11 +27,7 @@ from sb3_maxent import SAC
 from sb3_maxent.compiling import acting
 
 TRIALS = Path(__file__).parent / "results" / "ingredients.csv"
-# The recipe is judged on these, so they must never join the tasks below.
-HELD_OUT = (
-    *("Reacher-v5", "LunarLander-v3", "HalfCheetah-v5", "Hopper-v5"),
-    *("dm_control/finger-spin-v0", "dm_control/ball_in_cup-catch-v0"),
-)
+# None of race.py's tasks may join these.
 # Task -> the CPU seconds of a trial, and the returns that score 0 and 1
 TASKS = {
     "dm_control/cheetah-run-v0": (36, 0, 600),
@@ -88,7 +84,8 @@ def make_model(drawn: dict[str, Any]) -> SAC:
         gradient_steps=max(round(per_step), 1),
         ent_coef=f"auto_{drawn['first_ent_coef']}",
         target_entropy=higher if drawn["entropy"] == "higher" else "auto",
-        policy_kwargs={"n_quantiles": drawn["n_quantiles"] or None},
+        recency=0,
+        policy_kwargs={"n_quantiles": drawn["n_quantiles"] or None, "n_atoms": None, "action_gain": 1},
         **{name: drawn[name] for name in ("n_steps", "learning_rate", "tau", "policy_delay")},
     )
     if drawn["first_weights"] == "lecun":
