@@ -182,7 +182,7 @@ def _give_way(entry: Entry, overrides: Overrides, asked: dict[str, Any]) -> Prop
         return
     chosen = {key: value for key, value in asked.items() if value is not None and overrides.sets(key)}
     if obstacle := _has_atoms(entry.values) and _obstacle_to_atoms(overrides, chosen):
-        yield dict.fromkeys(TUNED_WITH_ATOMS) | {"recipe": True}, f"{obstacle} rules out categorical critics"
+        yield dict.fromkeys(TUNED_WITH_ATOMS) | {"recipe": True}, f"{obstacle} rules out the entry's networks"
     if _trains_in_parallel(chosen):
         yield {"recipe": False}, "ParallelTrainCallback trains with SB3's update, which lacks the recipe's parts"
     if "episode" in str(chosen.get("train_freq")):

@@ -35,7 +35,8 @@ def test_sql_logs_its_sampler_and_uses_the_given_kernel(value_estimator, n_weigh
         shapes.append((fixed.shape, updated.shape))
         return adaptive_rbf_kernel(fixed, updated)
 
-    model = tiny(SQL, kernel=kernel, n_particles=10, update_ratio=0.3, sampler_batch_size=5, value_estimator=value_estimator)
+    settings = dict(kernel=kernel, n_particles=10, update_ratio=0.3, sampler_batch_size=5, ent_coef="auto_1")
+    model = tiny(SQL, value_estimator=value_estimator, **settings)
     logged = model.learn(11).logger.name_to_value
     assert shapes == [((5, 7, 1), (5, 3, 1))]
     assert all(logged[f"train/{name}"] > 0 for name in ("entropy", "bandwidth", "particle_spread"))

@@ -130,9 +130,9 @@ def test_discrete_actions_get_one_critic_unless_the_user_chose(unlisted, name, a
     [
         ({"ent_coef": "AUTO_0.5"}, {}),
         ({"Ent-Coef": 0.2}, {"reward_scale": 1, "n_steps": 1}),
-        ({"ent_coef": 0.2, "reward_scale": "auto_10"}, {"n_steps": 1}),
-        ({"policy_kwargs.n_atoms": 11}, {"reward_scale": "auto"}),
-        ({"policy_kwargs": "dict(n_atoms=11)"}, {"reward_scale": "auto"}),
+        ({"ent_coef": 0.2, "reward_scale": "auto_10"}, {"reward_scale": "auto_10", "n_steps": 1}),
+        ({"policy_kwargs.n_atoms": None}, {"reward_scale": "auto_10"}),
+        ({"policy_kwargs": "dict(n_atoms=None)"}, {"reward_scale": "auto_10"}),
         ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, {"reward_scale": 1, "n_steps": 1, "train_freq": 1}),
         ({"replay_buffer_class": "get_class_by_name('stable_baselines3.common.buffers.ReplayBuffer')"}, {"n_steps": 1}),
         ({"gradient_steps": 4}, {"train_freq": 1}),
@@ -142,7 +142,7 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
     unlisted(box(2))
     model, _ = set_up("sac_maxent", **overrides)
     found = {"reward_scale": model.reward_scale, "n_steps": model.n_steps, "train_freq": model.train_freq.frequency}
-    assert found == {"reward_scale": "auto_10", "n_steps": 2, "train_freq": 2} | changed
+    assert found == {"reward_scale": "auto", "n_steps": 2, "train_freq": 2} | changed
 
 
 @pytest.mark.parametrize(
@@ -152,18 +152,18 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
         ({"ent_coef": "auto", "Reward-Scale": "AUTO", "value_estimator": "sampler"}, 51, "auto"),
         ({"policy_kwargs.net_arch": [8]}, 51, "auto"),
         ({"policy_kwargs": "dict(n_atoms=11)"}, 11, "auto"),
-        ({"policy_kwargs": "dict(net_arch=[4, 3])"}, None, "auto_10"),
+        ({"policy_kwargs": "dict(net_arch=[4, 3])"}, None, "auto"),
         ({"Value-Estimator": "Uniform"}, None, "auto_10"),
         ({"value_estimator": "fitted"}, None, "auto_10"),
-        ({"batch_size": 1}, None, "auto_10"),
-        ({"sampler_batch_size": 1}, None, "auto_10"),
+        ({"batch_size": 1}, None, "auto"),
+        ({"sampler_batch_size": 1}, None, "auto"),
         ({"reward_scale": 30}, None, 30),
         ({"ent_coef": 0.2}, None, 1),
         ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, None, 1),
         ({"policy_kwargs.n_quantiles": 5}, None, "auto_10"),
     ],
 )
-def test_categorical_critics_give_way_to_settings_that_rule_them_out(zoo, overrides, n_atoms, reward_scale):
+def test_flashsacs_networks_give_way_to_settings_that_rule_them_out(zoo, overrides, n_atoms, reward_scale):
     model, _ = set_up("sql", task="Hopper-v5", **overrides)
     assert (model.policy_kwargs.get("n_atoms"), model.reward_scale) == (n_atoms, reward_scale)
     assert (model.tau == 0.1) == bool(n_atoms)
