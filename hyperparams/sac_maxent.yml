@@ -81,7 +81,7 @@ popgym-RepeatFirstEasy-v0:  # measured
 
 # MuJoCo: one setting, sized for a CPU
 
-HalfCheetah-v5: &mujoco  # measured, as are the next four
+HalfCheetah-v5: &mujoco  # measured, as are the next three
   <<: *basic
   n_timesteps: 300_000
   n_envs: 8
@@ -96,7 +96,6 @@ HalfCheetah-v5: &mujoco  # measured, as are the next four
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
-Ant-v5: *mujoco
 Humanoid-v5: *mujoco
 
 Swimmer-v5:

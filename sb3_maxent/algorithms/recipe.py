@@ -4,7 +4,6 @@ The recipe: a value for each setting that the user has left open, which suits th
 Nothing here depends on the units of observations or rewards. docs/recipe.md has the table, and the reasons.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -29,7 +28,7 @@ POLICY = "policy_kwargs."
 TIME_LIMIT = "_max_episode_steps"
 UPDATES_PER_TRANSITION = 0.5
 N_ATOMS = 51
-LARGEST_ACTION_GAIN = 3.0
+LARGEST_ACTION_GAIN = 7.0
 # Q looks a fifth of an episode ahead (Hansen et al., 2024), but within these numbers of steps.
 SHARE_OF_EPISODE = 0.2
 NEAREST, FARTHEST = 20, 100
@@ -140,9 +139,9 @@ def _networks(given: Values, task: Task) -> Values:
         values["layer_norm"] = True
     if _suits_atoms(given, task):
         values["n_atoms"] = N_ATOMS
-    # The actions get as much weight in a critic's first layer as the observations.
-    if task.codec.discrete is None and task.n_readings > task.codec.dim and not _has_encoder(given, task):
-        values["action_gain"] = round(min(math.sqrt(task.n_readings / task.codec.dim), LARGEST_ACTION_GAIN), 2)
+    # Among many observations, a critic would be slow to learn what the actions do.
+    if task.codec.discrete is None and not _has_encoder(given, task) and (gain := task.n_readings / task.codec.dim / 2) > 1:
+        values["action_gain"] = round(min(gain, LARGEST_ACTION_GAIN), 2)
     # An encoder of the user's may need the env's own units.
     if not task.is_normalized and not given.get(POLICY + "features_extractor_class"):
         values["normalize_observations"] = True

@@ -287,9 +287,9 @@ def test_the_recipe_cannot_be_switched_later():
 
 
 @pytest.mark.parametrize(
-    ("n_readings", "actions", "gain"), [(2, box(2), 1), (8, box(2), 2), (99, box(2), 3), (8, spaces.Discrete(2), 1)]
+    ("n_readings", "actions", "gain"), [(2, box(2), 1), (8, box(2), 2), (99, box(2), 7), (8, spaces.Discrete(2), 1)]
 )
-def test_the_actions_weigh_as_much_as_the_observations(n_readings, actions, gain):
+def test_the_gain_grows_with_the_observations_per_action(n_readings, actions, gain):
     assert build(SpacesEnv(box(n_readings), actions)).policy.arguments["action_gain"] == gain
 
 
