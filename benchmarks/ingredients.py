@@ -27,7 +27,7 @@ from sb3_maxent import SAC
 from sb3_maxent.compiling import acting
 
 TRIALS = Path(__file__).parent / "results" / "ingredients.csv"
-# None of race.py's tasks may join these.
+# None of untuned.py's tasks may join these.
 # Task -> the CPU seconds of a trial, and the returns that score 0 and 1
 TASKS = {
     "dm_control/cheetah-run-v0": (36, 0, 600),

@@ -1,208 +1,75 @@
 """
-Return against time on one core: our untuned defaults, beside those of SBX and SB3 and beside a tuned SBX.
+Return against time for our SAC, SBX's and SB3's, with the same settings on one core. Run it on an idle machine:
 
-    python benchmarks/race.py --seeds 0 1 2 3 4   # add the runs that results/race.csv lacks, one on each core
-    python benchmarks/race.py                     # print the tables, and draw the picture
+    python benchmarks/race.py
 
-It needs the extras `benchmark` and `dm-control`, and an otherwise idle machine. Each run has a new process. Compiled code, ours
-and JAX's, comes from caches that untimed runs fill.
+It needs the extra `benchmark`. Runs that results/race.csv holds are skipped, and the picture is drawn from that file.
+The contestants take turns, each run in a new process. Our compiled update comes from the cache, which an untimed run fills.
 """
 
-import argparse
 import importlib
 import multiprocessing
-import os
-import time
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
-import numpy as np
+import curves
 import pandas as pd
-import shimmy  # noqa: F401 (registers dm_control's tasks)
-import torch as th
+import speed
 from matplotlib.figure import Figure
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
-
-from sb3_maxent import SAC, SQL
-from sb3_maxent.reports.estimates import Estimate, bootstrap, interquartile_mean
+from stable_baselines3.common.vec_env import VecNormalize
 
 RUNS = Path(__file__).parent / "results" / "race.csv"
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "race.png"
-# The returns that score 0 and 1: about a random policy's, and a good one's. No setting may be tuned on these tasks.
-TASKS = {
-    "Reacher-v5": (-43, -3.5),
-    "LunarLander-v3": (-180, 280),
-    "HalfCheetah-v5": (-280, 10_000),
-    "Hopper-v5": (20, 3500),
-    "dm_control/finger-spin-v0": (0, 1000),
-    "dm_control/ball_in_cup-catch-v0": (0, 1000),
-}
-# The CPU seconds after which each contestant is evaluated
-CHECKS = {
-    "sac_maxent": (20, 40, 60, 80),
-    "SQL": (20, 40, 60, 80),
-    "SBX, tuned": (20, 40, 60, 80, 120),
-    "SBX": (20, 40, 60, 80, 120),
-    "SB3": (20, 40, 60, 80, 120),
-}
+TASK = "HalfCheetah-v5"
+PACKAGES = {"sb3_maxent": "sb3_maxent", "SBX": "sbx", "SB3": "stable_baselines3"}
+SEEDS = range(3)
+SECONDS = 120
+N_EVALUATIONS = 8
 N_EPISODES = 5
-TUNED_ENVS = 4
-TUNED_SAC = dict(gradient_steps=4, learning_starts=5000, learning_rate=0.0015, batch_size=128, gamma=0.98, tau=0.02)
-TUNED_SAC |= dict(policy_kwargs={"net_arch": [128, 128]})
-# The Zoo's entry for LunarLander-v3, whose exploration lasts 12,000 steps
-TUNED_DQN = dict(learning_rate=6.3e-4, batch_size=128, buffer_size=50_000, learning_starts=0, target_update_interval=250)
-TUNED_DQN |= dict(train_freq=4, gradient_steps=-1, exploration_fraction=0.012, exploration_final_eps=0.1)
-TUNED_DQN |= dict(policy_kwargs={"net_arch": [256, 256]})
-TOTAL_STEPS = 1_000_000
-# Runs with this seed only fill the caches. By these steps, each contestant has compiled all that it will.
-UNTIMED_SEED = 1000
-UNTIMED_STEPS = {"sac_maxent": 21_500, "SQL": 21_500, "SBX, tuned": 5100, "SBX": 200}
+N_ENVS = 4
+SETTINGS = dict(gradient_steps=N_ENVS, learning_starts=5000, learning_rate=0.0015, batch_size=128, gamma=0.98, tau=0.02)
 
 
-class Run(NamedTuple):
-    task: str
-    contestant: str
-    seed: int
+def make_model(task: str, contestant: str, seed: int) -> Any:
+    env = VecNormalize(make_vec_env(task, N_ENVS), norm_reward=False)
+    algorithm = importlib.import_module(PACKAGES[contestant]).SAC
+    return algorithm("MlpPolicy", env, policy_kwargs={"net_arch": [128, 128]}, seed=seed, device="cpu", **SETTINGS)
 
 
-class TimeIsUpError(Exception):
-    """Ends ``learn``."""
+def fill_cache() -> None:
+    """Compile what the race needs."""
+    make_model(TASK, "sb3_maxent", seed=100).learn(25_000)
 
 
-class Referee(VecEnvWrapper):
-    """Evaluates ``model`` when that is due, while the clock stands still. A callback would slow some contestants."""
-
-    model: Any
-
-    def __init__(self, env: VecEnv, run: Run) -> None:
-        super().__init__(env)
-        self.run, self.due, self.rows = run, list(CHECKS[run.contestant]), []
-        self.eval_env = make_envs(run.task, N_EPISODES, seed=0)
-        self.start = time.process_time()
-
-    def reset(self) -> Any:
-        return self.venv.reset()
-
-    def step_wait(self) -> Any:
-        if self.run.seed == UNTIMED_SEED:
-            self.due *= self.model.num_timesteps < UNTIMED_STEPS[self.run.contestant]
-        elif (seconds := time.process_time() - self.start) >= self.due[0]:
-            self.rows.append((*self.run, self.due.pop(0), self.model.num_timesteps, self.evaluate()))
-            self.start = time.process_time() - seconds
-        if not self.due:
-            raise TimeIsUpError
-        return self.venv.step_wait()
-
-    def evaluate(self) -> float:
-        """All contestants start from the same states."""
-        env = self.eval_env
-        if (normalizer := self.model.get_vec_normalize_env()) is not None:
-            env = VecNormalize(env, training=False, norm_reward=False)
-            env.obs_rms = normalizer.obs_rms
-        env.seed(10_000 + N_EPISODES * self.run.seed)
-        return round(float(evaluate_policy(self.model, env, N_EPISODES)[0]), 2)
-
-
-def make_envs(task: str, n_envs: int, seed: int) -> VecEnv:
-    """dm_control's dictionaries are flattened, which all contestants read fastest."""
-    return make_vec_env(task, n_envs, seed, wrapper_class=gym.wrappers.FlattenObservation if "/" in task else None)
-
-
-def make_model(run: Run, env: VecEnv) -> Any:
-    """The peers' SAC has no discrete actions, so their DQN takes its place there."""
-    if run.contestant == "sac_maxent":
-        return SAC("MlpPolicy", env, recipe=True, seed=run.seed, device="cpu")
-    if run.contestant == "SQL":
-        return SQL("MlpPolicy", env, seed=run.seed, device="cpu")
-    package = importlib.import_module("stable_baselines3" if run.contestant == "SB3" else "sbx")
-    is_discrete, settings = isinstance(env.action_space, gym.spaces.Discrete), {}
-    if run.contestant == "SBX, tuned":
-        env, settings = (env, TUNED_DQN) if is_discrete else (VecNormalize(env, norm_reward=False), TUNED_SAC)
-    return (package.DQN if is_discrete else package.SAC)("MlpPolicy", env, seed=run.seed, device="cpu", **settings)
-
-
-def n_envs(run: Run) -> int:
-    return TUNED_ENVS if run.contestant == "SBX, tuned" and run.task != "LunarLander-v3" else 1
-
-
-def measure(run: Run, cores: Any) -> list[tuple[Any, ...]]:
-    """The clock starts once the packages are imported and the envs are made."""
-    os.sched_setaffinity(0, [core := cores.get()])
-    th.set_num_threads(1)
-    importlib.import_module("sbx")
-    referee = Referee(make_envs(run.task, n_envs(run), 10 * run.seed), run)
-    referee.model = make_model(run, referee)
-    with suppress(TimeIsUpError):
-        referee.model.learn(TOTAL_STEPS)
-    cores.put(core)
-    return referee.rows
-
-
-def add_missing(seeds: list[int], contestants: list[str]) -> None:
-    done = set(pd.read_csv(RUNS)[list(Run._fields)].itertuples(index=False, name=None))
-    runs = [run for seed in seeds for task in TASKS for name in contestants if (run := Run(task, name, seed)) not in done]
-    untimed = sorted({run._replace(seed=UNTIMED_SEED) for run in runs if run.contestant in UNTIMED_STEPS})
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "jax"))
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    context, own_cores = multiprocessing.get_context("fork"), os.sched_getaffinity(0)
-    with context.Manager() as manager, context.Pool(len(own_cores), maxtasksperchild=1) as pool:
-        cores = manager.Queue()
-        for core in own_cores:
-            cores.put(core)
-        for stage in (untimed, runs):
-            for rows in pool.imap_unordered(partial(measure, cores=cores), stage):
-                pd.DataFrame(rows).to_csv(RUNS, mode="a", header=False, index=False)
-
-
-def estimate(runs: pd.DataFrame) -> Estimate:
-    """The interquartile mean of all tasks' scores, with a 95% interval from a bootstrap within each task."""
-    return bootstrap([scores.to_numpy() for _, scores in runs.groupby("task")["score"]], interquartile_mean)
-
-
-def print_tables(runs: pd.DataFrame) -> None:
-    times = sorted(set(runs["seconds"]))
-    print("| Score after |", *(f"{seconds} s |" for seconds in times), "\n|---|" + "---|" * len(times))
-    for name in CHECKS:
-        found = [estimate(part) for _, part in runs[runs["contestant"] == name].groupby("seconds")]
-        cells = [f"{each.value:.2f} [{each.low:.2f}, {each.high:.2f}] |" for each in found]
-        print(f"| {name} |", *cells, *"|" * (len(times) - len(cells)))
-    for seconds in times:
-        means = runs[runs["seconds"] == seconds].pivot_table("return", "task", "contestant").reindex(TASKS)
-        names = [name for name in CHECKS if name in means]
-        print(f"\n| Mean return after {seconds} s |", *(f"{name} |" for name in names), "\n|---|" + "---|" * len(names))
-        for task, row in means[names].iterrows():
-            print(f"| {task} |", *(f"{value:,.{int(abs(value) < 100)}f} |" for value in row))
+def run(task: str, contestant: str, seed: int) -> list[Any]:
+    eval_env = VecNormalize(make_vec_env(task, N_EPISODES, seed=1000 + seed * N_EPISODES), training=False, norm_reward=False)
+    curve = curves.Curve(eval_env, N_EVALUATIONS, SECONDS)
+    make_model(task, contestant, seed).learn(1_000_000, curve)
+    return curve.rows
 
 
 def draw(runs: pd.DataFrame) -> None:
-    figure = Figure(figsize=(6.4, 3.2), dpi=110, layout="constrained")
+    """Each evaluation is drawn when it was due. It was made after the round of updates or compilation then under way."""
+    runs = runs.assign(due=(runs.groupby(["contestant", "seed"]).cumcount() + 1) * SECONDS / N_EVALUATIONS)
+    figure = Figure(figsize=(6.4, 2.8), dpi=110, layout="constrained")
     ax = figure.subplots()
-    for name, times in CHECKS.items():
-        found = [estimate(part) for _, part in runs[runs["contestant"] == name].groupby("seconds")]
-        value, low, high = np.transpose([each[:3] for each in found])
-        (line,) = ax.plot(times, value, marker="o", markersize=3, label=name if "tuned" in name else f"{name}, untuned")
-        ax.fill_between(times, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    ax.set(title="Six tasks that took no part in tuning", xlabel="seconds on one core", ylabel="interquartile mean score")
-    ax.set(xlim=(0, None), ylim=(0, 1))
-    figure.legend(loc="outside right center", frameon=False)
+    for index, name in enumerate(PACKAGES):
+        table = runs[runs["contestant"] == name].pivot(index="due", columns="seed", values="return")
+        curves.draw_seeds(ax, table, f"{name}: {table.iloc[-1].mean():,.0f}", f"C{index}")
+    ax.set(title=f"SAC on {TASK}, same settings", xlabel="seconds on one core", ylabel="return", xlim=(0, SECONDS))
+    ax.legend(loc="upper left", frameon=False)
     figure.savefig(PICTURE)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[])
-    parser.add_argument("--contestants", nargs="+", choices=CHECKS, default=list(CHECKS))
-    args = parser.parse_args()
-    add_missing(args.seeds, args.contestants)
+    speed.pin(1)
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        pool.apply(fill_cache)
+        turns = [(TASK, contestant, seed) for seed in SEEDS for contestant in PACKAGES]
+        curves.add_missing(RUNS, turns, lambda *turn: pool.apply(run, turn))
     runs = pd.read_csv(RUNS)
-    low, high = np.transpose([TASKS[task] for task in runs["task"]])
-    runs["score"] = (runs["return"] - low) / (high - low)
-    print_tables(runs)
+    curves.print_table(runs)
     draw(runs)
 
 

@@ -113,8 +113,7 @@ def _replay(given: Values, task: Task) -> Values:
     A fixed temperature asks for exp(Q / α) everywhere. But returns of several steps leave out the entropy in between, and
     recent data leaves out the actions that are no longer tried. A dataset's returns would be partly its own policy's.
     """
-    has_own_data = given.keys() & {"dataset", "replay_buffer_class"} or given.get("replay_buffer_kwargs")
-    if has_own_data or _needs_raw_rewards(given, task):
+    if _has_own_data(given) or _needs_raw_rewards(given, task):
         return {}
     return {"n_steps": 3 if task.is_discrete else 2} | ({} if given.get("prioritized_replay") else {"recency": 1.0})
 
@@ -153,12 +152,17 @@ def _networks(given: Values, task: Task) -> Values:
 
 def _suits_atoms(given: Values, task: Task) -> bool:
     """
-    Categorical critics need returns of order one, and a distribution as their target. With atoms for each discrete
-    action, an update would take up to twice as long.
+    Categorical critics need a distribution as their target, and returns of order one. Hindsight or a dataset may teach
+    returns far beyond those that set the scale. With atoms for each discrete action, an update would take up to twice as long.
     """
     has_other_critics = POLICY + "n_atoms" in given or given.get(POLICY + "n_quantiles") or not task.has_stock_policy
     is_scaled = str(given.get("reward_scale", "auto")).lower() == "auto" and not _needs_raw_rewards(given, task)
-    return task.codec.discrete is None and task.has_drawn_targets and is_scaled and not has_other_critics
+    has_known_range = is_scaled and not _has_own_data(given)
+    return task.codec.discrete is None and task.has_drawn_targets and has_known_range and not has_other_critics
+
+
+def _has_own_data(given: Values) -> bool:
+    return bool(given.keys() & {"dataset", "replay_buffer_class"} or given.get("replay_buffer_kwargs"))
 
 
 def _needs_raw_rewards(given: Values, task: Task) -> bool:

@@ -77,12 +77,9 @@ class ArraySource:
 
     @staticmethod
     def can_read(buffer: Any) -> bool:
-        if not draws_uniformly(buffer) or buffer.device.type != "cpu":
-            return False
-        is_stock = type(buffer) in (ReplayBuffer, DictReplayBuffer, ChainedReplayBuffer)
-        return is_stock and not is_replaced(
-            buffer, "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch"
-        )
+        is_stock = type(buffer) in (ReplayBuffer, DictReplayBuffer, ChainedReplayBuffer) and draws_uniformly(buffer)
+        hooks = "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch"
+        return is_stock and buffer.device.type == "cpu" and not is_replaced(buffer, *hooks)
 
     def draw(self, batch_size: int) -> Batch:
         buffer = self.buffer

@@ -9,8 +9,8 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer, terminations
-from sb3_maxent.observations import Windowed, map_parts
 from sb3_maxent.buffers.recency import draw_places
+from sb3_maxent.observations import Windowed, map_parts
 from sb3_maxent.spaces import ActionCodec
 
 

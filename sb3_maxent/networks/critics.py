@@ -79,6 +79,9 @@ class Critic(Model):
     :param action_gain: Factor on the actions, so that a few of them are not lost among many observations
     """
 
+    #: Only where it is not 1
+    action_gain: th.Tensor
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -126,7 +129,8 @@ class Critic(Model):
 
     def outputs(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Features (B, F) and coded actions (B, N, A) -> the O numbers that describe each value, (E, B, N, O)."""
-        return run_ensemble(self.q_networks, features, actions * self.action_gain if hasattr(self, "action_gain") else actions)
+        inputs = actions * self.action_gain if hasattr(self, "action_gain") else actions
+        return run_ensemble(self.q_networks, features, inputs)
 
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         """The value that outputs describe, (..., O) -> (...)."""

@@ -107,6 +107,7 @@ def test_the_recipe_gives_way(given, expected):
         (spaces.Dict(k=spaces.Discrete(2), x=box(1)), {}, None),
         (box(2), dict(ent_coef=0.1), None),
         (box(2), dict(reward_scale="auto_10"), None),
+        (box(2), dict(replay_buffer_class=ReplayBuffer), None),
         (box(2), dict(value_estimator="uniform"), None),
         (box(2), dict(policy_kwargs=dict(n_quantiles=4)), None),
     ],

@@ -134,7 +134,10 @@ def test_discrete_actions_get_one_critic_unless_the_user_chose(unlisted, name, a
         ({"policy_kwargs.n_atoms": None}, {"reward_scale": "auto_10"}),
         ({"policy_kwargs": "dict(n_atoms=None)"}, {"reward_scale": "auto_10"}),
         ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, {"reward_scale": 1, "n_steps": 1, "train_freq": 1}),
-        ({"replay_buffer_class": "get_class_by_name('stable_baselines3.common.buffers.ReplayBuffer')"}, {"n_steps": 1}),
+        (
+            {"replay_buffer_class": "get_class_by_name('stable_baselines3.common.buffers.ReplayBuffer')"},
+            {"n_steps": 1, "reward_scale": "auto_10"},
+        ),
         ({"gradient_steps": 4}, {"train_freq": 1}),
     ],
 )
