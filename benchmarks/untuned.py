@@ -4,8 +4,8 @@ Return against time on one core: our untuned defaults, beside those of SBX and S
     python benchmarks/untuned.py --seeds 0 1 2 3 4   # add the runs that results/untuned.csv lacks, one on each core
     python benchmarks/untuned.py                     # print the tables, and draw the picture
 
-It needs the extras `benchmark` and `dm-control`, and an otherwise idle machine. Each run has a new process. Compiled code, ours
-and JAX's, comes from caches that untimed runs fill.
+It needs the extras `benchmark` and `dm-control`, and an otherwise idle machine. Each run has a new process. Compiled code,
+ours and JAX's, comes from caches that untimed runs fill.
 """
 
 import argparse

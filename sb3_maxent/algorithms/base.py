@@ -311,6 +311,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
         self._dissolve_owners()
         self._migrate()
         self._check_arguments()
+        self._check_fits_atoms(self.reward_scale)
         self._resolve_masking()
         record_class(self)
         self._setup_lr_schedule()
@@ -364,6 +365,7 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
             "has_stock_update": not is_replaced(self, "train", "_make_learner", "_make_sources", "_as_batch"),
             "has_drawn_targets": self._has_drawn_targets,
             "is_normalized": bool(observation_moments(self._vec_normalize_env)),
+            "has_normalized_rewards": getattr(self._vec_normalize_env, "norm_reward", False),
         }
         self.chosen = choose(given, Task.of(self.env, self.observation_space, self.action_space, **facts))
         for name in (name for name in self.chosen if not name.startswith(POLICY)):

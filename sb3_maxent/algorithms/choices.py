@@ -36,11 +36,22 @@ class Choices(Shell):
         is_change = name in ("recipe", "reward_scale") and "_temperature" in vars(self) and value != getattr(self, name)
         if is_change and name == "recipe":
             raise ValueError("The recipe is followed when a model is built. Pass recipe to the constructor.")
+        if is_change:
+            self._check_fits_atoms(value)
         super().__setattr__(name, value)
         if name in ("ent_coef_tensor", "ent_coef_optimizer") and "_temperature" in vars(self) and self._is_fixed_on_atoms:
             vars(self)["ent_coef"] = float(self._temperature()) / self._replay.reward_factor
         if is_change and "reward_scale" in self.chosen and not parse_ent_coef(self.ent_coef)[1]:
             self.ent_coef = self.ent_coef
+
+    def _check_fits_atoms(self, reward_scale: Any) -> None:
+        if "policy_kwargs.n_atoms" in self.chosen and str(reward_scale).lower() != str(
+            self.chosen.get("reward_scale", "auto")
+        ):
+            raise ValueError(
+                "The recipe gave this model categorical critics, which would clip the values under another reward_scale. "
+                "Pass reward_scale to the constructor, or build the model with policy_kwargs=dict(n_atoms=None)."
+            )
 
     def _check_assignments(self) -> None:
         self._give_way()
@@ -86,6 +97,8 @@ class Choices(Shell):
 
     def _follow_scale(self, is_training: bool = False) -> None:
         """Keep a fixed α in the user's units while the scale moves. Training makes room for its bonuses on the atoms."""
+        if is_training and self._temperature.is_learned:
+            self._replay.return_scale.bonus = 0.0
         if not self._is_fixed_on_atoms or parse_ent_coef(self.ent_coef)[1]:
             return
         if is_training:

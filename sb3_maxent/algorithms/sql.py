@@ -19,6 +19,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.parts import ACTOR_HOOKS, overrides
+from sb3_maxent.algorithms.recipe import policy_part
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number, named_arguments
 from sb3_maxent.functional.stein import KERNELS, Kernel
 from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
@@ -215,7 +216,7 @@ class SQL(MaxEntAlgorithm):
         self.sampler_update = check_choice("sampler_update", self.sampler_update, ("svgd", "ras"))
         self._check_discrete_arguments()
         for name in ("n_atoms", "n_quantiles"):
-            if not self._has_drawn_targets and self.policy_kwargs.get(name) is not None:
+            if not self._has_drawn_targets and (policy_part(self.chosen) | self.policy_kwargs).get(name) is not None:
                 raise ValueError(
                     f"Importance sampling gives a value, but {name} needs a distribution. Use value_estimator='auto'."
                 )

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_maxent import SAC, SQL, compose, from_preset
 from sb3_maxent.errors import ParameterMismatchError
@@ -232,7 +232,7 @@ def test_a_temperature_that_is_fixed_as_in_sb3_stays_in_the_users_units():
 
 
 def test_a_scale_that_is_assigned_later_takes_a_fixed_temperature_as_it_was_given():
-    model = assign(trained())
+    model = assign(trained(**PLAIN))
     model.reward_scale = 2.0
     assert float(model.owners.temperature()) == pytest.approx(0.7)
 
@@ -303,3 +303,33 @@ def test_the_gain_multiplies_the_actions_and_moves_with_the_weights():
         plain.set_parameters(zipped(source))
     with pytest.raises(ValueError, match="all continuous"):
         build("CartPole-v1", policy_kwargs=dict(action_gain=2))
+
+
+@pytest.mark.parametrize("norm_reward", [False, True])
+def test_normalized_rewards_get_plain_critics(norm_reward):
+    model = build(VecNormalize(make_vec_env("Pendulum-v1"), norm_reward=norm_reward))
+    assert (model.policy.arguments["n_atoms"] is None) == norm_reward
+
+
+@pytest.mark.parametrize(
+    "change", [dict(reward_scale=1.0), dict(reward_scale="auto_10"), dict(value_estimator="uniform")], ids=str
+)
+def test_a_later_setting_that_does_not_suit_the_atoms_is_refused(change):
+    model, ((name, value),) = trained(), change.items()
+    with pytest.raises(ValueError, match="n_atoms"):
+        SQL.load(zipped(model), **change)
+    with pytest.raises(ValueError, match="n_atoms"):
+        setattr(model, name, value)
+        model.learn(8)
+
+
+def test_the_room_for_a_fixed_temperature_is_given_back():
+    model = trained()
+    unit, model.ent_coef = model.reward_unit, 50.0
+    assert model.learn(8).reward_unit > 5 * unit
+    model.ent_coef = "auto"
+    assert model.learn(8).reward_unit < 2 * unit
+
+
+def test_a_composition_may_have_priorities():
+    assert compose([trained()], gradient_steps=0, prioritized_replay=True).recency == 0

@@ -124,7 +124,9 @@ def _build(
         **kwargs,
         "policy_kwargs": {**_policy_kwargs(first, kwargs.get("policy_kwargs") or {}, algorithm is kind), "terms": terms},
     }
-    chosen = {name: settings[name] for name in ("reward_scale", "n_steps") if first.is_chosen(name) and name not in kwargs}
+    chosen = {
+        name: settings[name] for name in ("reward_scale", "n_steps", "recency") if first.is_chosen(name) and name not in kwargs
+    }
     if "reward_scale" in chosen and first.log_ent_coef is None:
         settings["ent_coef"] = ent_coef * float(units[0])
     model = algorithm(ComposedPolicy, env, _init_setup_model=False, **settings)
