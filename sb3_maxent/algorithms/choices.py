@@ -45,9 +45,8 @@ class Choices(Shell):
             self.ent_coef = self.ent_coef
 
     def _check_fits_atoms(self, reward_scale: Any) -> None:
-        if "policy_kwargs.n_atoms" in self.chosen and str(reward_scale).lower() != str(
-            self.chosen.get("reward_scale", "auto")
-        ):
+        fitting = self.chosen.get("reward_scale", "auto")
+        if "policy_kwargs.n_atoms" in self.chosen and str(reward_scale).lower() != str(fitting):
             raise ValueError(
                 "The recipe gave this model categorical critics, which would clip the values under another reward_scale. "
                 "Pass reward_scale to the constructor, or build the model with policy_kwargs=dict(n_atoms=None)."

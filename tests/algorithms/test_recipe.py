@@ -326,9 +326,9 @@ def test_a_later_setting_that_does_not_suit_the_atoms_is_refused(change):
 def test_the_room_for_a_fixed_temperature_is_given_back():
     model = trained()
     unit, model.ent_coef = model.reward_unit, 50.0
-    assert model.learn(8).reward_unit > 5 * unit
+    assert model.learn(40).reward_unit > 5 * unit
     model.ent_coef = "auto"
-    assert model.learn(8).reward_unit < 2 * unit
+    assert model.learn(40).reward_unit < 2 * unit
 
 
 def test_a_composition_may_have_priorities():

@@ -124,9 +124,8 @@ def _build(
         **kwargs,
         "policy_kwargs": {**_policy_kwargs(first, kwargs.get("policy_kwargs") or {}, algorithm is kind), "terms": terms},
     }
-    chosen = {
-        name: settings[name] for name in ("reward_scale", "n_steps", "recency") if first.is_chosen(name) and name not in kwargs
-    }
+    inherited = (name for name in ("reward_scale", "n_steps", "recency") if name not in kwargs)
+    chosen = {name: settings[name] for name in inherited if first.is_chosen(name)}
     if "reward_scale" in chosen and first.log_ent_coef is None:
         settings["ent_coef"] = ent_coef * float(units[0])
     model = algorithm(ComposedPolicy, env, _init_setup_model=False, **settings)
