@@ -17,9 +17,9 @@ from sb3_maxent.reports.runs import Curve, Run
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "locomotion.png"
 TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
-# Name of the results -> steps. The picture shows those with one setting for all five tasks.
-ONE_SETTING = {"flashsac": 100_000, "sac_maxent": 300_000, "sql": 300_000}
-ROWS = ONE_SETTING | dict.fromkeys(["sql_flashsac", "xqc", "sac_gmm", "sac_lsp", "sac_value", "sql_paper"], 100_000)
+# Name of the results -> steps. The picture shows those that were run on all five tasks.
+PICTURED = {"flashsac": 100_000, "sac_maxent": 300_000, "sql": 300_000}
+ROWS = PICTURED | dict.fromkeys(["sql_flashsac", "xqc", "sac_gmm", "sac_lsp", "sac_value", "sql_paper"], 100_000)
 # An algorithm and a task -> its seeds
 Cells = dict[tuple[str, str], list[Run]]
 
@@ -52,7 +52,7 @@ def draw(cells: Cells) -> None:
     """Return against steps. Times are left out, since runs come from several machines."""
     figure = Figure(figsize=(12, 2.6), dpi=110, layout="constrained")
     for ax, env_id in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
-        for index, algo in enumerate(ONE_SETTING):
+        for index, algo in enumerate(PICTURED):
             curves = {run.seed: run.evaluations for run in cells[algo, env_id]}
             table = pd.DataFrame({seed: pd.Series(curve.returns, curve.steps / 1000) for seed, curve in curves.items()})
             draw_seeds(ax, table, algo, f"C{index}")
