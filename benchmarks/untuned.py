@@ -184,7 +184,7 @@ def draw(runs: pd.DataFrame) -> None:
     ax = figure.subplots()
     for name, times in CHECKS.items():
         found = [estimate(part) for _, part in runs[runs["contestant"] == name].groupby("seconds")]
-        value, low, high = np.transpose([each[:3] for each in found])
+        value, low, high = np.transpose([(each.value, each.low, each.high) for each in found])
         (line,) = ax.plot(times, value, marker="o", markersize=3, label=name if "tuned" in name else f"{name}, untuned")
         ax.fill_between(times, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     ax.set(title="Six tasks that took no part in tuning", xlabel="seconds on one core", ylabel="interquartile mean score")
