@@ -365,7 +365,6 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
             "has_stock_update": not is_replaced(self, "train", "_make_learner", "_make_sources", "_as_batch"),
             "has_drawn_targets": self._has_drawn_targets,
             "is_normalized": bool(observation_moments(self._vec_normalize_env)),
-            "has_normalized_rewards": getattr(self._vec_normalize_env, "norm_reward", False),
         }
         self.chosen = choose(given, Task.of(self.env, self.observation_space, self.action_space, **facts))
         for name in (name for name in self.chosen if not name.startswith(POLICY)):

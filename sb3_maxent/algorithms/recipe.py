@@ -47,7 +47,6 @@ class Task(NamedTuple):
     :param has_stock_update: Whether the update is ours. A subclass's may replace the rewards.
     :param has_drawn_targets: Whether the targets come from the policy's actions, and so are distributions
     :param is_normalized: Whether a ``VecNormalize`` standardizes the observations
-    :param has_normalized_rewards: Whether one scales the rewards. Its first are huge, and would set the scale for good.
     """
 
     horizon: int | None
@@ -59,7 +58,6 @@ class Task(NamedTuple):
     has_stock_update: bool
     has_drawn_targets: bool
     is_normalized: bool
-    has_normalized_rewards: bool
 
     @classmethod
     def of(cls, env: VecEnv | None, observations: spaces.Space, actions: spaces.Space, **facts: bool) -> "Task":
@@ -159,7 +157,7 @@ def _suits_atoms(given: Values, task: Task) -> bool:
     """
     has_other_critics = POLICY + "n_atoms" in given or given.get(POLICY + "n_quantiles") or not task.has_stock_policy
     is_scaled = str(given.get("reward_scale", "auto")).lower() == "auto" and not _needs_raw_rewards(given, task)
-    has_known_range = is_scaled and not (_has_own_data(given) or task.has_normalized_rewards)
+    has_known_range = is_scaled and not _has_own_data(given)
     return task.codec.discrete is None and task.has_drawn_targets and has_known_range and not has_other_critics
 
 

@@ -305,10 +305,10 @@ def test_the_gain_multiplies_the_actions_and_moves_with_the_weights():
         build("CartPole-v1", policy_kwargs=dict(action_gain=2))
 
 
-@pytest.mark.parametrize("norm_reward", [False, True])
-def test_normalized_rewards_get_plain_critics(norm_reward):
-    model = build(VecNormalize(make_vec_env("Pendulum-v1"), norm_reward=norm_reward))
-    assert (model.policy.arguments["n_atoms"] is None) == norm_reward
+def test_normalized_rewards_use_as_much_of_the_atoms_as_raw_ones():
+    envs = [make_vec_env("Pendulum-v1", seed=0), VecNormalize(make_vec_env("Pendulum-v1", seed=0))]
+    raw, normalized = (build(env, learning_starts=2000, seed=0).learn(2000).reward_unit for env in envs)
+    assert raw / 2 < normalized < 2 * raw
 
 
 @pytest.mark.parametrize(
