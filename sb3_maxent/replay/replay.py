@@ -29,7 +29,7 @@ from sb3_maxent.settings import Settings
 
 # The transitions of one window are alike, so a batch needs several however long they are.
 FEWEST_WINDOWS = 16
-# For this many steps, a new ``VecNormalize`` makes rewards far too large. They would set the scale for good.
+# For this many steps, a new ``VecNormalize`` makes rewards far too large. They would set the scale for good, so count as 0.
 UNSETTLED_STEPS = 100
 # Bounds the memory that fitting statistics takes.
 ROWS_AT_ONCE = 4096
@@ -62,9 +62,10 @@ class Replay(Storage):
 
     def add(self, step: Step, buffer: ReplayBuffer) -> None:
         """Count the step in the statistics, and store it."""
-        is_unsettled = self.n_states_offered < UNSETTLED_STEPS and not np.allclose(step.seen_reward, step.reward, atol=0)
-        if self.has_auto_scale and not is_unsettled:
-            self.return_scale.update(step.seen_reward, step.done, step.truncated, self.step_discount)
+        if self.has_auto_scale:
+            is_unsettled = self.n_states_offered < UNSETTLED_STEPS and not np.allclose(step.seen_reward, step.reward, atol=0)
+            rewards = np.zeros_like(step.seen_reward) if is_unsettled else step.seen_reward
+            self.return_scale.update(rewards, step.done, step.truncated, self.step_discount)
         self.n_states_offered += 1
         self.state_sample = offer_state(self.state_sample, step.obs, self.n_states_offered)
         self.store(step, buffer)
