@@ -90,7 +90,8 @@ class Referee(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         if self.run.seed == UNTIMED_SEED:
-            self.due *= self.model.num_timesteps < UNTIMED_STEPS[self.run.contestant]
+            if self.model.num_timesteps >= UNTIMED_STEPS[self.run.contestant]:
+                raise TimeIsUpError
         elif (seconds := time.process_time() - self.start) >= self.due[0]:
             self.rows.append((*self.run, self.due.pop(0), self.model.num_timesteps, self.evaluate()))
             self.start = time.process_time() - seconds
@@ -159,17 +160,19 @@ def add_missing(seeds: list[int], contestants: list[str]) -> None:
                 pd.DataFrame(rows).to_csv(RUNS, mode="a", header=False, index=False)
 
 
-def estimate(runs: pd.DataFrame) -> Estimate:
-    """The interquartile mean of all tasks' scores, with a 95% interval from a bootstrap within each task."""
-    return bootstrap([scores.to_numpy() for _, scores in runs.groupby("task")["score"]], interquartile_mean)
+def estimates(runs: pd.DataFrame, contestant: str) -> list[Estimate]:
+    """At each check, the interquartile mean of all tasks' scores, with a 95% interval from a bootstrap within each task."""
+    checks = runs[runs["contestant"] == contestant].groupby("seconds")
+    return [
+        bootstrap([each.to_numpy() for _, each in part.groupby("task")["score"]], interquartile_mean) for _, part in checks
+    ]
 
 
 def print_tables(runs: pd.DataFrame) -> None:
     times = sorted(set(runs["seconds"]))
     print("| Score after |", *(f"{seconds} s |" for seconds in times), "\n|---|" + "---|" * len(times))
     for name in CHECKS:
-        found = [estimate(part) for _, part in runs[runs["contestant"] == name].groupby("seconds")]
-        cells = [f"{each.value:.2f} [{each.low:.2f}, {each.high:.2f}] |" for each in found]
+        cells = [f"{each.value:.2f} [{each.low:.2f}, {each.high:.2f}] |" for each in estimates(runs, name)]
         print(f"| {name} |", *cells, *"|" * (len(times) - len(cells)))
     for seconds in times:
         means = runs[runs["seconds"] == seconds].pivot_table("return", "task", "contestant").reindex(TASKS)
@@ -183,8 +186,7 @@ def draw(runs: pd.DataFrame) -> None:
     figure = Figure(figsize=(6.4, 3.2), dpi=110, layout="constrained")
     ax = figure.subplots()
     for name, times in CHECKS.items():
-        found = [estimate(part) for _, part in runs[runs["contestant"] == name].groupby("seconds")]
-        value, low, high = np.transpose([(each.value, each.low, each.high) for each in found])
+        value, low, high = np.transpose([(each.value, each.low, each.high) for each in estimates(runs, name)])
         (line,) = ax.plot(times, value, marker="o", markersize=3, label=name if "tuned" in name else f"{name}, untuned")
         ax.fill_between(times, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     ax.set(title="Six tasks that took no part in tuning", xlabel="seconds on one core", ylabel="interquartile mean score")

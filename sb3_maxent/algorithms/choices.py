@@ -94,16 +94,23 @@ class Choices(Shell):
             self._choose("reward_scale", self._replay.reward_factor if self._is_trained or is_borrowed else 1.0)
         return ent_coef * self._chosen_factor
 
-    def _follow_scale(self, is_training: bool = False) -> None:
-        """Keep a fixed α in the user's units while the scale moves. Training makes room for its bonuses on the atoms."""
-        if is_training and self._temperature.is_learned:
+    @property
+    def _converts_temperature(self) -> bool:
+        return self._is_fixed_on_atoms and not parse_ent_coef(self.ent_coef)[1]
+
+    def _follow_scale(self) -> None:
+        """Keep a fixed α in the user's units while the scale moves."""
+        if self._converts_temperature:
+            self._temperature().fill_(float(self.ent_coef) * self._replay.reward_factor)
+
+    def _make_room_for_entropy(self) -> None:
+        """Before updates: a fixed α's bonuses must fit on the atoms. A learned one's are centered, and need no room."""
+        if self._temperature.is_learned:
             self._replay.return_scale.bonus = 0.0
-        if not self._is_fixed_on_atoms or parse_ent_coef(self.ent_coef)[1]:
-            return
-        if is_training:
+        elif self._converts_temperature:
             entropy = max(self.policy.codec.max_entropy, abs(float(self.target_entropy)))
             self._replay.return_scale.bonus = float(self.ent_coef) * entropy / max(1 - self.gamma, 1 / LONGEST_HORIZON)
-        self._temperature().fill_(float(self.ent_coef) * self._replay.reward_factor)
+            self._follow_scale()
 
     def _share_temperature(self) -> None:
         self._share_scale()

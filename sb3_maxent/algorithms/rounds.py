@@ -54,7 +54,7 @@ class Rounds(Parts):
             plan = trainer.start(self.assemble_learner(), self._make_sources(), self._is_verbose)
         elif not all(isinstance(source, ArraySource) for source in plan.sources.values()):
             plan = plan._replace(sources=self._make_sources())
-        self._follow_scale(is_training=True)
+        self._make_room_for_entropy()
         scalars = Scalars(self._replay.reward_factor, self.tau, float(self.target_entropy))
         try:
             metrics = trainer.train(plan, scalars, n_updates, batch_size, self.num_timesteps)

@@ -11,6 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from sb3_maxent.acting.statistics import check_as_in_training, is_blank, plain_state, with_statistics
 from sb3_maxent.algorithms.parts import Parts
+from sb3_maxent.algorithms.recipe import policy_part
 from sb3_maxent.errors import ParameterMismatchError
 from sb3_maxent.layout import key_order
 from sb3_maxent.networks.actors import Actor, HybridActor
@@ -80,17 +81,17 @@ class Weights(Parts):
 
     def _check_chosen_networks(self, saved: dict[str, Any]) -> None:
         """The recipe's critics have other layers than SB3's. Without ``exact_match``, a part of those would load silently."""
-        own = unwrapped(self.policy.state_dict())
-        if self._overridden is not None or not any(name.startswith("policy_kwargs.") for name in self.chosen):
+        if self._overridden is not None or not policy_part(self.chosen):
             return
-        saved = unwrapped(saved)
-        names = [name for name in saved if name.startswith(("critic.qf", GAIN))]
-        for name in [*names, GAIN] if names and GAIN in own else names:
-            if name not in own or name not in saved or own[name].shape != saved[name].shape:
-                raise ParameterMismatchError(
-                    f"The saved critics differ in {name} from those that the recipe chose. Use load, or build this model "
-                    "as the saved one was. That may take recipe=False, or policy_kwargs=dict(n_atoms=None) for plain critics."
-                )
+        theirs, ours = _critic_shapes(saved), _critic_shapes(self.policy.state_dict())
+        misfits = [name for name, shape in theirs.items() if ours.get(name) != shape]
+        if theirs and GAIN in ours and GAIN not in theirs:
+            misfits.append(GAIN)
+        if misfits:
+            raise ParameterMismatchError(
+                f"The saved critics differ in {misfits[0]} from those that the recipe chose. Use load, or build this model "
+                "as the saved one was. That may take recipe=False, or policy_kwargs=dict(n_atoms=None) for plain critics."
+            )
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         """
@@ -222,3 +223,7 @@ def _saved_ent_coef(params: dict[str, Any], variables: dict[str, Any]) -> th.Ten
     if log_ent_coef is not None:
         return log_ent_coef.detach().exp().reshape(())
     return variables.get("ent_coef_tensor", params.get("policy", {}).get("actor.ent_coef"))
+
+
+def _critic_shapes(state_dict: dict[str, Any]) -> dict[str, th.Size]:
+    return {name: value.shape for name, value in unwrapped(state_dict).items() if name.startswith(("critic.qf", GAIN))}

@@ -157,7 +157,8 @@ def after_state_dict(model):
 
 
 def into_fixed(model):
-    other = assign(like(model))
+    # A model that is built with a fixed temperature has no automatic scale, which atoms need.
+    other = assign(like(model)) if model.policy.arguments["n_atoms"] else cartpole(ent_coef=0.7)
     with pytest.warns(UserWarning, match="keeps its own"):
         other.set_parameters(zipped(model))
     return other

@@ -89,7 +89,7 @@ def test_staying_is_worth_only_the_reward_that_comes_later(algorithm, seed):
 @both
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_temperature_that_is_fixed_later_finds_room_on_the_atoms(algorithm, seed):
-    """Q(stay) = γ α log(exp(Q(stay) / α) + exp(1 / α)) is 11 here, and the rewards alone would end the atoms at 2.5."""
+    """Q(stay) = γ α log(exp(Q(stay) / α) + exp(1 / α)) is near 10, and the rewards alone would end the atoms below 3."""
     gamma, alpha = 0.6, 15.0
     stay = brentq(lambda q: gamma * alpha * np.logaddexp(q / alpha, 1 / alpha) - q, 0, 100)
     settings = dict(
