@@ -78,7 +78,8 @@ def check_inspection(model, obs):
     assert all(model.action_space.contains(actions[index, ...]) for index in range(5))
     results = [model.q_values(obs, actions), *([model.log_prob(obs, actions)] if model.actor.has_density else [])]
     assert all(result.shape == (5,) and np.isfinite(result).all() for result in results)
-    assert model.q_values(obs, actions[2]) == pytest.approx(results[0][2], abs=1e-4)
+    # One row rounds otherwise than five. That happens in the critics' units, and an automatic scale multiplies it.
+    assert model.q_values(obs, actions[2]) == pytest.approx(results[0][2], abs=max(1e-4, 1e-5 * model.reward_unit))
     assert model.soft_value(obs).shape == ()
     for deterministic in (True, False):
         assert model.action_space.contains(model.predict(obs, deterministic=deterministic)[0])
