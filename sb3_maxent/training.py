@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch as th
 from stable_baselines3.common.utils import update_learning_rate
 
+from sb3_maxent.buffers.selection import ArraySource
 from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Learner, Phase, mean_metrics
@@ -84,8 +85,8 @@ class Trainer:
         with suitable_threads(learner.critic.features_extractor, all_weights(optimizers), batch_size):
             for _ in range(n_updates):
                 steps = phase or learner.phase(self.n_updates + 1)
-                batches = {step: source.draw(batch_size) for step, source in sources.items() if step in steps}
-                metrics, errors = self.switch.update(batches, scalars, steps, self.n_updates)
+                draws = {step: _draw(source, batch_size) for step, source in sources.items() if step in steps}
+                metrics, errors = self.switch.update(draws, scalars, steps, self.n_updates)
                 if errors is not None:
                     sources["critic"].report(errors)
                 self.n_updates += 1
@@ -108,3 +109,8 @@ class Trainer:
         if name not in self._inputs:
             self._inputs[name] = th.zeros((), device=self.settings.device)
         return self._inputs[name].fill_(value)
+
+
+def _draw(source: Any, batch_size: int) -> Any:
+    """A batch, or the selection of one where the update can gather that itself."""
+    return source.select(batch_size) if isinstance(source, ArraySource) else source.draw(batch_size)

@@ -10,7 +10,7 @@ from sb3_maxent.acting.statistics import take_in
 from sb3_maxent.algorithms import drop_in
 from sb3_maxent.algorithms.arguments import check_data_settings
 from sb3_maxent.algorithms.parts import Parts
-from sb3_maxent.buffers.sources import ArraySource
+from sb3_maxent.buffers.selection import ArraySource
 from sb3_maxent.compiling import background
 from sb3_maxent.evaluations import evaluations_in
 from sb3_maxent.learning.batch import Scalars

@@ -142,18 +142,15 @@ class ChainedReplayBuffer(NStepReplayBuffer):
             discounts=None if discounts is None else to_tensors(discounts[:, None]),
         )
 
-    def n_step_returns(
-        self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def n_step_returns(self, rows: Any, envs: Any, env: VecNormalize | None) -> tuple[Any, Any, Any]:
         """Return each chain's last row, its discounted sum of rewards and the discount of what follows, all (B,)."""
-        steps = np.arange(self.n_steps)[:, None]
+        xp: Any = th if isinstance(rows, th.Tensor) else np  # A compiled update traces this.
+        steps = xp.arange(self.n_steps)[:, None]
         window = (rows + steps) % self.buffer_size  # (n_steps, B)
-        in_chain = take(self.continues, window, envs) & (window != self.pos)
-        in_chain[0] = True
-        in_chain = np.logical_and.accumulate(in_chain)
-        lengths = in_chain.sum(axis=0)
+        is_beyond = (steps > 0) & (~take(self.continues, window, envs) | (window == self.pos))
+        lengths = xp.amin(xp.where(is_beyond, steps, self.n_steps), 0)
         rewards = self._normalize_reward(take(self.rewards, window, envs), env)
-        returns = (self.gamma**steps * rewards).sum(axis=0, where=in_chain)
+        returns = xp.where(steps < lengths, self.gamma**steps * rewards, 0).sum(0)
         return (rows + lengths - 1) % self.buffer_size, returns, self.gamma**lengths
 
     def next_observations_at(self, rows: np.ndarray, envs: np.ndarray) -> Observation:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch as th
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_maxent.buffers.chained import ChainedReplayBuffer, gather
+from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
 from sb3_maxent.buffers.recency import draw_rows
 from sb3_maxent.checks import is_replaced
@@ -59,42 +58,6 @@ class PrioritizedSource(Source):
 
     def report(self, errors: th.Tensor) -> None:
         self.buffer.update_priorities(self._indices, errors.cpu().numpy())
-
-
-class ArraySource:
-    """
-    The batches that ``as_batch`` would make of a standard buffer's samples, from the same random numbers. It reads the
-    arrays directly, which saves a tenth of a small step.
-
-    :param buffer: One that it ``can_read``
-    :param codec: The codec of its actions
-    :param gamma: The discount
-    :param recency: How much new transitions are preferred
-    """
-
-    def __init__(self, buffer: ReplayBuffer, codec: ActionCodec, gamma: float, recency: float = 0.0) -> None:
-        self.buffer, self.codec, self.gamma, self.recency = buffer, codec, np.float32(gamma), recency
-
-    @staticmethod
-    def can_read(buffer: Any) -> bool:
-        is_stock = type(buffer) in (ReplayBuffer, DictReplayBuffer, ChainedReplayBuffer) and draws_uniformly(buffer)
-        hooks = "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch"
-        return is_stock and buffer.device.type == "cpu" and not is_replaced(buffer, *hooks)
-
-    def draw(self, batch_size: int) -> Batch:
-        buffer = self.buffer
-        rows = draw_rows(buffer, batch_size, self.recency)
-        envs = np.random.randint(0, buffer.n_envs, batch_size) if buffer.n_envs > 1 else np.zeros(batch_size, int)
-        obs, actions, next_obs, rewards, terminated, discounts = gather(buffer, rows, envs)
-        discounts = (1 - terminated) * (self.gamma if discounts is None else discounts)
-        coded = self.codec.encode(_as_tensor(actions[:, None]))
-        return Batch(_as_tensor(obs), coded, _as_tensor(next_obs), _as_tensor(rewards), _as_tensor(discounts))
-
-
-def _as_tensor(array: Any) -> Any:
-    if isinstance(array, dict):
-        return {key: _as_tensor(part) for key, part in array.items()}
-    return th.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
 
 
 def draws_uniformly(buffer: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch as th
 
+from sb3_maxent.buffers.selection import excerpts, gathered, readable
 from sb3_maxent.compiling import background
 from sb3_maxent.compiling.checking import check_library
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, compiler_version, load_library, report_failure
@@ -16,6 +17,7 @@ from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.timing import announced, has_spare_core, pays_off
 from sb3_maxent.compiling.tracing import (
     BoundGraph,
+    Draws,
     Library,
     OutputLayout,
     StatelessGraph,
@@ -25,7 +27,7 @@ from sb3_maxent.compiling.tracing import (
     without_effect,
 )
 from sb3_maxent.learning.batch import Scalars
-from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
+from sb3_maxent.learning.learner import Learner, Phase, Update
 
 # With compile="auto", this many updates run uncompiled. It is a count and not a time, so that one seed gives one result.
 UNCOMPILED_UPDATES = 2000
@@ -54,10 +56,11 @@ class Program:
         assert self._bound is not None
         self.layout.leave_gradients(self._bound.state, self._outputs)
 
-    def check(self, snapshot: Snapshot, batches: Batches, scalars: Scalars) -> None:
+    def check(self, snapshot: Snapshot, draws: Draws, scalars: Scalars) -> None:
         """A rate of zero, or targets that hardly move, would hide a wrong step."""
         data: list[th.Tensor] = []
-        flatten(batches, data)
+        # Larger than the trace's, since the library must read a buffer of any size.
+        flatten(excerpts(draws, n_rows=50, n_envs=3), data)
         numbers = as_numbers(snapshot, scalars._replace(tau=0.3))
         tensors = [*snapshot.tensors, *data, numbers.where(numbers.abs() > 1e-3, 1e-3)]
         check_library(self.library, self.graph, tensors, n_trials=7, n_needed=1)
@@ -110,26 +113,27 @@ class CompileSwitch:
         self.is_compiled, self._verbose = False, verbose and bool(mode)
         self._explain(reason, is_warning=mode is True)
 
-    def update(self, batches: Batches, scalars: Scalars, phase: Phase, n_done: int) -> Update:
+    def update(self, draws: Draws, scalars: Scalars, phase: Phase, n_done: int) -> Update:
         """The Learner's update, compiled if it should and can be. ``n_done`` counts the updates before this one."""
         self.is_compiled = False
         is_wanted = (
             self._mode == "auto" and not self._has_failed and pays_off(UNCOMPILED_UPDATES, max(self._n_planned, n_done))
         )
         if is_wanted and n_done < UNCOMPILED_UPDATES:
-            self._begin_compiling(batches, scalars, phase)
+            self._begin_compiling(draws, scalars, phase)
         elif (is_wanted or self._is_forced) and self._can_compile():
             data: list[th.Tensor] = []
-            variant = phase, flatten(batches, data), th.get_num_threads()
+            draws = readable(draws)
+            variant = phase, flatten(draws, data), th.get_num_threads()
             if (program := self._programs.get(variant)) is None:
                 with announced("Switching to the compiled update.", is_certain=self._verbose):
-                    program = self._find_program(variant, batches, scalars, phase)
+                    program = self._find_program(variant, draws, scalars, phase)
             if program and (update := program.run(self._snapshot, data, scalars)):
                 self._unread.pop(program, None)
                 self._unread[program], self.is_compiled = None, True
                 return update
         self._prepare_learner()
-        return self._learner.update(batches, scalars, phase)
+        return self._learner.update(gathered(draws), scalars, phase)
 
     def _prepare_learner(self) -> None:
         """A compiled update needs none of this."""
@@ -162,7 +166,7 @@ class CompileSwitch:
             self._snapshot = Snapshot(self._learner, self._is_forced)
         self._programs = next((programs for signature, programs in self._known if signature == self._snapshot.signature), {})
 
-    def _begin_compiling(self, batches: Batches, scalars: Scalars, phase: Phase) -> None:
+    def _begin_compiling(self, draws: Draws, scalars: Scalars, phase: Phase) -> None:
         """Hand each kind of update to another process as it first comes up. Any error will come again at the switch."""
         if phase in self._begun or "cloning" in phase or not has_spare_core():
             return
@@ -171,17 +175,17 @@ class CompileSwitch:
             self._prepare_learner()
             self._take_snapshot()
             if self._snapshot.obstacle is None and compiler_version():
-                self._rehearse(batches, scalars, phase)
-                graph, _ = trace_update(self._learner, self._snapshot, batches, scalars, phase)
+                self._rehearse(draws, scalars, phase)
+                graph, _ = trace_update(self._learner, self._snapshot, readable(draws), scalars, phase)
                 background.build_ahead(graph.module, graph.examples)
 
-    def _rehearse(self, batches: Batches, scalars: Scalars, phase: Phase) -> None:
+    def _rehearse(self, draws: Draws, scalars: Scalars, phase: Phase) -> None:
         """Create the optimizers' state and fill caches, so that a trace holds neither."""
         with without_effect(self._snapshot), noting_calls():
-            self._learner.update(batches, scalars, phase)
+            self._learner.update(gathered(draws), scalars, phase)
         self._take_snapshot()
 
-    def _find_program(self, variant: Hashable, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
+    def _find_program(self, variant: Hashable, draws: Draws, scalars: Scalars, phase: Phase) -> Program | None:
         """Compile the update, or else say why it stays uncompiled. Neither changes a tensor or draws a random number."""
         background.dismiss()
         try:
@@ -191,7 +195,7 @@ class CompileSwitch:
             self._fail(error)
             return None
         self._prepare_learner()
-        self._rehearse(batches, scalars, phase)
+        self._rehearse(draws, scalars, phase)
         if variant in self._programs or self._snapshot.obstacle is not None:
             return self._programs.get(variant)
         self._n_traces[phase] += 1
@@ -199,7 +203,7 @@ class CompileSwitch:
             self._give_up("its networks, settings or batch size keep changing")
             return None
         try:
-            program = self._build_program(batches, scalars, phase)
+            program = self._build_program(draws, scalars, phase)
         except Exception as error:
             self._fail(error)
             return None
@@ -209,15 +213,15 @@ class CompileSwitch:
             self._programs[variant] = program
         return program
 
-    def _build_program(self, batches: Batches, scalars: Scalars, phase: Phase) -> Program | None:
+    def _build_program(self, draws: Draws, scalars: Scalars, phase: Phase) -> Program | None:
         with COMPILER_LOCK:
-            graph, layout = trace_update(self._learner, self._snapshot, batches, scalars, phase)
+            graph, layout = trace_update(self._learner, self._snapshot, draws, scalars, phase)
             if not self._snapshot.equals(Snapshot(self._learner, self._is_forced)):
                 self._give_up("it changes Python state, which a compiled update would not")
                 return None
             program = Program(graph, layout, load_library(graph.module, graph.examples))
         # A library that cannot run, or is wrong, must fail here, and not halfway through an update that counts.
-        program.check(self._snapshot, batches, scalars)
+        program.check(self._snapshot, draws, scalars)
         return program
 
     def _fail(self, error: Exception) -> None:

@@ -10,14 +10,17 @@ import torch as th
 from torch import fx
 from torch.overrides import TorchFunctionMode
 
+from sb3_maxent.buffers.selection import Selection, excerpts, gathered
 from sb3_maxent.compiling import operators, products
 from sb3_maxent.compiling.ranges import guard_ranges, operator_of, traced_one_hot
 from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.learning.batch import Scalars
-from sb3_maxent.learning.learner import Batches, Learner, Phase, Update
+from sb3_maxent.learning.learner import Learner, Phase, Update
 
 # Takes a graph's inputs, and returns its outputs.
 Library = Callable[[list[th.Tensor]], list[th.Tensor]]
+# A batch, or a selection, for each step that has a source of its own
+Draws = dict[str, Any]
 
 aten = th.ops.aten
 # Random operators that need nothing but a shape: some are given it, some copy a tensor's, and some fill an empty tensor.
@@ -83,8 +86,9 @@ class OutputLayout(NamedTuple):
     stepped: list[int]
 
     def read(self, outputs: list[th.Tensor]) -> Update:
-        metrics = dict(zip(self.metric_names, outputs[0].tolist(), strict=True))
-        return Update(metrics, outputs[1] if self.has_errors else None)
+        """A GPU's metrics stay there until the round ends, since reading them waits for it."""
+        values = outputs[0].tolist() if outputs[0].is_cpu else outputs[0].clone().unbind()
+        return Update(dict(zip(self.metric_names, values, strict=True)), outputs[1] if self.has_errors else None)
 
     def leave_gradients(self, state: list[th.Tensor], outputs: list[th.Tensor]) -> None:
         """Put each into its weight's ``grad``, as plain PyTorch does."""
@@ -97,6 +101,8 @@ def flatten(value: Any, tensors: list[th.Tensor]) -> Hashable:
     if isinstance(value, th.Tensor):
         tensors.append(value.contiguous())
         return value.shape, value.dtype
+    if isinstance(value, Selection):
+        return value.flatten(tensors)
     if isinstance(value, dict):
         return tuple([(key, flatten(item, tensors)) for key, item in value.items()])
     return tuple([flatten(item, tensors) for item in value]) if isinstance(value, tuple) else value
@@ -123,18 +129,18 @@ def without_effect(snapshot: Snapshot) -> Iterator[None]:
 
 
 def trace_update(
-    learner: Learner, snapshot: Snapshot, batches: Batches, scalars: Scalars, phase: Phase
+    learner: Learner, snapshot: Snapshot, draws: Draws, scalars: Scalars, phase: Phase
 ) -> tuple[StatelessGraph, OutputLayout]:
     """Record one update, which has no effect. The optimizers must have their state already."""
-    batches, data = _separate_copies(batches)
+    draws, data = _separate_copies(excerpts(draws, n_rows=8, n_envs=2))
     layouts: list[OutputLayout] = []
 
     def update(*inputs: th.Tensor) -> tuple[th.Tensor, ...]:
-        # The networks and the batches hold the very tensors that are passed, so only the numbers need handing on.
+        # The networks and the draws hold the very tensors that are passed, so only the numbers need handing on.
         numbers = inputs[-1].unbind()
         old_gradients = [tensor.grad for tensor in snapshot.tensors]
         with operators.traceable_steps(_groups(snapshot), numbers[len(scalars) :]):
-            metrics, errors = learner.update(batches, Scalars(*numbers[: len(scalars)]), phase)
+            metrics, errors = learner.update(gathered(draws), Scalars(*numbers[: len(scalars)]), phase)
         gradients = {
             position: tensor.grad
             for position, (tensor, old) in enumerate(zip(snapshot.tensors, old_gradients, strict=True))

@@ -31,7 +31,7 @@ class Update(NamedTuple):
     """
     What an update tells the outside.
 
-    :param metrics: Scalars to log. A compiled update has read them already, and gives Python numbers.
+    :param metrics: Scalars to log. A compiled update on a CPU gives Python numbers.
     :param errors: The size of each transition's Bellman error, (B,), if the critics' batch had weights
     """
 

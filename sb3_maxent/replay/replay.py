@@ -14,8 +14,9 @@ from sb3_maxent.buffers import can_sample
 from sb3_maxent.buffers.checkpointing import end_episodes
 from sb3_maxent.buffers.factory import check_gives_windows
 from sb3_maxent.buffers.logged import LoggedBuffer, LoggedSource
+from sb3_maxent.buffers.selection import ArraySource
 from sb3_maxent.buffers.shifts import ShiftedSource, Shifts
-from sb3_maxent.buffers.sources import ArraySource, Converter, Source, as_batch, draws_uniformly, replay_sources
+from sb3_maxent.buffers.sources import Converter, Source, as_batch, draws_uniformly, replay_sources
 from sb3_maxent.buffers.windows import Windows
 from sb3_maxent.checks import LIMITS, auto_number, check_count
 from sb3_maxent.datasets import LoggedData, as_transitions, identify, open_dataset

@@ -6,7 +6,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_maxent.buffers.sources import ArraySource, Source
+from sb3_maxent.buffers.selection import ArraySource
+from sb3_maxent.buffers.sources import Source
 from tests.saving.runs import tiny_model
 from tests.tasks import SpacesEnv, box
 

@@ -4,6 +4,7 @@ import pytest
 import torch as th
 
 from sb3_maxent import SQL
+from sb3_maxent.buffers.selection import ArraySource
 from sb3_maxent.compiling import acting, cuda, operators, switch
 from sb3_maxent.compiling.snapshot import Snapshot
 from tests.compiling.test_changes_take_effect import INPUTS
@@ -31,6 +32,7 @@ def device(request, monkeypatch):
     monkeypatch.setattr(acting, "UPDATES_BEFORE_COMPILING", 1)
     if request.param == "cpu":
         monkeypatch.setattr(cuda, "capture", repeat_on_cpu)
+        monkeypatch.setattr(ArraySource, "can_read", lambda _buffer: False)  # So it is on a GPU.
         # A GPU's graph keeps PyTorch's own Adam, and its dropout is a single operator.
         monkeypatch.setattr(operators, "decompositions", dict)
         monkeypatch.setattr(th.nn.functional, "dropout", lambda x, p, is_on, _: th.native_dropout(x, p, is_on)[0])
@@ -104,3 +106,9 @@ def test_an_optimizer_that_counts_its_steps_on_another_device_is_not_traced():
 def test_a_program_is_not_reused_on_another_device():
     here, there = (Snapshot([th.zeros(1, device=device)], is_forced=True) for device in ("cpu", "meta"))
     assert here.signature != there.signature
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
+def test_a_round_logs_the_mean_of_all_its_updates():
+    """Each replay writes its metrics into the same tensor."""
+    assert_alike(*twins(3, gradient_steps=4))
