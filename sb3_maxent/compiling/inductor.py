@@ -150,9 +150,14 @@ def _build(compile_to: Callable[[Path], None], scratch: Path) -> list[Path]:
 
 
 def _compile(graph: fx.GraphModule, examples: list[th.Tensor], library: Path) -> None:
+    from unittest.mock import patch
+
+    from torch._inductor.decomposition import decompositions
+
+    blocks = patch.dict(decompositions, {products.BLOCKED_PRODUCT: products.in_blocks})
     # Inductor writes into its own `metadata`, which would change the keys of all later graphs.
     options = {"aot_inductor.custom_ops_to_c_shims": products.C_FUNCTIONS, "aot_inductor.metadata": {}}
-    with th._inductor.config.patch(options), _without_input_checks():
+    with th._inductor.config.patch(options), blocks, _without_input_checks():
         th._inductor.aot_compile(deepcopy(graph), tuple(examples), options={"aot_inductor.output_path": str(library)})
 
 
