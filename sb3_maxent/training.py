@@ -7,6 +7,7 @@ import torch as th
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_maxent.buffers.selection import ArraySource
+from sb3_maxent.checks import is_replaced
 from sb3_maxent.compiling import CompileSwitch
 from sb3_maxent.learning.batch import Scalars
 from sb3_maxent.learning.learner import Learner, Phase, mean_metrics
@@ -113,4 +114,5 @@ class Trainer:
 
 def _draw(source: Any, batch_size: int) -> Any:
     """A batch, or the selection of one where the update can gather that itself."""
-    return source.select(batch_size) if isinstance(source, ArraySource) else source.draw(batch_size)
+    is_stock = type(source) is ArraySource and not is_replaced(source, "draw")
+    return source.select(batch_size) if is_stock else source.draw(batch_size)

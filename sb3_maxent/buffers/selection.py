@@ -20,6 +20,8 @@ FIELDS = "observations", "next_observations", "actions", "rewards", "dones", "ti
 HOOKS = "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch", "n_step_returns", "next_observations_at"
 # Those that PyTorch can index
 TYPES = frozenset(map(np.dtype, (bool, np.uint8, np.int8, np.int16, np.int32, np.int64, np.float32, np.float64)))
+# Each `n_steps` has a graph of its own. Longer returns share that of finished batches, so a schedule needs few graphs.
+MOST_STEPS = 3
 
 
 class ArraySource:
@@ -54,8 +56,9 @@ class ArraySource:
 
     @cached_property
     def storage(self) -> "Storage | None":
-        """None unless tensors can share the memory of all that the buffer holds."""
-        if self.buffer.optimize_memory_usage:
+        """None unless a graph can gather from the buffer's own memory."""
+        has_flags = self.buffer.dones.dtype == bool or self.buffer.timeouts.dtype == bool  # PyTorch cannot subtract those.
+        if self.buffer.optimize_memory_usage or self.n_steps > MOST_STEPS or has_flags:
             return None
         arrays: dict[tuple[str, str | None], Any] = {}
         for field in (*FIELDS, "continues") if self.n_steps > 1 else FIELDS:
@@ -79,7 +82,7 @@ class Storage:
 
     def __init__(self, arrays: dict[tuple[str, str | None], np.ndarray], source: ArraySource) -> None:
         self.names = tuple(arrays)
-        self.arrays = [th.from_numpy(array.reshape(-1, *array.shape[2:])) for array in arrays.values()]
+        self.arrays = [th.from_numpy(array).flatten(0, 1) for array in arrays.values()]
         self.counts = np.array([source.buffer.buffer_size, source.buffer.n_envs, 0], np.int64)
         self.tensors = [*self.arrays, th.from_numpy(self.counts), th.from_numpy(source.gamma)]
         #: All that a graph depends on. The buffer's size and the number of envs are not part of it.

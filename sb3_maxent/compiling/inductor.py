@@ -57,7 +57,7 @@ BUILD_VARIABLES = re.compile(
     r"TORCHINDUCTOR_(?!CACHE_DIR|COMPILE_THREADS)\w+|ATEN_CPU_CAPABILITY|OMP_PREFIX|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH"
     r"|COMPILER_PATH|GCC_EXEC_PREFIX|LD_RUN_PATH|CCC_OVERRIDE_OPTIONS|SDKROOT|MACOSX_DEPLOYMENT_TARGET"
 )
-# Raise this when an entry of the cache must hold something else for the same graph.
+# Raise this when an entry of the cache must hold something else for the same graph, as after a change to `in_blocks`.
 CACHE_VERSION = 2
 LIBRARY = "update.so"
 

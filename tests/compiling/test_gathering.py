@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_maxent.buffers.selection import Selection
+from sb3_maxent.buffers.selection import ArraySource, Selection
 from sb3_maxent.compiling.tracing import flatten
 from tests.buffers.test_array_source import SPACES
 from tests.compiling.twins import assert_alike, go_on, needs_compiler, started
 from tests.saving.runs import tiny_model
-from tests.tasks import SpacesEnv
+from tests.tasks import SpacesEnv, box
 
 pytestmark = pytest.mark.filterwarnings("error:.*uncompiled")
 
@@ -78,3 +79,26 @@ def test_an_array_that_was_replaced_is_read(change, graphs):
         model.replay_buffer.rewards = change(model.replay_buffer.rewards)
     assert_alike(go_on(traced), go_on(plain))
     assert traced.is_compiled
+
+
+def test_time_limits_may_be_stored_as_flags(graphs):
+    model = started(True)
+    model.replay_buffer.timeouts = model.replay_buffer.timeouts.astype(bool)
+    assert go_on(model).is_compiled
+
+
+def test_a_part_of_the_observation_may_be_empty(graphs):
+    space = spaces.Dict(full=box(2), empty=box(0))
+    assert_alike(*(started(compile, env=SpacesEnv(space, box(1)), policy="MultiInputPolicy") for compile in (True, False)))
+
+
+def test_a_schedule_of_n_steps_stays_compiled(graphs):
+    model = started(True, n_steps=12)
+    for model.n_steps in range(11, 0, -1):
+        assert go_on(model, 1).is_compiled
+
+
+def test_a_draw_of_the_users_is_called(monkeypatch):
+    monkeypatch.setattr(ArraySource, "draw", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        started(False)
