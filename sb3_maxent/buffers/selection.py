@@ -10,11 +10,14 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
 from sb3_maxent.buffers.chained import ChainedReplayBuffer, gather
 from sb3_maxent.buffers.recency import draw_rows
-from sb3_maxent.buffers.sources import draws_uniformly
+from sb3_maxent.buffers.sources import draws_uniformly, without_float64
 from sb3_maxent.checks import is_replaced
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.observations import map_parts
 from sb3_maxent.spaces import ActionCodec
+
+# A batch, or a selection, for each step that has a source of its own
+Draws = dict[str, Any]
 
 FIELDS = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
 HOOKS = "_get_samples", "_gather", "_normalize_obs", "_normalize_reward", "to_torch", "n_step_returns", "next_observations_at"
@@ -172,21 +175,21 @@ def _gather(buffer: Any, rows: Any, envs: Any, gamma: Any, codec: ActionCodec) -
 
 def _as_tensor(values: Any) -> th.Tensor:
     if isinstance(values, th.Tensor):
-        return values.float() if values.dtype is th.float64 else values
+        return without_float64(values)
     return th.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
 
 
-def gathered(draws: dict[str, Any]) -> dict[str, Batch]:
+def gathered(draws: Draws) -> dict[str, Batch]:
     """The batch of each draw, which may be one already."""
     return {step: draw.gather() if isinstance(draw, Selection | Excerpt) else draw for step, draw in draws.items()}
 
 
-def excerpts(draws: dict[str, Any], n_rows: int, n_envs: int) -> dict[str, Any]:
+def excerpts(draws: Draws, n_rows: int, n_envs: int) -> Draws:
     """The draws, with an excerpt in place of each selection."""
     return {step: draw.excerpt(n_rows, n_envs) if isinstance(draw, Selection) else draw for step, draw in draws.items()}
 
 
-def readable(draws: dict[str, Any]) -> dict[str, Any]:
+def readable(draws: Draws) -> Draws:
     """The draws, with those gathered already whose buffers a graph cannot read."""
     return {
         step: draw.gather() if isinstance(draw, Selection) and draw.source.storage is None else draw

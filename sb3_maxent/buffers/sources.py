@@ -88,15 +88,15 @@ def as_batch(samples: Any, codec: ActionCodec, gamma: float) -> Batch:
     """The batch of SB3's replay samples. Those of n steps bring their own discounts."""
     discounts = getattr(samples, "discounts", None)
     return Batch(
-        _without_float64(samples.observations),
+        without_float64(samples.observations),
         codec.encode(samples.actions).unsqueeze(1),
-        _without_float64(samples.next_observations),
+        without_float64(samples.next_observations),
         samples.rewards.squeeze(1),
         # γ - γ · done in one operator, since every step pays for it.
         (th.rsub(samples.dones, gamma, alpha=gamma) if discounts is None else (1 - samples.dones) * discounts).squeeze(1),
     )
 
 
-def _without_float64(obs: Any) -> Any:
+def without_float64(obs: Any) -> Any:
     """Converted once here, and not by each network that reads them."""
     return obs.float() if isinstance(obs, th.Tensor) and obs.dtype is th.float64 else obs

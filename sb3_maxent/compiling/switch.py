@@ -8,7 +8,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_maxent.buffers.selection import excerpts, gathered, readable
+from sb3_maxent.buffers.selection import Draws, excerpts, gathered, readable
 from sb3_maxent.compiling import background
 from sb3_maxent.compiling.checking import check_library
 from sb3_maxent.compiling.inductor import COMPILER_LOCK, compiler_version, load_library, report_failure
@@ -17,7 +17,6 @@ from sb3_maxent.compiling.snapshot import Snapshot
 from sb3_maxent.compiling.timing import announced, has_spare_core, pays_off
 from sb3_maxent.compiling.tracing import (
     BoundGraph,
-    Draws,
     Library,
     OutputLayout,
     StatelessGraph,

@@ -10,7 +10,7 @@ import torch as th
 from torch import fx
 from torch.overrides import TorchFunctionMode
 
-from sb3_maxent.buffers.selection import Selection, excerpts, gathered
+from sb3_maxent.buffers.selection import Draws, Selection, excerpts, gathered
 from sb3_maxent.compiling import operators, products
 from sb3_maxent.compiling.ranges import guard_ranges, operator_of, traced_one_hot
 from sb3_maxent.compiling.snapshot import Snapshot
@@ -19,8 +19,6 @@ from sb3_maxent.learning.learner import Learner, Phase, Update
 
 # Takes a graph's inputs, and returns its outputs.
 Library = Callable[[list[th.Tensor]], list[th.Tensor]]
-# A batch, or a selection, for each step that has a source of its own
-Draws = dict[str, Any]
 
 aten = th.ops.aten
 # Random operators that need nothing but a shape: some are given it, some copy a tensor's, and some fill an empty tensor.
