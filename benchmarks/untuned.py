@@ -1,11 +1,12 @@
 """
 Return against time on one core: our untuned defaults, beside those of SBX and SB3 and beside a tuned SBX.
 
-    python benchmarks/untuned.py --seeds 0 1 2 3 4   # add the runs that results/untuned.csv lacks, one on each core
-    python benchmarks/untuned.py                     # print the tables, and draw the picture
+    python benchmarks/untuned.py --seeds 0 1 2 3 4 --processor "Zen 3"   # add the runs that results/untuned.csv lacks
+    python benchmarks/untuned.py                                         # print the tables, and draw the picture
 
 It needs the extras `benchmark` and `dm-control`, and an otherwise idle machine. Each run has a new process. Compiled code,
-ours and JAX's, comes from caches that untimed runs fill.
+ours and JAX's, comes from caches that untimed runs fill. A heat, which is one task with one seed, counts only once all
+contestants have run it on the same kind of processor.
 """
 
 import argparse
@@ -144,9 +145,16 @@ def measure(run: Run, cores: Any) -> list[tuple[Any, ...]]:
     return referee.rows
 
 
-def add_missing(seeds: list[int], contestants: list[str]) -> None:
-    done = set(pd.read_csv(RUNS)[list(Run._fields)].itertuples(index=False, name=None))
-    runs = [run for seed in seeds for task in TASKS for name in contestants if (run := Run(task, name, seed)) not in done]
+def full_heats(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs[runs.groupby(["task", "seed", "processor"])["contestant"].transform("nunique") == len(CHECKS)]
+
+
+def add_missing(seeds: list[int], processor: str) -> None:
+    """One run on each core."""
+    known = pd.read_csv(RUNS)
+    known = pd.concat([full_heats(known), known[known["processor"] == processor]])
+    done = set(known[list(Run._fields)].itertuples(index=False, name=None))
+    runs = [run for seed in seeds for task in TASKS for name in CHECKS if (run := Run(task, name, seed)) not in done]
     untimed = sorted({run._replace(seed=UNTIMED_SEED) for run in runs if run.contestant in UNTIMED_STEPS})
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "jax"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -157,7 +165,7 @@ def add_missing(seeds: list[int], contestants: list[str]) -> None:
             cores.put(core)
         for stage in (untimed, runs):
             for rows in pool.imap_unordered(partial(measure, cores=cores), stage):
-                pd.DataFrame(rows).to_csv(RUNS, mode="a", header=False, index=False)
+                pd.DataFrame(rows).assign(processor=processor).to_csv(RUNS, mode="a", header=False, index=False)
 
 
 def estimates(runs: pd.DataFrame, contestant: str) -> list[Estimate]:
@@ -198,12 +206,14 @@ def draw(runs: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs="+", default=[])
-    parser.add_argument("--contestants", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--processor", help="this machine's kind of processor, such as 'Zen 3'")
     args = parser.parse_args()
-    add_missing(args.seeds, args.contestants)
-    runs = pd.read_csv(RUNS)
-    if missing := [name for name in CHECKS if runs[runs["contestant"] == name]["task"].nunique() < len(TASKS)]:
-        raise SystemExit(f"{RUNS.name} lacks tasks of {', '.join(missing)}. Pass --seeds to add them.")
+    if args.seeds and not args.processor:
+        parser.error("--seeds needs --processor")
+    add_missing(args.seeds, args.processor)
+    runs = full_heats(pd.read_csv(RUNS)).copy()
+    if missing := [task for task in TASKS if task not in set(runs["task"])]:
+        raise SystemExit(f"{RUNS.name} lacks {', '.join(missing)}. Pass --seeds to add them.")
     low, high = np.transpose([TASKS[task] for task in runs["task"]])
     runs["score"] = (runs["return"] - low) / (high - low)
     print_tables(runs)
