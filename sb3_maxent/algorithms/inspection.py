@@ -1,10 +1,11 @@
-"""Ask a model for actions, Q-values, soft values, densities or its ONNX graph, in the environment's units."""
+"""Ask a model for actions, modes, Q-values, soft values, densities or its ONNX graph, in the environment's units."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -17,12 +18,32 @@ from sb3_maxent.checks import check_count, is_replaced
 from sb3_maxent.evaluations import begins_evaluation, played_env
 from sb3_maxent.export.graph import DeployedPolicy
 from sb3_maxent.export.writing import write_onnx
+from sb3_maxent.functional.modes import find_peaks, n_values
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
 from sb3_maxent.networks.inference import inferring
 from sb3_maxent.observations import Observation, batch_size, join_results, n_rows, split_batch, without_keys
 from sb3_maxent.spaces import make_codec
+
+# Finding modes takes the distances between all pairs of draws.
+MOST_MODE_SAMPLES = 4096
+# A rarer group of draws is no mode, but the policy's tail.
+SMALLEST_SHARE = 0.01
+
+
+class Mode(NamedTuple):
+    """
+    One of a state's distinct good actions.
+
+    :param action: The best of the policy's draws on this peak of Q
+    :param share: How often the policy acts on this peak
+    :param q_value: That action's Q, in units of the environment's reward
+    """
+
+    action: Any
+    share: float
+    q_value: float
 
 
 class Inspection(Parts):
@@ -103,13 +124,39 @@ class Inspection(Parts):
         :param action_masks: As in ``predict``
         :return: (n, ...) or (B, n, ...), as lists for a ``Dict`` or ``Tuple`` space
         """
-        codec, n = make_codec(self.action_space), check_count("n", n)
+        n = check_count("n", n)
 
         def draw(obs_tensor: PyTorchObs) -> np.ndarray:
-            stored = codec.decode(self._controller.to_actions(obs_tensor, self.policy.draw(obs_tensor, n)))
-            return codec.to_env(stored.cpu().numpy().reshape(-1, n, *codec.shape))
+            return self._env_actions(obs_tensor, self.policy.draw(obs_tensor, n))
 
-        return codec.as_actions(self._in_chunks(draw, obs, n, state, action_masks))
+        return make_codec(self.action_space).as_actions(self._in_chunks(draw, obs, n, state, action_masks))
+
+    def modes(self, obs: Observation, n_samples: int = 1000, *, state: Any = None, action_masks: Any = None) -> list[Any]:
+        """
+        The distinct actions that the policy takes in at least 1% of its draws, the most frequent first.
+
+        Two draws are distinct if their discrete parts differ, or if a valley of Q deeper than α lies between their peaks.
+
+        :param obs: One observation, or a batch
+        :param n_samples: Number of draws in each state
+        :param state: For a recurrent policy, what ``remember`` returned for the episode so far, or None at its start
+        :param action_masks: As in ``predict``
+        :return: A list of :class:`Mode`, or such a list for each observation
+        """
+        codec, n_samples = make_codec(self.action_space), check_count("n_samples", n_samples, high=MOST_MODE_SAMPLES)
+        n_discrete, unit = getattr(self.policy.codec.discrete, "dim", 0), self.reward_unit
+
+        def listed(actions: np.ndarray, peaks: np.ndarray, values: np.ndarray) -> list[Mode]:
+            shares = np.bincount(peaks) / n_samples
+            kept = [peak for peak in np.argsort(-shares, kind="stable") if shares[peak] >= SMALLEST_SHARE]
+            return [Mode(codec.as_actions(actions[peak]), float(shares[peak]), float(values[peak]) * unit) for peak in kept]
+
+        def find(chunk: PyTorchObs) -> np.ndarray:
+            draws, q = self.policy.draw(chunk, n_samples), partial(self.critic.lowest_of, self.critic.features(chunk))
+            peaks, values = (each.cpu().numpy() for each in find_peaks(draws, q, float(self._temperature()), n_discrete))
+            return np.fromiter(map(listed, self._env_actions(chunk, draws), peaks, values), object)
+
+        return self._in_chunks(find, obs, n_values(n_samples), state, action_masks).tolist()
 
     def log_prob(self, obs: Observation, actions: Any, *, state: Any = None, action_masks: Any = None) -> np.ndarray:
         """
@@ -185,6 +232,12 @@ class Inspection(Parts):
         self._share_scale()
         normalizer = self._collector.normalizer
         return (1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))) / self._replay.reward_factor
+
+    def _env_actions(self, inputs: PyTorchObs, choices: th.Tensor) -> np.ndarray:
+        """The actor's coded choices (B, N, A) as an array of the env's actions, (B, N, ...)."""
+        codec = make_codec(self.action_space)
+        stored = codec.decode(self._controller.to_actions(inputs, choices))
+        return codec.to_env(stored.cpu().numpy().reshape(*choices.shape[:2], *codec.shape))
 
     def _inputs(self, obs: Observation) -> PyTorchObs:
         """The batch of tensors that the networks read for raw observations."""

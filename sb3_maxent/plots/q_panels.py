@@ -22,11 +22,13 @@ GRID_SIZE = 64
 Q_COLORS = LinearSegmentedColormap.from_list("q_values", ["#FFFFFF", "#E3EDF6", "#AECBE4", "#5B9BCB"])
 SAMPLE_COLOR = "#A50F15"
 N_SAMPLES, N_DOTS, N_BINS, N_LINE_POINTS = 1000, 100, 40, 201
-MOST_BARS = 64
+MOST_BARS, MOST_MODES = 64, 8
 Q_COLOR = "#0072B2"
 BARS: dict[str, Any] = dict(color=SAMPLE_COLOR, alpha=0.3, linewidth=0)
 HELD: dict[str, Any] = dict(color="black", marker="D", markersize=8, markerfacecolor="none", linestyle="", zorder=4)
 FORBIDDEN: dict[str, Any] = dict(color="0.45", marker="x", markersize=5, linestyle="")
+MODE_LABEL: dict[str, Any] = dict(textcoords="offset points", ha="center", size=8, zorder=5, annotation_clip=False)
+MODE_LABEL |= dict(bbox=dict(boxstyle="round,pad=0.15", color="white", alpha=0.85), arrowprops=dict(arrowstyle="-", shrinkB=0))
 
 
 class ActionAxis(NamedTuple):
@@ -107,7 +109,7 @@ def check_has_no_memory(model: MaxEntAlgorithm) -> None:
 
 def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: Any, n_samples: int = 100, seed: int = 0) -> QuadContourSet:
     """
-    Draw the contours of Q(obs, a), darker where it is higher, and actions sampled from the policy.
+    Draw the contours of Q(obs, a), darker where it is higher, actions sampled from the policy, and the shares of its modes.
 
     :param ax: The axes to draw on
     :param model: A model without memory, whose actions are a Box of two numbers
@@ -123,7 +125,9 @@ def plot_q_function(ax: Axes, model: MaxEntAlgorithm, obs: Any, n_samples: int =
     with model.owners.controller.seeded(seed):
         q_values = model.q_values(obs, np.stack([x.ravel(), y.ravel()], axis=-1)).reshape(x.shape)
         actions = model.sample_actions(obs, n_samples)
+        modes = model.modes(obs)
     filled = draw_surface(ax, x, y, q_values, actions)
+    label_modes(ax, [(*mode.action, mode.share) for mode in modes])
     ax.set(aspect="equal", xlabel="$a_1$", ylabel="$a_2$")
     return filled
 
@@ -137,6 +141,12 @@ def draw_surface(ax: Axes, x: np.ndarray, y: np.ndarray, q_values: np.ndarray, a
     )
     ax.locator_params(nbins=4)
     return filled
+
+
+def label_modes(ax: Axes, modes: list[tuple[float, ...]]) -> None:
+    """Point at the most frequent modes, if there are several. Each is given as x, y and its share."""
+    for x, y, share in modes[:MOST_MODES] if len(modes) > 1 else []:
+        ax.annotate(f"{share:.0%}", (x, y), (0, -18 if y > np.mean(ax.get_ylim()) else 12), **MODE_LABEL)
 
 
 def add_color_bar(ax: Axes, contours: QuadContourSet, label: str = "") -> None:
@@ -164,6 +174,7 @@ class QSlices:
 
     :ivar samples: Flat actions, (N, A)
     :ivar best: That sample, (A,)
+    :ivar modes: The flat action (A,) and the share of each of the policy's modes
     """
 
     def __init__(self, model: MaxEntAlgorithm, state: State) -> None:
@@ -171,6 +182,8 @@ class QSlices:
         actions = model.sample_actions(state.obs, N_SAMPLES, state=state.memory, action_masks=state.masks)
         self.samples = self.codec.as_array(actions).reshape(N_SAMPLES, -1)
         self.best = self.samples[self._q_values(self.samples).argmax()]
+        modes = model.modes(state.obs, state=state.memory, action_masks=state.masks)
+        self.modes = [(self.codec.as_array(mode.action).ravel(), mode.share) for mode in modes]
 
     def along(self, axes: list[ActionAxis], values: list[np.ndarray]) -> np.ndarray:
         """Return Q where these axes take these values, which have one shape, and the others those of ``best``."""
@@ -194,6 +207,7 @@ def draw_plane(ax: Axes, slices: QSlices, axes: list[ActionAxis]) -> None:
     contours = draw_surface(ax, x, y, slices.along(axes, [x, y]), slices.samples[:N_DOTS, columns])
     add_color_bar(ax, contours, "Q-value")
     ax.plot(*slices.best[columns], clip_on=False, **HELD)
+    label_modes(ax, [(*action[columns], share) for action, share in slices.modes])
     ax.set_xlabel(axes[0].name, parse_math=False)
     ax.set_ylabel(axes[1].name, parse_math=False)
 
@@ -216,6 +230,9 @@ def draw_line(ax: Axes, slices: QSlices, axis: ActionAxis) -> None:
     if axis.is_discrete:
         ax.set_xlim(axis.low - 0.6, axis.high + 0.6)
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    else:
+        places = [(action[axis.column], share) for action, share in slices.modes]
+        label_modes(ax, [(x, np.interp(x, allowed, q_values), share) for x, share in places])
     _draw_histogram(ax, slices.samples[:, axis.column], axis)
 
 

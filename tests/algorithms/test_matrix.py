@@ -81,6 +81,9 @@ def check_inspection(model, obs):
     # One row rounds otherwise than five. That happens in the critics' units, and an automatic scale multiplies it.
     assert model.q_values(obs, actions[2]) == pytest.approx(results[0][2], abs=max(1e-4, 1e-5 * model.reward_unit))
     assert model.soft_value(obs).shape == ()
+    modes = model.modes(obs, 20)
+    assert sum(mode.share for mode in modes) == pytest.approx(1)
+    assert all(model.action_space.contains(np.asarray(mode.action)) for mode in modes)
     for deterministic in (True, False):
         assert model.action_space.contains(model.predict(obs, deterministic=deterministic)[0])
 

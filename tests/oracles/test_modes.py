@@ -46,6 +46,11 @@ def test_peaks_of_unequal_weight_and_width(name, seed):
     model = fit_actor(SQL, peaks(centers, weights, widths), len(centers[0]), seed=seed)
     assert shares(draws(model, 5000), centers, radius) == pytest.approx(weights, abs=0.04)
     assert_values_are_zero(model)
+    found, found_shares, values = map(np.array, zip(*model.modes(Bandit.OBS, 4000), strict=True))
+    nearest = np.linalg.norm(found[:, None] - centers, axis=-1).argmin(1)
+    assert sorted(nearest) == list(range(len(centers)))
+    assert found_shares == pytest.approx(np.take(weights, nearest), abs=0.04)
+    assert values == pytest.approx(peaks(centers, weights, widths)(th.tensor(centers)).numpy()[nearest], abs=1)
 
 
 @each_seed

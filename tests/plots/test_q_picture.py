@@ -11,6 +11,7 @@ from matplotlib.image import imread
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_maxent import DIAYN, SAC, SQL, HierarchicalSAC, LatentSpacePolicy, ValueSAC, compose
+from sb3_maxent.algorithms.inspection import Mode
 from sb3_maxent.cli import main
 from sb3_maxent.plots import plot_q_along_episode, plot_q_at_states
 from tests.masked_task import MaskedEnv
@@ -57,6 +58,18 @@ def test_two_axes_share_a_plane_in_the_order_asked_for():
     assert plane.collections[0].get_paths()[-1].contains_point((-0.25, 0.5))
     assert plane.collections[-1].get_offsets()[0].tolist() == [0.3, 0.1]
     assert "2 of 3 action axes" in figure.legends[0].get_title().get_text()
+
+
+@pytest.mark.parametrize(("axes", "places"), [([2, 0], [(0.5, 1), (2, -2)]), ([0], [(1, -0.25), (-2, -9.25)])])
+def test_several_modes_are_labelled_with_their_shares(axes, places):
+    model = bowl(box(3, 2), peak=[1, -1, 0], samples=[[-2, 2, 2], [1, -1, 0.5]])
+    modes = [Mode(np.array([1, -1, 0.5]), 0.7, 0.0), Mode(np.array([-2, 2, 2]), 0.3, 0.0)]
+    model.modes = lambda obs, **_: modes
+    (panel,) = panels(plot_q_at_states(model, [[0]], axes))
+    assert [label.get_text() for label in panel.texts] == ["70%", "30%"]
+    np.testing.assert_allclose([label.xy for label in panel.texts], places)
+    modes.pop()
+    assert not panels(plot_q_at_states(model, [[0]], axes))[0].texts
 
 
 def test_discrete_actions_get_a_value_and_a_share_each():
