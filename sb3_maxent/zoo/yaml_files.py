@@ -79,7 +79,8 @@ def _plain_syntax(match: re.Match[str]) -> str:
     """Tabs, curly quotes and the like become plain where they are syntax, and are kept inside a value's text."""
     if match["separator"] is None:
         return re.sub("[\x80-\x9f]", "", match["comment"] or "")  # YAML forbids these even there
-    quoted = match["quoted"] or ""
+    if not (quoted := match["quoted"] or "") and match[0].isascii():  # most matches, and a file can have a million
+        return match[0].expandtabs(4)
     if ESCAPED_WINDOWS_PATH.match(plain(quoted)):
         problem = "In double quotes a backslash starts an escape. Put a Windows path in single quotes"
         raise Refusal(problem, match.string.count("\n", 0, match.start()))
