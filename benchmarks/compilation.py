@@ -14,14 +14,16 @@ from speed import seconds
 
 import sb3_maxent
 
-# Cores, and steps of the `sql` preset on Pendulum-v1. The second run is the shortest that compiles on one core.
+SETTINGS = dict(recipe=False, learning_starts=1000, learning_rate="lin_0.003", batch_size=128, train_freq=2, tau=0.02)
+SETTINGS |= dict(policy_kwargs=dict(net_arch=[64, 64]))
+# Cores, and steps of `sql` on Pendulum-v1. The second run is the shortest that compiles on one core.
 CASES = [(2, 40_000), (1, 25_000)]
 
 
 def run(n_cores: int, n_steps: int, **overrides: Any) -> float:
     """The seconds that ``learn`` takes."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-n_cores:])
-    return seconds(partial(sb3_maxent.from_preset("sql", "Pendulum-v1", seed=0, **overrides).learn, n_steps))
+    return seconds(partial(sb3_maxent.from_preset("sql", "Pendulum-v1", seed=0, **SETTINGS, **overrides).learn, n_steps))
 
 
 def in_a_new_process(function: partial) -> float:

@@ -12,13 +12,15 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from learning import RESULTS, train
+from curves import SETTINGS
+from learning import RESULTS, sweep
 from matplotlib.figure import Figure
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_maxent import SAC, SQL, compose
 from sb3_maxent.saving.finding import open_model
 
+ALGO = "sac_maxent"
 ENV_ID = "MaxEnt/Pusher-v0"
 ZIP_NAME = "MaxEnt-Pusher-v0.zip"
 GOAL = (-1, -1)
@@ -33,18 +35,11 @@ TITLES = {"x": "Trained on (-1, any)", "y": "Trained on (any, -1)", "composed": 
 
 def trained_run(folder: Path, algo: str, task: str, seed: int, start_turn: float) -> Path:
     folder = folder.resolve() / f"{algo}_{task}_{seed}_{start_turn}"
-    for model in folder.glob(f"*/*/{ZIP_NAME}"):
-        return model.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    flags = [
-        "--env-kwargs",
-        f"goal:{TASKS[task]}",
-        f"start_turn:{start_turn}",
-        "max_episode_steps:100",
-        "--save-freq",
-        str(STEPS),
-    ]
-    return train(algo, ENV_ID, STEPS, seed, [*flags, "--eval-freq", "-1"], str(folder))
+    if not any(folder.glob(f"*/*/{ZIP_NAME}")):
+        flags = ["-conf", str(SETTINGS / f"{algo}.yml"), "--save-freq", str(STEPS), "--eval-freq", "-1"]
+        flags += ["--env-kwargs", f"goal:{TASKS[task]}", f"start_turn:{start_turn}", "max_episode_steps:100"]
+        sweep(algo, ENV_ID, STEPS, seed, flags, folder)
+    return next(folder.glob(f"*/*/{ZIP_NAME}")).parent
 
 
 def puck_paths(model: SAC | SQL) -> np.ndarray:
@@ -98,14 +93,13 @@ def policies(folder: Path, algo: str, seed: int, start_turn: float) -> dict[str,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--folder", type=Path, required=True, help="where the Zoo's runs are kept")
-    parser.add_argument("--algo", default="sac_maxent", choices=["sac_maxent", "sql"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--start-turn", type=float, default=1.5, help="of the training episodes; evaluation has none")
     args = parser.parse_args()
     rows = []
     for seed in args.seeds:
-        paths = {name: puck_paths(model) for name, model in policies(args.folder, args.algo, seed, args.start_turn).items()}
-        rows += [{"algo": args.algo, "seed": seed, "policy": name, **summary(paths[name])} for name in paths]
+        paths = {name: puck_paths(model) for name, model in policies(args.folder, ALGO, seed, args.start_turn).items()}
+        rows += [{"algo": ALGO, "seed": seed, "policy": name, **summary(paths[name])} for name in paths]
         if seed == args.seeds[0]:
             draw(paths)
     table = pd.DataFrame(rows).round(3)

@@ -18,8 +18,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 # A task, a contestant and a seed.
 Run = tuple[str, str, int]
-# Changes to `sac_maxent`'s MuJoCo entry, for runs on HalfCheetah that stop long before that entry's 300,000 steps
-SHORT_CHEETAH = {"n_envs": 4, "gradient_steps": 4, "learning_rate": 0.0015, "gamma": 0.98, "ent_coef": "auto"}
+# Hyperparameter files for `-conf`
+SETTINGS = Path(__file__).parent / "settings"
+# Changes to `sac_maxent`, for a plain SAC that is tuned for short runs on HalfCheetah
+SHORT_CHEETAH = dict(recipe=False, n_envs=4, gradient_steps=4, learning_starts=5000, learning_rate=0.0015, batch_size=128)
+SHORT_CHEETAH |= dict(
+    gamma=0.98, tau=0.02, policy_delay=2, policy_kwargs=dict(net_arch=[128, 128], normalize_observations=True)
+)
 
 
 def cpu_time() -> float:
@@ -63,11 +68,12 @@ def train(
     n_episodes: int,
     n_evaluations: int = 10,
     budget: float | None = None,
+    config: Path | None = None,
 ) -> tuple[BaseAlgorithm, list[tuple[int, int, float, float]]]:
-    """The trained model and its curve. ``changes`` are to the Zoo's hyperparameters."""
+    """The trained model and its curve. ``changes`` are to the hyperparameters of ``config``, or to the bundled ones."""
     th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as logs:
-        options = dict(eval_freq=-1, hyperparams=changes, seed=seed, verbose=0, device="cpu")
+        options = dict(eval_freq=-1, hyperparams=changes, seed=seed, verbose=0, device="cpu", config=config and str(config))
         manager = ExperimentManager(argparse.Namespace(), algo, task, logs, **options)
         model, _ = manager.setup_experiment()
         eval_env = manager.create_envs(n_episodes, eval_env=True)

@@ -1,7 +1,7 @@
 """
 Run a sweep, and keep each seed's evaluation curve under benchmarks/results/. Without arguments, print a table.
 
-    python benchmarks/learning.py --algo sql --env Pendulum-v1 --steps 20000 --seeds 0 1 2
+    python benchmarks/learning.py --algo droq --env Pendulum-v1 --steps 20000 --seeds 0 1 2
 
 Further flags, such as --hyperparams, go to the sweep; name such a variant with --label.
 """
@@ -24,13 +24,18 @@ N_EVALUATIONS = 5
 N_EPISODES = 10
 
 
+def sweep(algo: str, env_id: str, steps: int, seed: int, flags: list[str], logs: Path, cwd: Path | None = None) -> None:
+    """Sweep one seed into the folder ``logs``."""
+    words = ["--algos", algo, "--envs", env_id, "--seeds", seed, "-n", steps, "-f", logs, "--device", "cpu", *flags]
+    subprocess.run([sys.executable, "-m", "sb3_maxent", "sweep", *map(str, words)], check=True, cwd=cwd)
+
+
 def train(
     algo: str, env_id: str, steps: int, seed: int, flags: list[str], logs: Path, cwd: Path | None = None
 ) -> pd.DataFrame:
     """Sweep one seed into the empty folder ``logs``, and return its curve."""
-    sweep = ["--algos", algo, "--envs", env_id, "--seeds", seed, "-n", steps, "-f", logs, "--device", "cpu"]
-    sweep += ["--eval-freq", steps // N_EVALUATIONS, "--eval-episodes", N_EPISODES, *flags]
-    subprocess.run([sys.executable, "-m", "sb3_maxent", "sweep", *map(str, sweep)], check=True, cwd=cwd)
+    evaluation = ["--eval-freq", str(steps // N_EVALUATIONS), "--eval-episodes", str(N_EPISODES)]
+    sweep(algo, env_id, steps, seed, [*evaluation, *flags], logs, cwd)
     [run] = read_runs(logs)
     return curve(run, logs)
 

@@ -3,8 +3,8 @@ Tasks that need memory: recurrent policies beside a memoryless one, a stack of 4
 
     python benchmarks/memory.py --tasks PendulumNoVel-v1 --contestants sac_lstm ppo_lstm
 
-Each contestant takes its settings from the Zoo's YAML files. Runs that benchmarks/results/memory.csv holds are skipped.
-Without arguments, this prints the table and draws the picture. POPGym's task needs `pip install popgym`.
+`sac_maxent` takes its settings from settings/sac_maxent.yml, and the others from the Zoo's files. Runs that results/memory.csv
+holds are skipped. Without arguments, this prints the table and draws the picture. POPGym's task needs `pip install popgym`.
 """
 
 import argparse
@@ -34,7 +34,8 @@ TASKS = ["PendulumNoVel-v1", "CartPoleNoVel-v1", "popgym-RepeatFirstEasy-v0", "M
 def measure(task: str, contestant: str, seed: int) -> list[Any]:
     import_module("popgym" if task.startswith("popgym") else "rl_zoo3.import_envs")
     algo, changes = CONTESTANTS[contestant]
-    return curves.train(algo, task, seed, changes, N_EPISODES)[1]
+    config = curves.SETTINGS / "sac_maxent.yml" if algo == "sac_maxent" else None
+    return curves.train(algo, task, seed, changes, N_EPISODES, config=config)[1]
 
 
 def draw(runs: pd.DataFrame) -> None:

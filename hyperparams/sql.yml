@@ -1,110 +1,48 @@
 # Soft Q-learning with this package's defaults.
-# Entries marked "measured" are the settings behind docs/results.md. The others are starting points.
+# A task has settings of its own only if they beat the recipe there: see docs/recipe.md.
 
-default:  # the recipe of docs/recipe.md
+default: &recipe  # the recipe of docs/recipe.md
   policy: MlpPolicy
   n_timesteps: 1_000_000
   recipe: true
 
-# Classic control
+# The recipe, for as long as these small tasks need
 
-CartPole-v1: &discrete  # measured
-  <<: &basic
-    policy: MlpPolicy
-    n_timesteps: 1_000_000
-    learning_starts: 1000
-    recipe: false
-  n_timesteps: 50_000
-  learning_rate: lin_0.002
-  batch_size: 128
-  train_freq: 3
-  tau: 0.05
-  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"
-
-Acrobot-v1:  # measured
-  <<: *discrete
-  n_timesteps: 100_000
-  train_freq: 6
-  n_steps: 5  # carries the first rare successes back
-  buffer_size: 30_000  # n-step returns of old, poor episodes are biased
-  target_entropy: 0.15
-  ent_coef: auto_0.1
-  tau: 0.005  # slow targets keep untried states optimistic until the goal is found
-  # Unbounded features and the lower of two critics both make fast, unseen states look bad, and the policy damps the swing.
-  policy_kwargs: "dict(net_arch=[64, 64], n_critics=1, layer_norm=True)"
-
-Pendulum-v1: &pendulum  # measured
-  <<: *basic
+Pendulum-v1:
+  <<: *recipe
   n_timesteps: 20_000
-  learning_rate: lin_0.003
-  batch_size: 128
-  train_freq: 2
-  tau: 0.02
-  policy_kwargs: "dict(net_arch=[64, 64])"
 
-MountainCarContinuous-v0:
-  <<: *pendulum
+CartPole-v1:
+  <<: *recipe
+  n_timesteps: 50_000
+
+Acrobot-v1:
+  <<: *recipe
+  n_timesteps: 100_000
+
+# Other settings
+
+MountainCarContinuous-v0:  # the goal is found only by pushing one way for long
+  policy: MlpPolicy
+  recipe: false
   n_timesteps: 50_000
   learning_starts: 0
   learning_rate: 0.0007
+  batch_size: 128
   train_freq: 4
   gamma: 0.9999
+  tau: 0.02
   ent_coef: 0.1
   action_smoothing: 0.98
+  policy_kwargs: "dict(net_arch=[64, 64])"
 
-# MuJoCo: one setting, sized for a CPU, with FlashSAC's networks
-
-HalfCheetah-v5: &mujoco  # measured, as are the next four
-  <<: *basic
-  n_timesteps: 300_000
-  n_envs: 8
-  gradient_steps: 8
-  learning_starts: 5000
-  learning_rate: lin_0.002
-  batch_size: 128
-  n_steps: 2
-  tau: 0.1
-  policy_delay: 2
-  reward_scale: auto
-  ent_coef: auto_0.01  # values are of order 1
-  n_particles: 8
-  policy_kwargs: "dict(net_arch=[64], residual=True, batch_norm=True, weight_projection=True, normalize_actor=True, n_atoms=51)"
-
-Hopper-v5: *mujoco
-Walker2d-v5: *mujoco
-Ant-v5: *mujoco
-Humanoid-v5: *mujoco
-
-Swimmer-v5:
-  <<: *basic
-  learning_starts: 5000
-  learning_rate: lin_0.001
-  gamma: 0.9999
-  n_particles: 8
-  sampler_batch_size: 64
-  policy_kwargs: "dict(normalize_observations=True)"
-
-# Ours
-
-MaxEnt/MultiGoal-v0:  # measured; a fixed, high temperature is what keeps all four goals
-  <<: *basic
+MaxEnt/MultiGoal-v0:  # a fixed, high temperature is what keeps all four goals
+  policy: MlpPolicy
+  recipe: false
   n_timesteps: 10_000
+  learning_starts: 1000
   learning_rate: lin_0.002
   batch_size: 64
   reward_scale: 0.1
   ent_coef: 1.0
   policy_kwargs: "dict(net_arch=[128, 128])"
-
-MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
-  <<: *basic
-  n_timesteps: 120_000
-  n_envs: 8
-  learning_starts: 5000
-  learning_rate: 0.001
-  batch_size: 128
-  gamma: 0.97
-  tau: 0.02
-  n_steps: 3
-  ent_coef: auto_0.1
-  n_particles: 8
-  policy_kwargs: "dict(net_arch=[64, 64], normalize_observations=True)"

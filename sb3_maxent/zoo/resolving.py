@@ -20,8 +20,6 @@ from sb3_maxent.zoo.entries import Entry
 from sb3_maxent.zoo.values import letters
 
 DATASET_ADVICE = "Pass --hyperparams dataset:PATH, with an .npz file, a replay buffer's .pkl file, or a Minari folder or id."
-# What an entry with categorical critics has tuned together with them.
-TUNED_WITH_ATOMS = ("policy_kwargs", "reward_scale", "ent_coef", "tau")
 # The settings that a model refuses without a dataset, and the values that turn them off.
 WITHOUT_DATASET = {"bc_weight": 0.0, "bc_updates": 0, "dataset_share": 0.5}
 
@@ -180,15 +178,12 @@ def _give_way(entry: Entry, overrides: Overrides, asked: dict[str, Any]) -> Prop
     """Values that are only tuning must not forbid or distort the user's settings, or a model that trains on."""
     if not (entry.is_bundled and entry.algo in TUNED_NAMES):
         return
-    chosen = {key: value for key, value in asked.items() if value is not None and overrides.sets(key)}
-    if obstacle := _has_atoms(entry.values) and _obstacle_to_atoms(overrides, chosen):
-        yield dict.fromkeys(TUNED_WITH_ATOMS) | {"recipe": True}, f"{obstacle} rules out the entry's networks"
-    if _trains_in_parallel(chosen):
+    if overrides.sets("callback") and "ParallelTrainCallback" in str(asked.get("callback")):
         yield {"recipe": False}, "ParallelTrainCallback trains with SB3's update, which lacks the recipe's parts"
-    if "episode" in str(chosen.get("train_freq")):
-        yield {"n_envs": 1}, "train_freq counts episodes"
     if overrides.model is not None:
         yield dict.fromkeys(["reward_scale", "ent_coef"]), "the model keeps the units of its values"
+        if (n_envs := overrides.model.attributes.get("n_envs", 1)) > 1 and not overrides.sets("train_freq", "gradient_steps"):
+            yield {"n_envs": n_envs}, "the model's updates per transition stay the same"
 
 
 def _keep_normalization(entry: Entry, overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:
@@ -205,34 +200,6 @@ def _keep_normalization(entry: Entry, overrides: Overrides, hyperparams: dict[st
 
 def _policy_kwargs(settings: dict[str, Any]) -> dict[str, Any]:
     return evaluate("policy_kwargs", settings.get("policy_kwargs")) or {}
-
-
-def _has_atoms(settings: dict[str, Any]) -> bool:
-    """``policy_kwargs`` may be a dictionary, Python text, or what a zip says about a pickle."""
-    return "n_atoms" in str(settings.get("policy_kwargs"))
-
-
-def _obstacle_to_atoms(overrides: Overrides, chosen: dict[str, Any]) -> str | None:
-    """Name what rules out FlashSAC's networks. They need scaled rewards, a batch, and a distribution as their target."""
-    if overrides.model is not None:
-        return None if _has_atoms(overrides.model.attributes) else "the model"
-    if "policy_kwargs" in chosen:
-        return None if _has_atoms(chosen) else "your policy_kwargs"
-    if overrides.sets("policy_kwargs.n_quantiles"):
-        return "your n_quantiles"
-    if 1 in (chosen.get("batch_size"), chosen.get("sampler_batch_size")):
-        return "a batch of one"
-    if str(chosen.get("reward_scale", "auto")).lower() != "auto":
-        return "your reward_scale"
-    if chosen.get("value_estimator") in ("uniform", "fitted"):
-        return "your value_estimator"
-    if any("auto" not in str(value) for key, value in chosen.items() if key.endswith("ent_coef")):
-        return "a fixed temperature"
-    return "ParallelTrainCallback" if _trains_in_parallel(chosen) else None
-
-
-def _trains_in_parallel(chosen: dict[str, Any]) -> bool:
-    return "ParallelTrainCallback" in str(chosen.get("callback"))
 
 
 def _keep_existing_envs(entry: Entry, overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:

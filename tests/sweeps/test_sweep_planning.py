@@ -233,8 +233,8 @@ def test_a_run_that_cannot_end_itself_is_killed_after_the_grace_period(monkeypat
 def test_no_flag_is_lost_and_no_change_of_the_entry_is_hidden(sweep, capsys):
     sweep("--algos sac sql --envs MountainCar-v0 --seeds 0 -conf small.yml -params tau:0.5 -params gamma:0.5")
     assert read_record(Path("logs/sac/MountainCar-v0_1")).settings.items() >= dict(tau=0.5, gamma=0.5).items()
-    sweep("--algos sql --envs Hopper-v5 --seeds 0 -params ent_coef:0.5")
-    assert "sql Hopper-v5: tau is left out, because a fixed temperature" in capsys.readouterr().out
+    sweep("--algos sql --envs Hopper-v5 --seeds 0 -params callback:rl_zoo3.callbacks.ParallelTrainCallback")
+    assert "sql Hopper-v5: recipe becomes False, because ParallelTrainCallback" in capsys.readouterr().out
 
 
 def test_a_zip_that_no_setting_names_is_no_input(sweep):

@@ -148,41 +148,12 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
     assert found == {"reward_scale": "auto", "n_steps": 2, "train_freq": 2} | changed
 
 
-@pytest.mark.parametrize(
-    ("overrides", "n_atoms", "reward_scale"),
-    [
-        ({}, 51, "auto"),
-        ({"ent_coef": "auto", "Reward-Scale": "AUTO", "value_estimator": "sampler"}, 51, "auto"),
-        ({"policy_kwargs.net_arch": [8]}, 51, "auto"),
-        ({"policy_kwargs": "dict(n_atoms=11)"}, 11, "auto"),
-        ({"policy_kwargs": "dict(net_arch=[4, 3])"}, None, "auto"),
-        ({"Value-Estimator": "Uniform"}, None, "auto_10"),
-        ({"value_estimator": "fitted"}, None, "auto_10"),
-        ({"batch_size": 1}, None, "auto"),
-        ({"sampler_batch_size": 1}, None, "auto"),
-        ({"reward_scale": 30}, None, 30),
-        ({"ent_coef": 0.2}, None, 1),
-        ({"callback": "rl_zoo3.callbacks.ParallelTrainCallback"}, None, 1),
-        ({"policy_kwargs.n_quantiles": 5}, None, "auto_10"),
-    ],
-)
-def test_flashsacs_networks_give_way_to_settings_that_rule_them_out(zoo, overrides, n_atoms, reward_scale):
-    model, _ = set_up("sql", task="Hopper-v5", **overrides)
-    assert (model.policy_kwargs.get("n_atoms"), model.reward_scale) == (n_atoms, reward_scale)
-    assert (model.tau == 0.1) == bool(n_atoms)
-
-
-@pytest.mark.parametrize(("flags", "tau"), [("", 0.1), ("'policy_kwargs:dict(net_arch=[8])'", 0.5)])
-def test_a_continued_model_gets_no_tuning_of_other_critics(zoo, flags, tau):
-    command = "--algo sql --env Hopper-v5 -n 8 --eval-freq -1"
-    zoo(train, f"{command} --hyperparams buffer_size:10 tau:0.5 {flags}")
-    zoo(train, f"{command} -i logs/sql/Hopper-v5_1/Hopper-v5.zip")
-    assert ZOO_ALGOS["sql"].load("logs/sql/Hopper-v5_2/Hopper-v5.zip").tau == tau
-
-
-@pytest.mark.parametrize("name", TUNED_NAMES)
-def test_updates_after_each_episode_get_one_env(zoo, name):
-    assert set_up(name, task="Walker2d-v5", train_freq=[1, "episode"])[0].n_envs == 1
+@pytest.mark.parametrize(("flags", "n_envs"), [("", 4), ("--hyperparams n_envs:2", 2), ("--hyperparams train_freq:4", 1)])
+def test_a_continued_model_keeps_its_updates_per_transition_unless_the_user_chose(zoo, flags, n_envs):
+    ZOO_ALGOS["sql"]("MlpPolicy", make_vec_env("Hopper-v5", 4), buffer_size=20, gradient_steps=4, recipe=False).save("old")
+    zoo(train, f"--algo sql --env Hopper-v5 -n 8 --eval-freq -1 -i old.zip {flags}")
+    model = ZOO_ALGOS["sql"].load("logs/sql/Hopper-v5_1/Hopper-v5.zip")
+    assert (model.n_envs, model.gradient_steps) == (n_envs, 4)
 
 
 def test_other_names_keep_the_values_that_make_them(unlisted):

@@ -56,11 +56,9 @@ def test_the_changes_are_the_whole_difference_and_the_arguments_are_left_alone(n
 
 
 def test_train_prints_each_change_once_with_its_reason(zoo, capsys):
-    zoo(train, "--algo sql --env Hopper-v5 -n 1 --eval-freq -1 --hyperparams buffer_size:10 ent_coef:0.5")
-    changes = ["policy_kwargs is left out", "reward_scale is left out", "tau is left out", "recipe becomes True"]
-    assert [line for line in capsys.readouterr().out.splitlines() if line.startswith("Note:")] == [
-        f"Note: {change}, because a fixed temperature rules out the entry's networks." for change in changes
-    ]
+    zoo(train, "--algo sql --env MaxEnt/Gripper-v0 -n 1 --eval-freq -1 --hyperparams buffer_size:10")
+    notes = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Note:")]
+    assert notes == ["Note: policy becomes MultiInputPolicy, because that fits the observations."]
 
 
 @pytest.mark.parametrize(
