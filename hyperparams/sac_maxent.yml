@@ -23,6 +23,18 @@ Acrobot-v1:
 MaxEnt/Pusher-v0:  # for its --env-kwargs, see docs/tutorials/composition.md
   <<: *recipe
   n_timesteps: 40_000
+  n_steps: 2  # the recipe's. Named here, it gets a warning from the divergence correction, and no refusal.
+
+MaxEnt/Gripper-v0:
+  <<: *recipe
+  policy: MultiInputPolicy
+  n_timesteps: 30_000
+  policy_kwargs: "dict(critic_only_keys=['simulator'])"  # the policy must not read the simulator's state
+
+popgym-RepeatFirstEasy-v0:
+  <<: *recipe
+  n_timesteps: 15_000
+  env_wrapper: gymnasium.wrappers.FlattenObservation  # stacking needs a Box
 
 # Other settings
 
@@ -38,12 +50,6 @@ MountainCarContinuous-v0:  # the goal is found only by pushing one way for long
   ent_coef: 0.1
   action_smoothing: 0.98
   policy_kwargs: "dict(net_arch=[64, 64])"
-
-MaxEnt/Gripper-v0:  # the recipe; the policy must not read the simulator's state
-  <<: *recipe
-  policy: MultiInputPolicy
-  n_timesteps: 30_000
-  policy_kwargs: "dict(critic_only_keys=['simulator'])"
 
 MaxEnt/MultiGoal-v0:  # a fixed, high temperature is what keeps all four goals
   policy: MlpPolicy

@@ -147,15 +147,21 @@ class Inspection(Parts):
         n_discrete, unit = getattr(self.policy.codec.discrete, "dim", 0), self.reward_unit
 
         def listed(actions: np.ndarray, peaks: np.ndarray, values: np.ndarray) -> list[Mode]:
+            if not np.isfinite(values).all():
+                raise ValueError(
+                    "The Q-values here are not finite, so they have no modes. Check the observation and the model."
+                )
             shares = np.bincount(peaks) / n_samples
             kept = [peak for peak in np.argsort(-shares, kind="stable") if shares[peak] >= SMALLEST_SHARE]
-            return [Mode(codec.as_actions(actions[peak]), float(shares[peak]), float(values[peak]) * unit) for peak in kept]
+            return list(map(Mode, codec.as_actions(actions[kept]), shares[kept].tolist(), (values[kept] * unit).tolist()))
 
         def find(chunk: PyTorchObs) -> np.ndarray:
             draws, q = self.policy.draw(chunk, n_samples), partial(self.critic.lowest_of, self.critic.features(chunk))
             peaks, values = (each.cpu().numpy() for each in find_peaks(draws, q, float(self._temperature()), n_discrete))
             return np.fromiter(map(listed, self._env_actions(chunk, draws), peaks, values), object)
 
+        if self._batch_shape(obs) == (0,):
+            return []
         return self._in_chunks(find, obs, n_values(n_samples), state, action_masks).tolist()
 
     def log_prob(self, obs: Observation, actions: Any, *, state: Any = None, action_masks: Any = None) -> np.ndarray:

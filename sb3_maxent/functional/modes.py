@@ -5,23 +5,27 @@ Draws are linked to their neighbours, and a link is as high as the lowest Q alon
 links above it join draws into groups. A group stays apart if its peak rises well above the link that meets a higher group.
 """
 
+import math
 from collections.abc import Callable
 
 import torch as th
+from torch.nn.functional import normalize
+
+QFunction = Callable[[th.Tensor], th.Tensor]
 
 N_LINKS = 6
 # Q is taken at each link's middle. The longest could step over a narrow valley, so they get many waypoints.
 N_LONGEST, N_WAYPOINTS = 64, 31
+# With many axes, all draws lie far below a ridge of Q, and lucky ones look like peaks. So copies of some climb onto it.
+DRAWS_PER_CLIMBER, N_CLIMBING_STEPS, FIRST_STEP = 2, 10, 0.05
 
 
 def n_values(n_draws: int) -> int:
     """The most actions per state at which ``find_peaks`` asks for Q at once."""
-    return max(N_LINKS * n_draws, N_LONGEST * N_WAYPOINTS)
+    return max(N_LINKS * (n_draws + math.ceil(n_draws / DRAWS_PER_CLIMBER)), N_LONGEST * N_WAYPOINTS)
 
 
-def find_peaks(
-    draws: th.Tensor, q: Callable[[th.Tensor], th.Tensor], depth: float, n_discrete: int = 0
-) -> tuple[th.Tensor, th.Tensor]:
+def find_peaks(draws: th.Tensor, q: QFunction, depth: float, n_discrete: int = 0) -> tuple[th.Tensor, th.Tensor]:
     """
     For each draw, the index of the best draw of its mode, and its own Q. Both are (B, N).
 
@@ -30,16 +34,39 @@ def find_peaks(
     :param depth: How far below the lower of two peaks the valley between them must lie
     :param n_discrete: How many of the first entries are one-hot. Draws that differ in those share no mode.
     """
-    values, order = q(draws).sort(dim=1, descending=True)
-    draws = draws.take_along_dim(order.unsqueeze(2), dim=1)
-    choices = th.stack([own[:, :n_discrete].unique(dim=0, return_inverse=True)[1] for own in draws]) if n_discrete else None
-    links = _links(draws[..., n_discrete:], choices)
+    has_slopes, n_draws = n_discrete < draws.shape[2], draws.shape[1]
+    points = th.cat([draws, _ascend(draws[:, ::DRAWS_PER_CLIMBER], q, n_discrete)], dim=1) if has_slopes else draws
+    values = q(points)
+    groups, values = _groups(points, values, q, depth, n_discrete)[:, :n_draws], values[:, :n_draws]
+    is_together = groups.unsqueeze(1) == groups.unsqueeze(2)
+    return values.unsqueeze(1).masked_fill(~is_together, -th.inf).argmax(2), values
+
+
+def _ascend(actions: th.Tensor, q: QFunction, n_discrete: int) -> th.Tensor:
+    """Gradient ascent within the box, (B, N, A). A step that would lower Q is not taken, and the next is half as long."""
+    steps, values = th.full_like(actions[..., :1], FIRST_STEP), q(actions)
+    is_free = th.arange(actions.shape[2], device=actions.device) >= n_discrete
+    for _ in range(N_CLIMBING_STEPS):
+        with th.enable_grad():
+            (gradient,) = th.autograd.grad(q(start := actions.detach().requires_grad_()).sum(), start)
+        trial = (actions + steps * normalize(gradient * is_free, dim=2)).clamp(-1, 1)
+        trial_values = q(trial)
+        rises = (trial_values > values).unsqueeze(2)
+        actions, steps, values = th.where(rises, trial, actions), th.where(rises, steps, steps / 2), values.fmax(trial_values)
+    return actions
+
+
+def _groups(points: th.Tensor, values: th.Tensor, q: QFunction, depth: float, n_discrete: int) -> th.Tensor:
+    """A number for each point (B, N, A) with these values, which those of one mode share, (B, N)."""
+    values, order = values.sort(dim=1, descending=True)
+    points = points.take_along_dim(order.unsqueeze(2), dim=1)
+    choices = th.stack([own[:, :n_discrete].unique(dim=0, return_inverse=True)[1] for own in points]) if n_discrete else None
+    links = _links(points[..., n_discrete:], choices)
     heights = th.minimum(values.unsqueeze(2), _linked(values, links))
-    if n_discrete < draws.shape[2]:
-        heights = th.minimum(heights, _lowest_between(draws, links, q))
+    if n_discrete < points.shape[2]:
+        heights = th.minimum(heights, _lowest_between(points, links, q))
     peaks = th.stack([_merge(*state, depth) for state in zip(values, links, heights, strict=True)])
-    ranks = order.argsort(dim=1)
-    return order.gather(1, peaks).gather(1, ranks), values.gather(1, ranks)
+    return peaks.gather(1, order.argsort(dim=1))
 
 
 def _links(points: th.Tensor, choices: th.Tensor | None) -> th.Tensor:
@@ -65,7 +92,7 @@ def _linked(rows: th.Tensor, links: th.Tensor) -> th.Tensor:
     return rows[th.arange(len(rows), device=rows.device)[:, None, None], links]
 
 
-def _lowest_between(draws: th.Tensor, links: th.Tensor, q: Callable[[th.Tensor], th.Tensor]) -> th.Tensor:
+def _lowest_between(draws: th.Tensor, links: th.Tensor, q: QFunction) -> th.Tensor:
     """The lowest Q at each link's waypoints, (B, N, L)."""
     starts, ends = draws.repeat_interleave(links.shape[2], dim=1), _linked(draws, links).flatten(1, 2)
     longest = (ends - starts).norm(dim=2).topk(min(N_LONGEST, starts.shape[1])).indices

@@ -23,6 +23,7 @@ Q_COLORS = LinearSegmentedColormap.from_list("q_values", ["#FFFFFF", "#E3EDF6", 
 SAMPLE_COLOR = "#A50F15"
 N_SAMPLES, N_DOTS, N_BINS, N_LINE_POINTS = 1000, 100, 40, 201
 MOST_BARS, MOST_MODES = 64, 8
+LABEL_SIZE = 0.08  # of a panel
 Q_COLOR = "#0072B2"
 BARS: dict[str, Any] = dict(color=SAMPLE_COLOR, alpha=0.3, linewidth=0)
 HELD: dict[str, Any] = dict(color="black", marker="D", markersize=8, markerfacecolor="none", linestyle="", zorder=4)
@@ -144,8 +145,13 @@ def draw_surface(ax: Axes, x: np.ndarray, y: np.ndarray, q_values: np.ndarray, a
 
 
 def label_modes(ax: Axes, modes: list[tuple[float, ...]]) -> None:
-    """Point at the most frequent modes, if there are several. Each is given as x, y and its share."""
-    for x, y, share in modes[:MOST_MODES] if len(modes) > 1 else []:
+    """Point at the most frequent modes, given as x, y and share, if there are several. Those at one place add up."""
+    size = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    labels: dict[tuple[float, float], float] = {}
+    for x, y, share in modes:
+        place = next((other for other in labels if (abs(np.subtract(other, (x, y))) < LABEL_SIZE * size).all()), (x, y))
+        labels[place] = labels.get(place, 0.0) + share
+    for (x, y), share in list(labels.items())[:MOST_MODES] if len(labels) > 1 else []:
         ax.annotate(f"{share:.0%}", (x, y), (0, -18 if y > np.mean(ax.get_ylim()) else 12), **MODE_LABEL)
 
 
@@ -182,7 +188,7 @@ class QSlices:
         actions = model.sample_actions(state.obs, N_SAMPLES, state=state.memory, action_masks=state.masks)
         self.samples = self.codec.as_array(actions).reshape(N_SAMPLES, -1)
         self.best = self.samples[self._q_values(self.samples).argmax()]
-        modes = model.modes(state.obs, state=state.memory, action_masks=state.masks)
+        modes = model.modes(state.obs, state=state.memory, action_masks=state.masks) if self.codec.continuous else []
         self.modes = [(self.codec.as_array(mode.action).ravel(), mode.share) for mode in modes]
 
     def along(self, axes: list[ActionAxis], values: list[np.ndarray]) -> np.ndarray:

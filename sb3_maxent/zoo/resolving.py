@@ -182,8 +182,9 @@ def _give_way(entry: Entry, overrides: Overrides, asked: dict[str, Any]) -> Prop
         yield {"recipe": False}, "ParallelTrainCallback trains with SB3's update, which lacks the recipe's parts"
     if overrides.model is not None:
         yield dict.fromkeys(["reward_scale", "ent_coef"]), "the model keeps the units of its values"
-        if (n_envs := overrides.model.attributes.get("n_envs", 1)) > 1 and not overrides.sets("train_freq", "gradient_steps"):
-            yield {"n_envs": n_envs}, "the model's updates per transition stay the same"
+        n_envs = overrides.model.attributes.get("n_envs", 1)
+        if entry.values.get("recipe") and n_envs > 1 and "episode" not in str(asked.get("train_freq")):
+            yield {"n_envs": n_envs}, "the model's gradient_steps are meant for that many"
 
 
 def _keep_normalization(entry: Entry, overrides: Overrides, hyperparams: dict[str, Any]) -> Proposals:

@@ -71,3 +71,11 @@ def test_hybrid_modes_are_the_envs_actions_and_obey_masks():
 def test_modes_refuses_a_number_of_draws_beyond_its_limits(n_samples):
     with pytest.raises(ValueError, match="n_samples"):
         tiny(SQL).modes(np.zeros(3, np.float32), n_samples)
+
+
+def test_no_observations_have_no_modes_and_a_diverged_critic_is_named():
+    model = tiny(SAC)
+    assert model.modes(np.zeros((0, 3), np.float32)) == []
+    th.nn.init.constant_(next(model.critic.parameters()), th.nan)
+    with pytest.raises(ValueError, match="not finite"):
+        model.modes(np.zeros(3, np.float32))

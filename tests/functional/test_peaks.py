@@ -48,6 +48,19 @@ def test_a_ring_a_plain_and_clumps_on_one_hill_are_one_mode_each(seed):
     assert n_modes(clumps.flatten(0, 1), gaussian(0.0, 0.1)) == 1
 
 
+@each_seed
+@pytest.mark.parametrize(("dim", "spread"), [(6, 3), (17, 1)])
+def test_a_curved_ridge_in_many_axes_is_one_mode(dim, spread, seed):
+    def q(actions):
+        x, others = actions[..., :1], actions[..., 1:]
+        return gaussian(0.0, 0.4)(x) + gaussian(x**2 - 0.3, 0.03)(others)
+
+    th.manual_seed(seed)
+    x = th.nn.init.trunc_normal_(th.empty(1000, 1), std=0.4, a=-1, b=1)
+    draws = th.cat([x, x**2 - 0.3 + spread * 0.03 * th.randn(1000, dim - 1)], dim=1)
+    assert find_peaks(draws.unsqueeze(0), q, 1.0)[0][0].bincount().max() > 990
+
+
 @pytest.mark.parametrize("n_continuous", [0, 2])
 def test_discrete_choices_share_no_mode_though_q_is_flat(n_continuous):
     choices = th.tensor([2, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0, 2])

@@ -63,7 +63,8 @@ def test_two_axes_share_a_plane_in_the_order_asked_for():
 @pytest.mark.parametrize(("axes", "places"), [([2, 0], [(0.5, 1), (2, -2)]), ([0], [(1, -0.25), (-2, -9.25)])])
 def test_several_modes_are_labelled_with_their_shares(axes, places):
     model = bowl(box(3, 2), peak=[1, -1, 0], samples=[[-2, 2, 2], [1, -1, 0.5]])
-    modes = [Mode(np.array([1, -1, 0.5]), 0.7, 0.0), Mode(np.array([-2, 2, 2]), 0.3, 0.0)]
+    modes = [Mode(np.array([1, -1, 0.5]), 0.5, 0.0), Mode(np.array([1, 2, 0.5]), 0.2, 0.0)]
+    modes.append(Mode(np.array([-2, 2, 2]), 0.3, 0.0))
     model.modes = lambda obs, **_: modes
     (panel,) = panels(plot_q_at_states(model, [[0]], axes))
     assert [label.get_text() for label in panel.texts] == ["70%", "30%"]

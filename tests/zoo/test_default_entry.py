@@ -148,10 +148,10 @@ def test_tuned_values_give_way_to_settings_that_they_clash_with(unlisted, overri
     assert found == {"reward_scale": "auto", "n_steps": 2, "train_freq": 2} | changed
 
 
-@pytest.mark.parametrize(("flags", "n_envs"), [("", 4), ("--hyperparams n_envs:2", 2), ("--hyperparams train_freq:4", 1)])
-def test_a_continued_model_keeps_its_updates_per_transition_unless_the_user_chose(zoo, flags, n_envs):
+@pytest.mark.parametrize(("setting", "n_envs"), [("train_freq:4", 4), ("n_envs:2", 2), ("\"train_freq:[1,'episode']\"", 1)])
+def test_a_continued_model_keeps_its_number_of_envs_unless_the_user_rules_that_out(zoo, setting, n_envs):
     ZOO_ALGOS["sql"]("MlpPolicy", make_vec_env("Hopper-v5", 4), buffer_size=20, gradient_steps=4, recipe=False).save("old")
-    zoo(train, f"--algo sql --env Hopper-v5 -n 8 --eval-freq -1 -i old.zip {flags}")
+    zoo(train, f"--algo sql --env Hopper-v5 -n 8 --eval-freq -1 -i old.zip --hyperparams {setting}")
     model = ZOO_ALGOS["sql"].load("logs/sql/Hopper-v5_1/Hopper-v5.zip")
     assert (model.n_envs, model.gradient_steps) == (n_envs, 4)
 
