@@ -33,12 +33,12 @@ PICTURE = Path(__file__).parents[1] / "docs" / "images" / "composition.png"
 TITLES = {"x": "Trained on (-1, any)", "y": "Trained on (any, -1)", "composed": "Composed", "direct": "Trained on (-1, -1)"}
 
 
-def trained_run(folder: Path, algo: str, task: str, seed: int, start_turn: float) -> Path:
-    folder = folder.resolve() / f"{algo}_{task}_{seed}_{start_turn}"
+def trained_run(folder: Path, task: str, seed: int, start_turn: float) -> Path:
+    folder = folder.resolve() / f"{ALGO}_{task}_{seed}_{start_turn}"
     if not any(folder.glob(f"*/*/{ZIP_NAME}")):
-        flags = ["-conf", str(SETTINGS / f"{algo}.yml"), "--save-freq", str(STEPS), "--eval-freq", "-1"]
+        flags = ["-conf", str(SETTINGS / f"{ALGO}.yml"), "--save-freq", str(STEPS), "--eval-freq", "-1"]
         flags += ["--env-kwargs", f"goal:{TASKS[task]}", f"start_turn:{start_turn}", "max_episode_steps:100"]
-        sweep(algo, ENV_ID, STEPS, seed, flags, folder)
+        sweep(ALGO, ENV_ID, STEPS, seed, flags, folder)
     return next(folder.glob(f"*/*/{ZIP_NAME}")).parent
 
 
@@ -80,8 +80,8 @@ def draw(paths: dict[str, np.ndarray]) -> None:
     figure.savefig(PICTURE)
 
 
-def policies(folder: Path, algo: str, seed: int, start_turn: float) -> dict[str, SAC | SQL]:
-    runs = {task: trained_run(folder, algo, task, seed, start_turn) for task in TASKS}
+def policies(folder: Path, seed: int, start_turn: float) -> dict[str, SAC | SQL]:
+    runs = {task: trained_run(folder, task, seed, start_turn) for task in TASKS}
     models = {task: open_model(run) for task, run in runs.items()}
     parents, settings = [runs["x"], runs["y"]], {"gradient_steps": GRADIENT_STEPS, "seed": seed}
     models["composed"] = compose(parents, **settings)
@@ -98,7 +98,7 @@ def main() -> None:
     args = parser.parse_args()
     rows = []
     for seed in args.seeds:
-        paths = {name: puck_paths(model) for name, model in policies(args.folder, ALGO, seed, args.start_turn).items()}
+        paths = {name: puck_paths(model) for name, model in policies(args.folder, seed, args.start_turn).items()}
         rows += [{"algo": ALGO, "seed": seed, "policy": name, **summary(paths[name])} for name in paths]
         if seed == args.seeds[0]:
             draw(paths)

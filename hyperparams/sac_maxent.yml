@@ -6,7 +6,7 @@ default: &recipe  # the recipe of docs/recipe.md
   n_timesteps: 1_000_000
   recipe: true
 
-# The recipe, for as long as these small tasks need
+# The recipe, with shorter runs
 
 Pendulum-v1:
   <<: *recipe

@@ -6,12 +6,11 @@ links above it join draws into groups. A group stays apart if its peak rises wel
 """
 
 import math
-from collections.abc import Callable
 
 import torch as th
 from torch.nn.functional import normalize
 
-QFunction = Callable[[th.Tensor], th.Tensor]
+from sb3_maxent.functional.transport import QFunction
 
 N_LINKS = 6
 # Q is taken at each link's middle. The longest could step over a narrow valley, so they get many waypoints.
@@ -44,15 +43,22 @@ def find_peaks(draws: th.Tensor, q: QFunction, depth: float, n_discrete: int = 0
 
 def _ascend(actions: th.Tensor, q: QFunction, n_discrete: int) -> th.Tensor:
     """Gradient ascent within the box, (B, N, A). A step that would lower Q is not taken, and the next is half as long."""
-    steps, values = th.full_like(actions[..., :1], FIRST_STEP), q(actions)
     is_free = th.arange(actions.shape[2], device=actions.device) >= n_discrete
-    for _ in range(N_CLIMBING_STEPS):
+
+    def value_and_direction(points: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         with th.enable_grad():
-            (gradient,) = th.autograd.grad(q(start := actions.detach().requires_grad_()).sum(), start)
-        trial = (actions + steps * normalize(gradient * is_free, dim=2)).clamp(-1, 1)
-        trial_values = q(trial)
-        rises = (trial_values > values).unsqueeze(2)
-        actions, steps, values = th.where(rises, trial, actions), th.where(rises, steps, steps / 2), values.fmax(trial_values)
+            values = q(points := points.detach().requires_grad_())
+            (gradient,) = th.autograd.grad(values.sum(), points)
+        return values.detach().unsqueeze(2), normalize(gradient * is_free, dim=2)
+
+    values, directions = value_and_direction(actions)
+    steps = th.full_like(values, FIRST_STEP)
+    for _ in range(N_CLIMBING_STEPS):
+        trial = (actions + steps * directions).clamp(-1, 1)
+        trial_values, trial_directions = value_and_direction(trial)
+        rises = trial_values > values
+        actions, directions = th.where(rises, trial, actions), th.where(rises, trial_directions, directions)
+        values, steps = th.where(rises, trial_values, values), th.where(rises, steps, steps / 2)
     return actions
 
 

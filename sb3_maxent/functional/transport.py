@@ -10,6 +10,8 @@ from collections.abc import Callable
 import torch as th
 from torch.nn.functional import one_hot
 
+# From actions (B, N, A) to their values (B, N).
+QFunction = Callable[[th.Tensor], th.Tensor]
 # The root mean square of each of a scout's steps. They cross a third of the box, and end within about 0.1 of a peak.
 CLIMBING_STEPS = (0.4, 0.2, 0.1)
 # Scouts stay off the bounds, whose preimages under the tanh are infinitely far away.
@@ -44,7 +46,7 @@ def even_homes(count: int, dim: int) -> th.Tensor:
     return homes
 
 
-def climb(actions: th.Tensor, q: Callable[[th.Tensor], th.Tensor]) -> tuple[th.Tensor, th.Tensor]:
+def climb(actions: th.Tensor, q: QFunction) -> tuple[th.Tensor, th.Tensor]:
     """
     Move actions up the gradient of Q. With many axes a uniform action hits no peak, but one that climbs finds some.
 

@@ -9,13 +9,13 @@ from torch.nn.functional import huber_loss
 from sb3_maxent.functional.densities import standard_normal_log_prob, standardize
 from sb3_maxent.functional.resampling import Weighing
 from sb3_maxent.functional.stein import Kernel, pre_squash_score, stein_direction
-from sb3_maxent.functional.transport import climb, is_spare, relocation_loss, shortage, width_loss
+from sb3_maxent.functional.transport import QFunction, climb, is_spare, relocation_loss, shortage, width_loss
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.batch import Loss, Metrics, subsample
 from sb3_maxent.networks.actors import ContinuousActor
 from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.actors.implicit import Discriminator
-from sb3_maxent.networks.actors.particles import ParticleActor, Particles, Pool, QFunction
+from sb3_maxent.networks.actors.particles import ParticleActor, Particles, Pool
 from sb3_maxent.networks.critics import Critic
 
 # The scouts' pull. It has to outweigh SVGD, which holds a particle back as it leaves its mode.

@@ -151,7 +151,9 @@ def label_modes(ax: Axes, modes: list[tuple[float, ...]]) -> None:
     for x, y, share in modes:
         place = next((other for other in labels if (abs(np.subtract(other, (x, y))) < LABEL_SIZE * size).all()), (x, y))
         labels[place] = labels.get(place, 0.0) + share
-    for (x, y), share in list(labels.items())[:MOST_MODES] if len(labels) > 1 else []:
+    if len(labels) < 2:
+        return
+    for (x, y), share in list(labels.items())[:MOST_MODES]:
         ax.annotate(f"{share:.0%}", (x, y), (0, -18 if y > np.mean(ax.get_ylim()) else 12), **MODE_LABEL)
 
 

@@ -7,9 +7,9 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
+from sb3_maxent.functional.transport import QFunction
 from sb3_maxent.networks.actors.base import ActionSample, Actor, ContinuousActor
 from sb3_maxent.networks.actors.categorical import Choices
-from sb3_maxent.networks.actors.particles import QFunction
 from sb3_maxent.networks.mlp import join
 from sb3_maxent.spaces import HybridCodec
 

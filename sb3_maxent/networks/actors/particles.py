@@ -1,7 +1,6 @@
 """Soft Q-learning's default sampler: Gaussian particles, among whose draws the policy chooses by their Q-values."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch as th
@@ -10,11 +9,9 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det, unsquash
 from sb3_maxent.functional.resampling import Weighing, gumbel, pool_log_prob
-from sb3_maxent.functional.transport import even_homes
+from sb3_maxent.functional.transport import QFunction, even_homes
 from sb3_maxent.networks.actors.base import ContinuousActor, TemperedActor, bounded_log_std, pick
 
-# From actions (B, N, A) to their values (B, N).
-QFunction = Callable[[th.Tensor], th.Tensor]
 # At this width the first draws of all particles together about fill the box.
 INITIAL_LOG_STD = -0.5
 # The KL's layer counts in this many nats, which lets it learn fast enough to keep up with the particles.
