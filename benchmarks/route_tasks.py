@@ -116,14 +116,16 @@ class River(Course):
         return 1.0
 
 
-class Lanes(River):
-    """Five discrete ways to steer, and four channels, of which the last takes a toll."""
+class Hexagon(Course):
+    """Six discrete moves on a triangular grid, and three goals."""
 
-    action_space, scale, toll_gate = gym.spaces.Discrete(5), 10.0, 3
-    CENTERS = (-1.2, -0.4, 1.2, 0.4)
+    action_space, scale = gym.spaces.Discrete(6), 10.0
+    MOVES = 0.25 * np.stack([np.cos(np.arange(6) * np.pi / 3), np.sin(np.arange(6) * np.pi / 3)], axis=1)
+    start, goals = (0, 0), tuple(Ball(center, 0.2) for center in 6 * MOVES[::2])
+    gates = tuple(Ball(goal.center, 0.4) for goal in goals)
 
     def move(self, action: np.ndarray) -> np.ndarray:
-        return np.array([0.2 * (action - 2), 0.3])
+        return self.MOVES[action]
 
 
 class Windows(Course):
@@ -204,6 +206,6 @@ HELD_OUT = {
     "windows": Task(Windows, 40, 4, 30_000),
     "thrusters": Task(Thrusters, 25, 4, 30_000),
     "elbow": Task(Elbow, 50, 2, 30_000),
-    "lanes": Task(Lanes, 30, 3, 20_000),
+    "hexagon": Task(Hexagon, 30, 3, 20_000),
 }
 TASKS = TUNING | HELD_OUT

@@ -60,6 +60,9 @@ class Controller:
         self.masking_choice: bool | str | None = None
         #: The noise (n_envs, *noise_shape) that action smoothing carries on
         self.noise: np.ndarray | None = None
+        #: For a ``DetourController``, the detours under way, and how many it has begun
+        self.detours: dict[str, np.ndarray] | None = None
+        self.n_detours = 0
         #: A recurrent policy's state, and whether ``restart`` has just cleared that
         self.memory: State | None = None
         self.was_reset = False
@@ -92,9 +95,13 @@ class Controller:
         """The policy's stored actions, straight from the networks. After enough updates, this runs compiled."""
         # gSDE's noise function changes too often to be part of a graph.
         mode = False if self.settings.use_sde else self.settings.compile
-        arguments = self._perceive(obs, masks), self._next_noise(n_rows(obs))
-        actions = self.switch.run(Explorer(self.policy), arguments, mode, n_updates, n_planned)
-        return actions.cpu().numpy().reshape(-1, *self.policy.codec.shape)
+        inputs = self._perceive(obs, masks)
+        actions = self.switch.run(Explorer(self.policy), (inputs, self._next_noise(n_rows(obs))), mode, n_updates, n_planned)
+        return self.vary(inputs, masks, actions).cpu().numpy().reshape(-1, *self.policy.codec.shape)
+
+    def vary(self, inputs: PyTorchObs, masks: np.ndarray | None, actions: th.Tensor) -> th.Tensor:
+        """The stored actions (B, size) that the envs get in place of the policy's. A user's ``predict`` is never varied."""
+        return actions
 
     def explore_with(self, predict: Callable[..., Any], obs: Observation, masks: np.ndarray | None) -> np.ndarray:
         """The same in SB3's way, through a ``predict`` and all that it calls."""

@@ -6,6 +6,8 @@ import numpy as np
 
 # The columns of a model that obeys action masks: those of both the step's states, (n_envs, M).
 MASKS, NEXT_MASKS = "masks", "next_masks"
+# A column that tells which envs' actions were not the policy's, (n_envs,). No return of several steps reaches into those.
+OFF_POLICY = "off_policy"
 
 
 class Step(NamedTuple):

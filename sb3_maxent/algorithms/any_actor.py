@@ -37,7 +37,7 @@ class AnyActor(SQL):
             )
 
     def _changed_sql_arguments(self) -> list[str]:
-        defaults = SQL.__init__.__kwdefaults__ or {}
+        defaults = (SQL.__init__.__kwdefaults__ or {}) | {"route_tolerance": 0}
         changed = [name for name, default in defaults.items() if getattr(self, name) != default]
         # "sampler" is what "auto" comes to here.
         return [name for name in changed if (name, getattr(self, name)) != ("value_estimator", "sampler")]

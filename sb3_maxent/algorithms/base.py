@@ -359,11 +359,16 @@ class MaxEntAlgorithm(Checkpointing, Inspection, Online):
     def _has_drawn_targets(self) -> bool:
         return True
 
+    @property
+    def _can_keep_routes(self) -> bool:
+        return False
+
     def _follow_recipe(self, given: dict[str, Any]) -> None:
         facts = {
             "has_stock_policy": self._has_stock_policy,
             "has_stock_update": not is_replaced(self, "train", "_make_learner", "_make_sources", "_as_batch"),
             "has_drawn_targets": self._has_drawn_targets,
+            "can_keep_routes": self._can_keep_routes,
             "is_normalized": bool(observation_moments(self._vec_normalize_env)),
         }
         self.chosen = choose(given, Task.of(self.env, self.observation_space, self.action_space, **facts))

@@ -19,6 +19,7 @@ from sb3_maxent.evaluations import begins_evaluation, played_env
 from sb3_maxent.export.graph import DeployedPolicy
 from sb3_maxent.export.writing import write_onnx
 from sb3_maxent.functional.modes import find_peaks, n_values
+from sb3_maxent.functional.routes import SMALLEST_SHARE
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.base_model import ACTIONS_PER_PREDICTION, rows_at_once
 from sb3_maxent.networks.context import as_arrays, make_context
@@ -28,8 +29,6 @@ from sb3_maxent.spaces import make_codec
 
 # Finding modes takes the distances between all pairs of draws.
 MOST_MODE_SAMPLES = 4096
-# A rarer group of draws is no mode, but the policy's tail.
-SMALLEST_SHARE = 0.01
 
 
 class Mode(NamedTuple):

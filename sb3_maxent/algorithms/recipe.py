@@ -28,6 +28,7 @@ POLICY = "policy_kwargs."
 TIME_LIMIT = "_max_episode_steps"
 UPDATES_PER_TRANSITION = 0.5
 N_ATOMS = 51
+ROUTE_TOLERANCE = 0.1
 LARGEST_ACTION_GAIN = 7.0
 # Q looks a fifth of an episode ahead (Hansen et al., 2024), but within these numbers of steps.
 SHARE_OF_EPISODE = 0.2
@@ -46,6 +47,7 @@ class Task(NamedTuple):
     :param has_stock_policy: Whether the policy's class is one of ours. A user's may build its networks in its own way.
     :param has_stock_update: Whether the update is ours. A subclass's may replace the rewards.
     :param has_drawn_targets: Whether the targets come from the policy's actions, and so are distributions
+    :param can_keep_routes: Whether the policy acts by Q, and so can take the modes that are nearly the best
     :param is_normalized: Whether a ``VecNormalize`` standardizes the observations
     """
 
@@ -57,6 +59,7 @@ class Task(NamedTuple):
     has_stock_policy: bool
     has_stock_update: bool
     has_drawn_targets: bool
+    can_keep_routes: bool
     is_normalized: bool
 
     @classmethod
@@ -82,6 +85,8 @@ def _time_limit(env: Any) -> int | None:
 def choose(given: Values, task: Task) -> Values:
     """The recipe's values for the settings that are not among those given."""
     values = _rates(given, task) | _targets(given, task) | _replay(given, task) | _units(given, task) | _networks(given, task)
+    if task.can_keep_routes and not _needs_raw_rewards(given, task):
+        values["route_tolerance"] = ROUTE_TOLERANCE
     if not given.keys() & {"train_freq", "gradient_steps"}:
         values |= update_frequency(task.n_envs)
     return {name: value for name, value in values.items() if name not in given}
@@ -175,15 +180,21 @@ def policy_part(values: Values) -> dict[str, Any]:
     return {name.removeprefix(POLICY): value for name, value in values.items() if name.startswith(POLICY)}
 
 
-def noting_arguments(constructor: Constructor) -> Constructor:
+def note_arguments(model: Any, arguments: Values) -> None:
     """Leave the values that a constructor was given in the model's ``_given``. One may equal its default, which is SB3's."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    # Here None is a choice too, as in ``n_atoms=None``.
+    given |= {POLICY + name: value for name, value in dict(given.get("policy_kwargs", {})).items()}
+    vars(model).setdefault("_given", {}).update(given)
+
+
+def noting_arguments(constructor: Constructor) -> Constructor:
+    """The same for all of this constructor's arguments."""
     names = named_arguments(constructor)
 
     @wraps(constructor)
     def construct(model: Any, *args: Any, **kwargs: Any) -> None:
-        given = {name: value for name, value in (dict(zip(names, args, strict=False)) | kwargs).items() if value is not None}
-        # Here None is a choice too, as in ``n_atoms=None``.
-        vars(model)["_given"] = given | {POLICY + name: value for name, value in dict(given.get("policy_kwargs", {})).items()}
+        note_arguments(model, dict(zip(names, args, strict=False)) | kwargs)
         constructor(model, *args, **kwargs)
 
     return cast(Constructor, construct)

@@ -8,30 +8,43 @@ Soft Q-learning (Haarnoja et al., 2017, algorithm 1). At each update, on a batch
 The Learner takes these steps, and can learn α as SAC does. This class chooses how V is estimated and the sampler trained.
 By default the sampler only proposes actions, and the policy chooses among them by their importance weights.
 With discrete actions nothing is approximate: V is a sum, and π is the softmax of Q / α.
+With a ``route_tolerance``, the policy also takes the modes of Q that are nearly the best, and detours look for more of them.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_maxent.acting.controller import Controller
+from sb3_maxent.acting.detours import DetourController
 from sb3_maxent.algorithms.base import MaxEntAlgorithm
 from sb3_maxent.algorithms.parts import ACTOR_HOOKS, overrides
-from sb3_maxent.algorithms.recipe import policy_part
+from sb3_maxent.algorithms.recipe import note_arguments, policy_part
+from sb3_maxent.algorithms.shell import owned
 from sb3_maxent.checks import check_choice, check_count, check_flag, check_number, named_arguments
 from sb3_maxent.functional.stein import KERNELS, Kernel
 from sb3_maxent.learning.actor_losses import ActorLoss, NoLoss
 from sb3_maxent.learning.auxiliary import MunchausenBonus
 from sb3_maxent.learning.learner import Learner
+from sb3_maxent.learning.routes import ChoiceReport, MarginStep
 from sb3_maxent.learning.samplers import AdversarialLoss, SVGDLoss, TransportLoss
 from sb3_maxent.learning.temperature import parse_ent_coef
 from sb3_maxent.learning.values import BoltzmannValue, ImportanceValue, ResampledValue, SamplerValue, Value
-from sb3_maxent.networks.actors import Actor, BoltzmannActor, ContinuousActor, ImplicitActor, ParticleActor, unwrapped
+from sb3_maxent.networks.actors import (
+    Actor,
+    BoltzmannActor,
+    ContinuousActor,
+    ImplicitActor,
+    ParticleActor,
+    TemperedActor,
+    unwrapped,
+)
 from sb3_maxent.networks.actors.implicit import Discriminator
 from sb3_maxent.saving.zips import read_parameters
-from sb3_maxent.spaces import is_continuous
+from sb3_maxent.spaces import HybridCodec, is_continuous, make_codec
 
 # How many samples each estimator of the soft value takes by default.
 VALUE_SAMPLES = {"sampler": 4, "uniform": 16, "fitted": 8}
@@ -73,10 +86,15 @@ class SQL(MaxEntAlgorithm):
     :param n_pools: States of the default sampler's update in which it looks for the modes that it lacks
     :param munchausen: For discrete actions, the share of α log π(a | s) that is added to each reward, from 0 to below 1
     :param munchausen_clip: The lowest value of α log π(a | s) that counts there
+    :param route_tolerance: How much return a route may lose and still be kept, as a share of the range from the worst value
+        to the best. With 0 the policy is exp(Q / α), which at a learned α takes the best route only. None is the
+        recipe's 0.1, or 0 without it.
     """
 
     has_recipe = True
     discriminator: Discriminator
+    _detours = owned("controller", "detours")
+    _n_detours = owned("controller", "n_detours")
     # The sampler whose weights the model has taken over, if its arguments alone would give it the other one.
     _loaded_actor: type[Actor] | None = None
 
@@ -96,6 +114,7 @@ class SQL(MaxEntAlgorithm):
         n_pools: int = 8,
         munchausen: float = 0.0,
         munchausen_clip: float = -1.0,
+        route_tolerance: float | None = None,
         **kwargs: Any,
     ) -> None:
         self.value_estimator = value_estimator
@@ -108,7 +127,12 @@ class SQL(MaxEntAlgorithm):
         self.double_q = double_q
         self.n_pools = n_pools
         self.munchausen, self.munchausen_clip = munchausen, munchausen_clip
+        self.route_tolerance = 0.0 if route_tolerance is None else route_tolerance
+        note_arguments(self, {"route_tolerance": route_tolerance})
         super().__init__(policy, env, *args, **kwargs)
+
+    def _make_controller(self) -> Controller:
+        return DetourController(self.policy, self._settings(), self.seed)
 
     def _make_value(self) -> Value:
         actor, target, n_targets = unwrapped(self.actor), self.critic_target, self.n_target_critics
@@ -131,7 +155,7 @@ class SQL(MaxEntAlgorithm):
 
     def _make_actor_loss(self) -> ActorLoss:
         if not isinstance(actor := unwrapped(self.actor), ContinuousActor):
-            return NoLoss(actor)
+            return ChoiceReport(actor, self.n_pools) if self.route_tolerance else NoLoss(actor)
         if self.sampler_update == "ras":
             return AdversarialLoss(actor, self.n_particles, self.discriminator, n_states=self.sampler_batch_size)
         kernel = self.kernel if callable(self.kernel) else KERNELS[self.kernel]
@@ -148,6 +172,9 @@ class SQL(MaxEntAlgorithm):
                 f"A ParticleActor needs a TransportLoss, not a {type(actor_loss).__name__}. Subclass that, or pass "
                 "policy_kwargs=dict(actor_class=ImplicitActor)."
             )
+        self._check_has_margin(self.route_tolerance)
+        if self.route_tolerance:
+            learner = replace(learner, margin_step=MarginStep(cast(TemperedActor, self.actor).margin, self.n_steps))
         if self.munchausen and isinstance(self.actor, BoltzmannActor):
             return replace(
                 learner,
@@ -155,8 +182,46 @@ class SQL(MaxEntAlgorithm):
             )
         return learner
 
+    @property
+    def route_tolerance(self) -> float:
+        """Assigning it takes effect at once, with the range of Q that training has measured."""
+        return vars(self)["route_tolerance"]
+
+    @route_tolerance.setter
+    def route_tolerance(self, tolerance: float) -> None:
+        tolerance, is_set_up = check_number("route_tolerance", tolerance, 0, 1), "_temperature" in vars(self)
+        if is_set_up:
+            self._check_has_margin(tolerance)
+        vars(self)["route_tolerance"] = tolerance
+        if is_set_up:
+            self._share_temperature()
+
+    def _check_has_margin(self, tolerance: float) -> None:
+        if tolerance and not isinstance(self.actor, TemperedActor):
+            raise ValueError(
+                "route_tolerance needs discrete actions, or continuous ones with the default sampler, but this model has a "
+                f"{type(self.actor).__name__}. Leave it out."
+            )
+
+    def _share_temperature(self) -> None:
+        """The recipe's tolerance gives way to a temperature that is fixed later, and to another sampler."""
+        super()._share_temperature()
+        actor, tolerance = self.actor, check_number("route_tolerance", self.route_tolerance, 0, 1)
+        may_keep = isinstance(actor, TemperedActor) and self._temperature.is_learned
+        if tolerance and not may_keep and self.is_chosen("route_tolerance"):
+            self._choose("route_tolerance", 0.0)
+        elif isinstance(actor, TemperedActor):
+            actor.margin.follow(tolerance)
+
+    @property
+    def _can_keep_routes(self) -> bool:
+        actor = self._policy_arguments()["actor_class"]
+        is_hybrid = isinstance(make_codec(self.action_space), HybridCodec)
+        return isinstance(actor, type) and issubclass(actor, TemperedActor) and not is_hybrid
+
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._check_has_margin(self.route_tolerance)
         if self.sampler_update == "ras":
             actor = unwrapped(self.actor)
             discriminator = Discriminator(actor.features_dim, actor.codec.dim, DISCRIMINATOR_ARCH)

@@ -13,9 +13,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_maxent.buffers.containers import SparseArray
 from sb3_maxent.checks import check_count
 from sb3_maxent.observations import Observation, map_parts, parts, subspaces
+from sb3_maxent.saving.migrations import migrate
 
 # A key of the first env's info: all envs were reset before this step, though they may show what they showed before.
 AFTER_RESET = "sb3_maxent.after_reset"
+# A key of an env's info: whether its action was not the policy's.
+IS_OFF_POLICY = "sb3_maxent.is_off_policy"
 
 
 class ChainedReplayBuffer(NStepReplayBuffer):
@@ -23,7 +26,8 @@ class ChainedReplayBuffer(NStepReplayBuffer):
     Replay buffer with optional compact storage and n-step returns, for plain and ``Dict`` observations.
 
     A transition *continues* the previous one of its env if that one did not end an episode and ended on exactly the
-    observation that this one starts from. So an env that is reset without a ``done`` breaks the chain too.
+    observation that this one starts from. So an env that is reset without a ``done`` breaks the chain too. A return of several
+    steps also stops in front of an action that is marked as not the policy's (Watkins, 1989).
 
     :param buffer_size: Max number of transitions in the buffer
     :param observation_space: Observation space
@@ -59,7 +63,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         self.observations = self._allocate_observations(ring)
         self.actions = np.zeros((*ring, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (np.zeros(ring, np.float32) for _ in range(3))
-        self.continues = np.zeros(ring, bool)
+        self.continues, self.off_policy = np.zeros(ring, bool), np.zeros(ring, bool)
         self.last_next_observations = self._allocate_observations((n_envs,))
         if optimize_memory_usage:
             # Where a transition starts a chain, the observation on which the previous chain ended. Filing it under
@@ -67,6 +71,9 @@ class ChainedReplayBuffer(NStepReplayBuffer):
             self.final_observations = map_parts(lambda part: SparseArray(part.shape[2:], part.dtype), self.observations)
         else:
             self.next_observations = self._allocate_observations(ring)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrate("chained_buffer", state))
 
     def _allocate_observations(self, batch_shape: tuple[int, ...]) -> Any:
         space = subspaces(self.observation_space)
@@ -96,6 +103,7 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         _copy(self.actions[row], action)
         self.rewards[row] = reward
         self.dones[row] = done
+        self.off_policy[row] = [info.get(IS_OFF_POLICY, False) for info in infos] or False
         if self.handle_timeout_termination:
             self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
         self.pos = (row + 1) % self.buffer_size
@@ -147,7 +155,8 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         xp: Any = th if isinstance(rows, th.Tensor) else np  # A compiled update traces this.
         steps = xp.arange(self.n_steps)[:, None]
         window = (rows + steps) % self.buffer_size  # (n_steps, B)
-        is_beyond = (steps > 0) & (~take(self.continues, window, envs) | (window == self.pos))
+        is_cut = ~take(self.continues, window, envs) | take(self.off_policy, window, envs)
+        is_beyond = (steps > 0) & (is_cut | (window == self.pos))
         lengths = xp.amin(xp.where(is_beyond, steps, self.n_steps), 0)
         rewards = self._normalize_reward(take(self.rewards, window, envs), env)
         returns = xp.where(steps < lengths, self.gamma**steps * rewards, 0).sum(0)

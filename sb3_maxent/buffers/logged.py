@@ -35,7 +35,7 @@ class LoggedBuffer(ChainedReplayBuffer):
         self.observations, self.actions, self.rewards, self.next_observations, terminations, truncations = columns
         self.buffer_size, self.full = len(self.rewards), True
         self.dones, self.timeouts = np.float32(terminations | truncations), np.float32(truncations & ~terminations)  # type: ignore[assignment]
-        self.continues = np.zeros_like(terminations)
+        self.continues, self.off_policy = np.zeros_like(terminations), np.zeros_like(terminations)
         self.continues[1:, 0] = (self.dones[:-1, 0] == 0) & ~find_jumps(self.observations, self.next_observations)[:-1]
         self._returns: dict[float, np.ndarray] = {}
 

@@ -64,7 +64,7 @@ class ArraySource:
         if self.buffer.optimize_memory_usage or self.n_steps > MOST_STEPS or has_flags:
             return None
         arrays: dict[tuple[str, str | None], Any] = {}
-        for field in (*FIELDS, "continues") if self.n_steps > 1 else FIELDS:
+        for field in (*FIELDS, "continues", "off_policy") if self.n_steps > 1 else FIELDS:
             stored = getattr(self.buffer, field)
             arrays |= {(field, key): part for key, part in (stored if isinstance(stored, dict) else {None: stored}).items()}
         ring = self.buffer.buffer_size, self.buffer.n_envs

@@ -18,6 +18,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_maxent.buffers.chained import ChainedReplayBuffer
 from sb3_maxent.buffers.prioritized import PrioritizedReplayBuffer
 from sb3_maxent.observations import Observation, map_parts
+from sb3_maxent.saving.migrations import migrate
 from sb3_maxent.saving.plain_data import from_bytes, is_plain, to_bytes
 
 Arrays = dict[str, np.ndarray]
@@ -28,8 +29,9 @@ _KNOWN_ATTRIBUTES = {
     *("optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma", "action_meaning"),
     *("observations", "next_observations", "actions", "rewards", "dones", "timeouts"),
     *("env", "copy_info_dict", "goal_selection_strategy", "infos", "ep_start", "ep_length", "_current_ep_start"),
-    *("n_sampled_goal", "her_ratio", "motion_share", "continues", "final_observations", "last_next_observations"),
+    *("n_sampled_goal", "her_ratio", "motion_share", "continues", "off_policy", "final_observations"),
     *("priority_exponent", "initial_beta", "priority_epsilon", "priorities", "max_priority", "beta"),
+    "last_next_observations",
 }
 _MUTABLE_TYPES = (
     MutableSequence,
@@ -58,7 +60,7 @@ def read_rows(buffer: ReplayBuffer, start: int, stop: int) -> Arrays:
 def write_rows(buffer: ReplayBuffer, start: int, rows: Arrays) -> None:
     """Put back what ``read_rows`` returned. Segments may overlap: write the oldest first."""
     stop = start + len(rows["rewards"])
-    _fill({name: array[start:stop] for name, array in _row_arrays(buffer).items()}, rows)
+    _fill({name: array[start:stop] for name, array in _row_arrays(buffer).items()}, migrate("rows", rows))
     if isinstance(buffer, ChainedReplayBuffer) and buffer.optimize_memory_usage:
         indices = buffer.flat_indices(start, stop)
         for name, finals in _attributes(buffer, "final_observations").items():
@@ -86,7 +88,7 @@ def write_bookkeeping(buffer: ReplayBuffer, state: Arrays) -> None:
 
 
 def _row_arrays(buffer: ReplayBuffer) -> Arrays:
-    names = ["observations", "next_observations", "actions", "rewards", "continues", "ep_start"]
+    names = ["observations", "next_observations", "actions", "rewards", "continues", "off_policy", "ep_start"]
     if not _rewrites_dones(buffer):
         names += ["dones", "timeouts"]
     if getattr(buffer, "copy_info_dict", False):

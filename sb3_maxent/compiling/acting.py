@@ -17,6 +17,8 @@ from sb3_maxent.networks.optimizers import one_thread
 
 # Acting gains little at each step. By this update, another process has compiled it after the update itself.
 UPDATES_BEFORE_COMPILING = 10_000
+# A policy that weighs a pool at each step gains several times as much, so a run of that length switches it this much sooner.
+RESAMPLED_HASTE = 4
 MOST_TRACES = 8
 # Only training reads these, and leaving them out halves the time that a check of the snapshot takes.
 UNREAD = frozenset({"optimizer", "ent_coef_optimizer", "critic_target", "value_net", "value_net_target", "_arguments"})
@@ -42,7 +44,7 @@ class ActingSwitch:
         """
         ``act(*arguments)``, compiled if it should and can be.
 
-        :param act: A dataclass whose call gives a tensor, and changes nothing
+        :param act: A dataclass with a ``policy``, whose call gives a tensor, and changes nothing
         :param arguments: Tensors, dictionaries of them, or None
         :param mode: The model's ``compile``
         :param n_updates: The model's updates so far
@@ -50,9 +52,10 @@ class ActingSwitch:
         """
         self.is_compiled = False
         is_wanted = mode is True or (mode and pays_off(UPDATES_BEFORE_COMPILING, max(n_planned, n_updates)))
-        if is_wanted and 0 < n_updates < UPDATES_BEFORE_COMPILING and not self._has_begun and mode is not True:
+        first_update = UPDATES_BEFORE_COMPILING // (RESAMPLED_HASTE if act.policy.is_resampled else 1)
+        if is_wanted and 0 < n_updates < first_update and not self._has_begun and mode is not True:
             self._begin_compiling(act, arguments)
-        if not is_wanted or n_updates < UPDATES_BEFORE_COMPILING or not self._traces_left:
+        if not is_wanted or n_updates < first_update or not self._traces_left:
             return act(*arguments)
         data: list[th.Tensor] = []
         variant = flatten(arguments, data)

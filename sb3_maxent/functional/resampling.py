@@ -27,16 +27,22 @@ class Weighing(NamedTuple):
 
     :param energies: Q / α, (B, N)
     :param log_weights: log w, (B, N)
+    :param lifts: What a margin has added to both, if there is one: see ``routes``
     """
 
     energies: th.Tensor
     log_weights: th.Tensor
+    lifts: th.Tensor | None = None
 
     @classmethod
     def of(cls, q_values: th.Tensor, log_prob: th.Tensor, ent_coef: th.Tensor | float) -> "Weighing":
         """From the actions' Q-values and log q, both (B, N)."""
         energies = q_values / ent_coef
         return cls(energies, energies - log_prob)
+
+    def lifted(self, lifts: th.Tensor) -> "Weighing":
+        """The weighing of the policy ∝ exp(Q / α + lifts)."""
+        return Weighing(self.energies + lifts, self.log_weights + lifts, lifts)
 
     def shares(self) -> th.Tensor:
         """The probability with which the policy takes each action, (B, N)."""
@@ -49,6 +55,10 @@ class Weighing(NamedTuple):
     def log_partition(self) -> th.Tensor:
         """V / α = log ∫ exp(Q / α) da, as the log of the mean weight, (B,). On average it is never too high."""
         return self.log_weights.logsumexp(1) - math.log(self.log_weights.shape[1])
+
+    def soft_value(self) -> th.Tensor:
+        """E[Q] / α + H under the policy, (B,). Lifts are no part of Q."""
+        return self.log_partition() if self.lifts is None else self.log_partition() - (self.shares() * self.lifts).sum(1)
 
     def entropy(self) -> th.Tensor:
         """The policy's entropy, from V = E[Q] + α H, (B,)."""

@@ -12,6 +12,7 @@ from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, St
 from sb3_maxent.learning.auxiliary import Auxiliary, Bonus, CriticPenalty, Reward
 from sb3_maxent.learning.batch import Batch, Loss, Metrics, Number, PyTorchObs, Scalars, add_missing, logged_share, subsample
 from sb3_maxent.learning.logged import Cloning
+from sb3_maxent.learning.routes import MarginStep
 from sb3_maxent.learning.temperature import Temperature
 from sb3_maxent.learning.values import Value
 from sb3_maxent.networks.critics import Critic, Target
@@ -61,6 +62,7 @@ class Learner:
     :param critic_penalty: The part that adds to the critics' loss, if any
     :param cloning: The part that draws the actor towards logged actions, if any
     :param bonus: The part that adds to the critics' target, if any
+    :param margin_step: The part that fits the actor's margin between routes, if it has one
     """
 
     #: Whether all that the update reads can be reached from these fields, as a traced graph needs
@@ -80,6 +82,7 @@ class Learner:
     critic_penalty: CriticPenalty | None = None
     cloning: Cloning | None = None
     bonus: Bonus | None = None
+    margin_step: MarginStep | None = None
 
     def phase(self, number: int) -> Phase:
         """The steps of the update with this number, counted from 1."""
@@ -107,6 +110,8 @@ class Learner:
                 # Where both report a figure, the one that describes the critics' target is kept.
                 with self.actor_loss.actor.updating():
                     add_missing(metrics, self.update_actor(batch_of("actor"), ent_coef, scalars))
+                if self.margin_step is not None and "critic" in phase:
+                    metrics |= self.margin_step(metrics, batch_of("critic").discounts)
             elif "cloning" in phase and self.cloning is not None:
                 with self.cloning.actor.updating():
                     metrics |= self.step(Loss("cloning", self.cloning.actor.optimizer, self.cloning(batch_of("critic"))))

@@ -12,6 +12,7 @@ from sb3_maxent.functional.stein import Kernel, pre_squash_score, stein_directio
 from sb3_maxent.functional.transport import QFunction, climb, is_spare, relocation_loss, shortage, width_loss
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.batch import Loss, Metrics, subsample
+from sb3_maxent.learning.routes import Tried, lift_modes
 from sb3_maxent.networks.actors import ContinuousActor
 from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.actors.implicit import Discriminator
@@ -143,13 +144,14 @@ class TransportLoss(SVGDLoss):
         particles, q = Particles(*map(few, particles)), partial(self.critic.lowest_of, few(states.critic_features))
         with th.no_grad():
             pool = self.actor.pool(particles)
-            weighing = pool.weigh(q, ent_coef)
+            q_values = q(pool.actions)
+            weighing = Weighing.of(q_values, pool.log_prob, ent_coef)
             kl = weighing.sampler_kl(pool.sampler_log_prob[:, : self.actor.n_components])
-        global_loss = self.between_modes(particles, pool, weighing, q, ent_coef)
+        global_loss, found = self.between_modes(particles, pool, Tried(pool.actions, q_values, weighing), q, ent_coef)
 
         kl_loss = huber_loss(few(predicted_kl), kl, delta=LARGEST_KL_ERROR)
         loss = ent_coef * (local_loss + RELOCATION * global_loss) + kl_loss
-        metrics |= {"sampler_kl": kl.mean(), "effective_sample_size": weighing.effective_sample_size().mean()}
+        metrics |= found | {"sampler_kl": kl.mean(), "effective_sample_size": weighing.effective_sample_size().mean()}
         return ActorResult(loss, weighing.entropy().mean(), metrics)
 
     def within_modes(self, particles: Particles, states: States, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
@@ -164,13 +166,17 @@ class TransportLoss(SVGDLoss):
         return stein_loss + widths.mean(), metrics | {"particle_spread": draws.tanh().std(1).mean()}
 
     def between_modes(
-        self, particles: Particles, pool: Pool, weighing: Weighing, q: QFunction, ent_coef: th.Tensor
-    ) -> th.Tensor:
+        self, particles: Particles, pool: Pool, tried: Tried, q: QFunction, ent_coef: th.Tensor
+    ) -> tuple[th.Tensor, Metrics]:
         """The pool's uniform actions become scouts, which call spare particles to the modes that are short of them."""
-        n_own = self.actor.n_components
+        n_own, weighing = self.actor.n_components, tried.weighing
+        metrics: Metrics = {}
         scouts, q_values = climb(pool.actions[:, n_own:], q)
         with th.no_grad():
-            log_weights = q_values / ent_coef - self.actor.as_pool(particles, scouts.atanh()).log_prob
-            shortages = shortage(log_weights, weighing.log_partition())
+            scouted = Weighing.of(q_values, self.actor.as_pool(particles, scouts.atanh()).log_prob, ent_coef)
+            if self.actor.margin.is_on:
+                found = Tried(scouts, q_values, scouted)
+                weighing, scouted, metrics = lift_modes(tried, found, q, ent_coef, self.actor.margin())
+            shortages = shortage(scouted.log_weights, weighing.log_partition())
             spare = is_spare(weighing.shares()[:, :n_own], particles.log_probs(pool.pre_squash[:, :n_own]))
-        return relocation_loss(*particles, self.actor.homes, spare, scouts, shortages)
+        return relocation_loss(*particles, self.actor.homes, spare, scouts, shortages), metrics

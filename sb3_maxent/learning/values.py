@@ -153,7 +153,7 @@ class ResampledValue(SoftValue):
     def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
         particles, q = self.actor.particles(self.actor.features(obs)), partial(critic.lowest_of, critic.features(obs))
         pools = (self.actor.pool(particles) for _ in range(math.ceil(n_samples / self.actor.pool_size)))
-        return ent_coef * th.stack([pool.weigh(q, ent_coef).log_partition() for pool in pools]).mean(0)
+        return ent_coef * th.stack([self.actor.weigh(pool, q, ent_coef).soft_value() for pool in pools]).mean(0)
 
 
 @dataclass

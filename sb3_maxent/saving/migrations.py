@@ -13,6 +13,7 @@ from copy import deepcopy
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 from gymnasium.spaces import MultiDiscrete
 from stable_baselines3.common.buffers import NStepReplayBuffer
 
@@ -64,6 +65,11 @@ def _env_actions_if_certain(buffer: Saved) -> Saved:
     actions = buffer["action_space"]
     may_be_flattened = isinstance(actions, MultiDiscrete) or actions.dtype == "float64"
     return {"env_action_space": None if may_be_flattened else actions} | buffer
+
+
+def _all_on_policy(chained: Saved) -> Saved:
+    """Of a chained buffer or its rows. Earlier ones marked no action as not the policy's."""
+    return {"off_policy": np.zeros_like(chained["continues"])} | chained if "continues" in chained else chained
 
 
 def _flags_for_listed_layers(critic: Saved) -> Saved:
@@ -118,8 +124,10 @@ MIGRATIONS: dict[str, list[Step]] = {
     "network": [_without_standardizer],
     "critic": [_flags_for_listed_layers, _dropped("_batch_norms", "_projected")],
     "replay_buffer": [_env_actions_if_certain],
+    "chained_buffer": [_all_on_policy],
     "hindsight_buffer": [_added(motion_share=0.0)],
     # The parts of a checkpoint
+    "rows": [_all_on_policy],
     "manifest": [_added(cut_short=False)],
     "env": [_added(shared={}, random=None), _inside("layers", "layer")],
     "layer": [_added(initial=None), _inside("physics", "physics")],

@@ -105,7 +105,9 @@ def fitting_parameters(model: BaseAlgorithm, source: dict[str, Any], exact_match
 
 def _check_same_kind(model: Any, params: dict[str, Any]) -> None:
     own = model.get_parameters()
-    if unmatched := sorted(params["policy"].keys() ^ own["policy"].keys()):
+    # An actor fills in the margin that earlier weights lack.
+    margin = {name for name in own["policy"] if ".margin." in name}
+    if unmatched := sorted((params["policy"].keys() | margin) ^ own["policy"].keys()):
         raise ParameterMismatchError(
             f"The saved networks do not fit this {type(model).__name__}: only one of the two has {unmatched[0]}. "
             "Load the model with the class that saved it."

@@ -40,7 +40,8 @@ def trained(**kwargs):
 def test_sql_and_the_default_entries_have_one_recipe_and_sac_has_sb3s_defaults():
     env = "InvertedPendulum-v5"
     others = [build(env, SAC, recipe=True), *(from_preset(name, env, buffer_size=100) for name in ("sql", "sac_maxent"))]
-    assert [model.chosen for model in others] == 3 * [build(env).chosen] != 3 * [{}]
+    sac, sql, sac_maxent = (model.chosen for model in others)
+    assert sac == sac_maxent != {} and sql == build(env).chosen == sac | {"route_tolerance": 0.1}
     for model in (build(algorithm=SAC), build(recipe=False)):
         assert (model.learning_rate, model.batch_size, model.gamma, model.reward_scale, model.chosen) == (
             3e-4,

@@ -142,7 +142,7 @@ def test_compact_rows_stay_compact():
 def test_the_names_are_those_of_the_file_format():
     buffer = Stream(VECTOR, 8, episodes(3, 2)).buffer(**EVERYTHING)
     assert set(read_rows(buffer, 0, 6)) == {
-        *("observations", "final_observations", "continues", "actions", "rewards", "dones", "timeouts")
+        *("observations", "final_observations", "continues", "off_policy", "actions", "rewards", "dones", "timeouts")
     }
     assert set(read_bookkeeping(buffer)) == {"pos", "full", "last_next_observations", "priorities", "max_priority", "beta"}
 

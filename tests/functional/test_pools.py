@@ -18,7 +18,7 @@ from tests.tasks import box, flat, gaussian
 def test_the_mean_weight_is_the_integral_however_wrong_the_sampler_is(q, log_partition, dim):
     actor = MlpPolicy(box(1), box(dim), lambda _: 0, [], actor_class=ParticleActor, n_components=3, n_uniform=2).actor
     particles = Particles(*(part.expand(200_000, -1, -1) for part in (th.randn(1, 3, dim), th.randn(1, 3, dim) - 1)))
-    weighing = actor.pool(particles).weigh(q, th.tensor(1.0))
+    weighing = actor.weigh(actor.pool(particles), q, th.tensor(1.0))
     assert weighing.log_partition().exp().mean().log() == pytest.approx(dim * log_partition, abs=0.03)
 
 

@@ -26,7 +26,7 @@ from sb3_maxent.algorithms.sac import SAC
 from sb3_maxent.algorithms.sql import SQL
 from sb3_maxent.checks import check_count, check_flag, check_number, named_arguments
 from sb3_maxent.layout import check_same_order
-from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
+from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor, TemperedActor
 from sb3_maxent.networks.composed import NormalizingExtractor
 from sb3_maxent.observations import Moments, Observation, map_parts, n_rows, parts, standard_arrays, subspaces
 from sb3_maxent.replay.state_sample import capacity
@@ -60,7 +60,8 @@ def compose(
     Return a model that does the tasks of all ``models`` at once, without training in the environment.
 
     Its policy is proportional to exp Σ weight · Q / ent_coef: the product of the parents' policies, each raised to its
-    weight. It reads raw observations, whatever normalization the parents had. They are left unchanged.
+    weight. With SQL's ``route_tolerance``, it also takes the modes of that sum which are nearly the best. It reads raw
+    observations, whatever normalization the parents had. They are left unchanged.
 
     :param models: SQL or SAC models with equal spaces, or the paths of their zips, checkpoints or Zoo runs
     :param weights: One for each model. By default they are equal and add up to 1; a larger sum lowers the temperature.
@@ -124,8 +125,8 @@ def _build(
         **kwargs,
         "policy_kwargs": {**_policy_kwargs(first, kwargs.get("policy_kwargs") or {}, algorithm is kind), "terms": terms},
     }
-    inherited = (name for name in ("reward_scale", "n_steps", "recency") if name not in kwargs)
-    chosen = {name: settings[name] for name in inherited if first.is_chosen(name)}
+    inherited = (name for name in ("reward_scale", "n_steps", "recency", "route_tolerance") if name not in kwargs)
+    chosen = {name: settings[name] for name in inherited if name in settings and first.is_chosen(name)}
     if "reward_scale" in chosen and first.log_ent_coef is None:
         settings["ent_coef"] = ent_coef * float(units[0])
     model = algorithm(ComposedPolicy, env, _init_setup_model=False, **settings)
@@ -145,7 +146,15 @@ def _build(
     for critic in (model.critic, model.critic_target):
         for term, parent in zip(critic.terms, parents, strict=True):
             term.critic.load_state_dict(parent.critic.state_dict())
+    if isinstance(model.actor, TemperedActor):
+        model.actor.margin.q_range.fill_(sum(map(_stake, parents, terms)))
     return model
+
+
+def _stake(parent: MaxEntAlgorithm, term: Term) -> float:
+    """A parent's margin per unit of tolerance, in the composed critic's units. The margins add up as the Q-functions do."""
+    actor = parent.actor
+    return term.factor * float(actor.margin.stake) if isinstance(actor, TemperedActor) else 0.0
 
 
 def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Fit a composed model's actor, and its divergence correction (Hunt et al., 2019), on the parents' experience."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from sb3_maxent.learning.auxiliary import Reward
 from sb3_maxent.learning.batch import Batch, Scalars
 from sb3_maxent.learning.learner import Learner, Phase
 from sb3_maxent.learning.temperature import Temperature
+from sb3_maxent.networks.actors import TemperedActor
 from sb3_maxent.networks.composed import FrozenCritic
 from sb3_maxent.observations import Observation, map_parts, standard_arrays
 from sb3_maxent.training import Trainer
@@ -73,17 +75,20 @@ def fit_with_correction(model: Any, parents: Sequence[MaxEntAlgorithm], n_update
     # The implied reward has had any mean of the bonus taken off already.
     learner = model.assemble_learner()
     learner = replace(learner, reward=reward, value=replace(learner.value, is_centered=False))
-    _fit(model, learner, {"critic": source}, Phase({"critic", "actor", "targets"}), n_updates)
+    with ExitStack() as stack:
+        for actor in (parent.actor for parent in parents if isinstance(parent.actor, TemperedActor)):
+            stack.enter_context(actor.margin.off())
+        _fit(model, learner, {"critic": source}, Phase({"critic", "actor", "targets"}), n_updates)
 
 
 def _fit(model: MaxEntAlgorithm, learner: Learner, sources: dict[str, Source], phase: Phase, n_updates: int) -> None:
-    """The temperature stays where the parents put it. The learning rate falls to zero, to end without noise."""
+    """α and the margin stay where the parents put them. The learning rate falls to zero, to end without noise."""
     own = model.owners.trainer
     # A trainer of its own, so that the model's run begins with no updates counted.
     trainer, schedule = Trainer(own.settings), LinearSchedule(model.lr_schedule(1), 0.0, 1.0)
     trainer.networks, trainer.rate_factors = own.networks, own.rate_factors
     optimizers = trainer.optimizers(learner.policy, learner.temperature)
-    learner = replace(learner, temperature=Temperature(float(learner.temperature()), model.device))
+    learner = replace(learner, temperature=Temperature(float(learner.temperature()), model.device), margin_step=None)
     scalars = Scalars(reward_scale=1.0, tau=model.tau / model.target_update_interval, target_entropy=0.0)
     trainer.n_planned = n_updates
     plan = trainer.start(learner, sources, model.verbose >= 1)

@@ -16,6 +16,7 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import sample_entropy, tanh_log_det, unsquash
 from sb3_maxent.networks.base_model import ActingModel
+from sb3_maxent.networks.margin import Margin
 from sb3_maxent.networks.mlp import MLP, batch_statistics, make_mlp, project_layers, start_orthogonal
 from sb3_maxent.networks.normalization import ObservationStandardizer
 from sb3_maxent.spaces import BoxCodec
@@ -262,7 +263,7 @@ class TemperatureOwner(Protocol):
 
 
 class TemperedActor(Actor):
-    """An actor that stands for exp(Q / α) itself, and so needs α to act."""
+    """An actor that stands for exp(Q / α) itself, and so needs α to act. Its ``margin`` lifts the runners-up."""
 
     #: The owner of α in the model that this actor belongs to. An actor that was loaded alone has none.
     temperature: TemperatureOwner | None = None
@@ -272,6 +273,11 @@ class TemperedActor(Actor):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.register_buffer("ent_coef", th.ones(()))
+        self.margin = Margin()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._modules.setdefault("margin", Margin())
 
     def current_ent_coef(self) -> th.Tensor:
         return self.ent_coef if self.temperature is None else self.temperature().to(self.ent_coef.device)
@@ -283,7 +289,11 @@ class TemperedActor(Actor):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-        if self.temperature is not None and f"{prefix}ent_coef" in state_dict:
+        if f"{prefix}ent_coef" not in state_dict:
+            return
+        # Earlier weights have no margin. PyTorch loads the children next, from its own copy of the dictionary.
+        state_dict.update(Margin().state_dict(prefix=f"{prefix}margin.") | state_dict)
+        if self.temperature is not None:
             self.temperature.continue_from(self.ent_coef)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
+from sb3_maxent.functional.routes import lifts
 from sb3_maxent.networks.actors.base import ActionSample, Actor, TemperedActor
 from sb3_maxent.networks.critics import DiscreteCritic, pessimistic
 from sb3_maxent.spaces import MOST_JOINT_ACTIONS, DiscreteCodec, reversed_identity
@@ -137,8 +138,25 @@ class BoltzmannActor(DiscreteActor, TemperedActor):
     def logits(self, features: th.Tensor) -> th.Tensor:
         return self._logits_of(self.critic.table(features))
 
+    def choices(self, features: th.Tensor) -> Choices:
+        return self.with_margin(self.plain_choices(features))
+
+    def plain_choices(self, features: th.Tensor) -> Choices:
+        """The softmax of Q / α."""
+        return super().choices(features)
+
+    def with_margin(self, plain: Choices) -> Choices:
+        """Each allowed action is a mode of its own."""
+        if not self.margin.is_on:
+            return plain
+        margin, groups = self.margin() / self.current_ent_coef(), plain.logits.detach().split(self.codec.groups, dim=-1)
+        return plain._replace(logits=plain.logits + th.cat([lifts(group, margin) for group in groups], dim=-1))
+
+    def mode(self, features: th.Tensor) -> th.Tensor:
+        return self.plain_choices(features).mode()
+
     def choices_under(self, critic: DiscreteCritic, obs: PyTorchObs) -> Choices:
-        """The policy that another critic, such as the target, would give."""
+        """The softmax that another critic, such as the target, would give."""
         features = critic.features(obs)
         return Choices.of(self.codec, self._logits_of(critic.table(features)), critic.allowed(features))
 

@@ -9,6 +9,7 @@ from torch import nn
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det, unsquash
 from sb3_maxent.functional.resampling import Weighing, gumbel, pool_log_prob
+from sb3_maxent.functional.routes import mode_lifts, nearest_peaks
 from sb3_maxent.functional.transport import QFunction, even_homes
 from sb3_maxent.networks.actors.base import ContinuousActor, TemperedActor, bounded_log_std, pick
 
@@ -34,9 +35,6 @@ class Pool(NamedTuple):
     pre_squash: th.Tensor
     log_prob: th.Tensor
     sampler_log_prob: th.Tensor
-
-    def weigh(self, q: QFunction, ent_coef: th.Tensor) -> Weighing:
-        return Weighing.of(q(self.actions), self.log_prob, ent_coef)
 
 
 class Particles(NamedTuple):
@@ -153,7 +151,16 @@ class ParticleActor(ContinuousActor, TemperedActor):
         if noise is None:
             noise = self.noise(features, self.pool_size)
         pool = self.pool(self.particles(features), noise[..., :-1])
-        return pick(pool.actions, pool.weigh(q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
+        return pick(pool.actions, self.weigh(pool, q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
+
+    def weigh(self, pool: Pool, q: QFunction, ent_coef: th.Tensor) -> Weighing:
+        """The policy's weights: those of exp(Q / α), lifted in the modes that are within the margin."""
+        q_values = q(pool.actions)
+        plain = Weighing.of(q_values, pool.log_prob, ent_coef)
+        if not self.margin.is_on:
+            return plain
+        peaks = nearest_peaks(pool.actions, q_values, q, depth=ent_coef)
+        return plain.lifted(mode_lifts(peaks, plain.log_weights, self.margin() / ent_coef))
 
     def candidates(self, features: th.Tensor) -> th.Tensor:
         """The particles' means, and the mean of those, which is the best where they surround a single mode."""
