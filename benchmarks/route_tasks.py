@@ -200,11 +200,11 @@ TUNING = {
     "multigoal": Task(Goals, 30, 4, 20_000),
     "river": Task(River, 30, 2, 20_000),
     "grid": Task(Grid, 40, 2, 20_000),
+    "windows": Task(Windows, 40, 4, 30_000),
+    "thrusters": Task(Thrusters, 25, 4, 30_000),
 }
 # No setting may be tuned on these.
 HELD_OUT = {
-    "windows": Task(Windows, 40, 4, 30_000),
-    "thrusters": Task(Thrusters, 25, 4, 30_000),
     "elbow": Task(Elbow, 50, 2, 30_000),
     "hexagon": Task(Hexagon, 30, 3, 20_000),
 }

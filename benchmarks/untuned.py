@@ -120,7 +120,7 @@ def make_model(run: Run, env: VecEnv) -> Any:
     if run.contestant == "sac_maxent":
         return SAC("MlpPolicy", env, recipe=True, seed=run.seed, device="cpu")
     if run.contestant == "SQL":
-        return SQL("MlpPolicy", env, seed=run.seed, device="cpu")
+        return SQL("MlpPolicy", env, route_tolerance=0, seed=run.seed, device="cpu")
     package = importlib.import_module("stable_baselines3" if run.contestant == "SB3" else "sbx")
     is_discrete, settings = isinstance(env.action_space, gym.spaces.Discrete), {}
     if run.contestant == "SBX, tuned":

@@ -47,6 +47,7 @@ class DetourController(Controller):
         return super().warm_up(obs, masks, space)
 
     def vary(self, inputs: PyTorchObs, masks: np.ndarray | None, actions: th.Tensor) -> th.Tensor:
+        self._is_off_policy = None
         if (margin := self._margin) is None or (stake := float(margin.stake)) == 0:
             return actions
         detours = self._state(len(actions))

@@ -85,7 +85,8 @@ def _time_limit(env: Any) -> int | None:
 def choose(given: Values, task: Task) -> Values:
     """The recipe's values for the settings that are not among those given."""
     values = _rates(given, task) | _targets(given, task) | _replay(given, task) | _units(given, task) | _networks(given, task)
-    if task.can_keep_routes and not _needs_raw_rewards(given, task):
+    # Without steps of its own, a model could not find out that a peak of Q outside the data is false.
+    if task.can_keep_routes and not _needs_raw_rewards(given, task) and given.get("offline_updates") != "all":
         values["route_tolerance"] = ROUTE_TOLERANCE
     if not given.keys() & {"train_freq", "gradient_steps"}:
         values |= update_frequency(task.n_envs)

@@ -194,7 +194,17 @@ class SQL(MaxEntAlgorithm):
             self._check_has_margin(tolerance)
         vars(self)["route_tolerance"] = tolerance
         if is_set_up:
-            self._share_temperature()
+            self._own_tolerance()
+            self._share_tolerance()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "ent_coef" and "_temperature" in vars(self):
+            self._share_tolerance()
+
+    def _own_tolerance(self) -> None:
+        """It is no longer the recipe's, even if it has the same value."""
+        self.chosen = {name: value for name, value in self.chosen.items() if name != "route_tolerance"}
 
     def _check_has_margin(self, tolerance: float) -> None:
         if tolerance and not isinstance(self.actor, TemperedActor):
@@ -204,12 +214,15 @@ class SQL(MaxEntAlgorithm):
             )
 
     def _share_temperature(self) -> None:
-        """The recipe's tolerance gives way to a temperature that is fixed later, and to another sampler."""
         super()._share_temperature()
+        self._share_tolerance()
+
+    def _share_tolerance(self) -> None:
+        """The recipe's gives way to a temperature that is fixed later, and to another sampler."""
         actor, tolerance = self.actor, check_number("route_tolerance", self.route_tolerance, 0, 1)
         may_keep = isinstance(actor, TemperedActor) and self._temperature.is_learned
         if tolerance and not may_keep and self.is_chosen("route_tolerance"):
-            self._choose("route_tolerance", 0.0)
+            self.route_tolerance = 0.0
         elif isinstance(actor, TemperedActor):
             actor.margin.follow(tolerance)
 
@@ -220,6 +233,8 @@ class SQL(MaxEntAlgorithm):
         return isinstance(actor, type) and issubclass(actor, TemperedActor) and not is_hybrid
 
     def _setup_model(self) -> None:
+        if "route_tolerance" in (self._overridden or ()):
+            self._own_tolerance()
         super()._setup_model()
         self._check_has_margin(self.route_tolerance)
         if self.sampler_update == "ras":
@@ -247,10 +262,12 @@ class SQL(MaxEntAlgorithm):
         is_named = "actor_class" in self.policy_kwargs or self._actor_of_arguments()
         if saved is None or is_named or {saved, type(unwrapped(self.actor))} != SAMPLER_WEIGHTS.keys():
             super().set_parameters(params, exact_match, device)
-            return
-        with self._switching_actor(saved):
-            super().set_parameters(params, exact_match, device)
-        self._loaded_actor = saved
+        else:
+            with self._switching_actor(saved):
+                self._check_has_margin(0 if self.is_chosen("route_tolerance") else self.route_tolerance)
+                super().set_parameters(params, exact_match, device)
+            self._loaded_actor = saved
+        self._share_tolerance()
 
     def _check_actor(self) -> None:
         actor = unwrapped(self.actor)

@@ -28,11 +28,13 @@ class Weighing(NamedTuple):
     :param energies: Q / α, (B, N)
     :param log_weights: log w, (B, N)
     :param lifts: What a margin has added to both, if there is one: see ``routes``
+    :param peaks: With a margin, the index of the best action of each one's mode
     """
 
     energies: th.Tensor
     log_weights: th.Tensor
     lifts: th.Tensor | None = None
+    peaks: th.Tensor | None = None
 
     @classmethod
     def of(cls, q_values: th.Tensor, log_prob: th.Tensor, ent_coef: th.Tensor | float) -> "Weighing":
@@ -40,9 +42,9 @@ class Weighing(NamedTuple):
         energies = q_values / ent_coef
         return cls(energies, energies - log_prob)
 
-    def lifted(self, lifts: th.Tensor) -> "Weighing":
+    def lifted(self, lifts: th.Tensor, peaks: th.Tensor) -> "Weighing":
         """The weighing of the policy ∝ exp(Q / α + lifts)."""
-        return Weighing(self.energies + lifts, self.log_weights + lifts, lifts)
+        return Weighing(self.energies + lifts, self.log_weights + lifts, lifts, peaks)
 
     def shares(self) -> th.Tensor:
         """The probability with which the policy takes each action, (B, N)."""

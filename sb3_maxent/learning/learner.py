@@ -110,7 +110,8 @@ class Learner:
                 # Where both report a figure, the one that describes the critics' target is kept.
                 with self.actor_loss.actor.updating():
                     add_missing(metrics, self.update_actor(batch_of("actor"), ent_coef, scalars))
-                if self.margin_step is not None and "critic" in phase:
+                # Under a user's loss that does not measure the routes, the margin stays as it is.
+                if self.margin_step is not None and "critic" in phase and "q_range" in metrics:
                     metrics |= self.margin_step(metrics, batch_of("critic").discounts)
             elif "cloning" in phase and self.cloning is not None:
                 with self.cloning.actor.updating():

@@ -11,7 +11,7 @@ from sb3_maxent.functional.routes import SMALLEST_MARGIN, SMALLEST_SHARE, count_
 from sb3_maxent.functional.transport import CLIMBING_STEPS, QFunction
 from sb3_maxent.learning.actor_losses import ActorResult, NoLoss, States
 from sb3_maxent.learning.batch import Metrics, subsample
-from sb3_maxent.networks.actors import BoltzmannActor
+from sb3_maxent.networks.actors import BoltzmannActor, ParticleActor
 from sb3_maxent.networks.actors.categorical import FORBIDDEN
 from sb3_maxent.networks.margin import Margin
 
@@ -56,26 +56,29 @@ class Tried(NamedTuple):
     weighing: Weighing
 
 
-def lift_modes(
-    pool: Tried, scouts: Tried, q: QFunction, ent_coef: th.Tensor, margin: th.Tensor
-) -> tuple[Weighing, Weighing, Metrics]:
-    """The weights of a pool and of its scouts under the margin Δ, and what the margin's step needs to know."""
+def lift_modes(pool: Tried, scouts: Tried, q: QFunction, ent_coef: th.Tensor, margin: th.Tensor) -> tuple[Weighing, th.Tensor]:
+    """Under the margin Δ: the pool's weighing, and the scouts' log weights (B, S). So particles stay in all kept modes."""
     n_pool, n_scouts = pool.q_values.shape[1], scouts.q_values.shape[1]
     # Only where a scout has ended its climb can it stand for a mode.
     n_last = n_scouts // (len(CLIMBING_STEPS) + 1)
-    actions, q_values, log_weights = (
-        th.cat([own, other[:, -n_last:]], dim=1)
-        for own, other in zip((*pool[:2], pool.weighing.log_weights), (*scouts[:2], scouts.weighing.log_weights), strict=True)
-    )
-    peaks = nearest_peaks(actions, q_values, q, depth=ent_coef)
-    kept = pool.weighing.lifted(mode_lifts(peaks[:, :n_pool], pool.weighing.log_weights, margin / ent_coef))
-    scout_lifts = pad(mode_lifts(peaks, log_weights, margin / ent_coef)[:, n_pool:], (n_scouts - n_last, 0))
-    metrics = {
-        "q_range": pool.q_values.max() - pool.q_values.min(),
-        "route_regret": ent_coef * (pool.weighing.soft_value() - kept.soft_value()).mean(),
-        "n_modes": count_modes(peaks[:, :n_pool], kept.shares()).mean(),
-    }
-    return kept, scouts.weighing.lifted(scout_lifts), metrics
+
+    def joined(own: th.Tensor, other: th.Tensor) -> th.Tensor:
+        return th.cat([own, other[:, -n_last:]], dim=1)
+
+    peaks = nearest_peaks(joined(pool.actions, scouts.actions), joined(pool.q_values, scouts.q_values), q, depth=ent_coef)
+    own_peaks, own_weights, scout_weights = peaks[:, :n_pool], pool.weighing.log_weights, scouts.weighing.log_weights
+    kept = pool.weighing.lifted(mode_lifts(own_peaks, own_weights, margin / ent_coef), own_peaks)
+    scout_lifts = mode_lifts(peaks, joined(own_weights, scout_weights), margin / ent_coef)[:, n_pool:]
+    return kept, scout_weights + pad(scout_lifts, (n_scouts - n_last, 0))
+
+
+def route_costs(actor: ParticleActor, features: th.Tensor, q: QFunction, ent_coef: th.Tensor) -> Metrics:
+    """How many modes the policy takes in these states, and the soft value that it gives up for them."""
+    kept = actor.weigh(actor.pool(actor.proposals(features)), q, ent_coef)
+    assert kept.lifts is not None and kept.peaks is not None
+    plain = Weighing(kept.energies - kept.lifts, kept.log_weights - kept.lifts)
+    regrets = ent_coef * (plain.soft_value() - kept.soft_value())
+    return {"route_regret": regrets.mean(), "n_modes": count_modes(kept.peaks, kept.shares()).mean()}
 
 
 @dataclass
@@ -93,11 +96,12 @@ class ChoiceReport(NoLoss):
         with th.no_grad():
             plain = self.actor.plain_choices(states.features)
             kept = self.actor.with_margin(plain)
-            energies = subsample(plain.logits, self.n_spread)
-            lowest = energies.masked_fill(energies < FORBIDDEN / 2, th.inf).min()
+            groups = subsample(plain.logits, self.n_spread).split(plain.codec.groups, dim=1)
+            highest = th.stack([group.amax(1) for group in groups]).sum(0)
+            lowest = th.stack([group.masked_fill(group < FORBIDDEN / 2, th.inf).amin(1) for group in groups]).sum(0)
             metrics = {
-                "q_range": ent_coef * (energies.max() - lowest),
+                "q_range": ent_coef * (highest.max() - lowest.min()),
                 "route_regret": ent_coef * (kept.probs * (kept.log_probs - plain.log_probs)).sum(1).mean(),
-                "n_modes": (kept.probs >= SMALLEST_SHARE).sum(1).float().mean(),
+                "n_modes": (kept.probs >= SMALLEST_SHARE).sum(1).float().mean() / len(groups),
             }
             return ActorResult(None, plain.entropy().mean(), metrics)

@@ -1,5 +1,6 @@
 """Learner parts that train a sampler, which needs no density, towards exp(Q / α)."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,7 @@ from sb3_maxent.functional.stein import Kernel, pre_squash_score, stein_directio
 from sb3_maxent.functional.transport import QFunction, climb, is_spare, relocation_loss, shortage, width_loss
 from sb3_maxent.learning.actor_losses import ActorLoss, ActorResult, Prelude, States
 from sb3_maxent.learning.batch import Loss, Metrics, subsample
-from sb3_maxent.learning.routes import Tried, lift_modes
+from sb3_maxent.learning.routes import Tried, lift_modes, route_costs
 from sb3_maxent.networks.actors import ContinuousActor
 from sb3_maxent.networks.actors.base import squash
 from sb3_maxent.networks.actors.implicit import Discriminator
@@ -147,11 +148,13 @@ class TransportLoss(SVGDLoss):
             q_values = q(pool.actions)
             weighing = Weighing.of(q_values, pool.log_prob, ent_coef)
             kl = weighing.sampler_kl(pool.sampler_log_prob[:, : self.actor.n_components])
-        global_loss, found = self.between_modes(particles, pool, Tried(pool.actions, q_values, weighing), q, ent_coef)
+            if self.actor.margin.is_on:
+                metrics |= self.costs_of_margin(states, ent_coef) | {"q_range": q_values.max() - q_values.min()}
+        global_loss = self.between_modes(particles, pool, Tried(pool.actions, q_values, weighing), q, ent_coef)
 
         kl_loss = huber_loss(few(predicted_kl), kl, delta=LARGEST_KL_ERROR)
         loss = ent_coef * (local_loss + RELOCATION * global_loss) + kl_loss
-        metrics |= found | {"sampler_kl": kl.mean(), "effective_sample_size": weighing.effective_sample_size().mean()}
+        metrics |= {"sampler_kl": kl.mean(), "effective_sample_size": weighing.effective_sample_size().mean()}
         return ActorResult(loss, weighing.entropy().mean(), metrics)
 
     def within_modes(self, particles: Particles, states: States, ent_coef: th.Tensor) -> tuple[th.Tensor, Metrics]:
@@ -165,18 +168,22 @@ class TransportLoss(SVGDLoss):
         widths = width_loss(scores, fixed - chosen.means[:, n_updated:], chosen.log_stds[:, n_updated:])
         return stein_loss + widths.mean(), metrics | {"particle_spread": draws.tanh().std(1).mean()}
 
-    def between_modes(
-        self, particles: Particles, pool: Pool, tried: Tried, q: QFunction, ent_coef: th.Tensor
-    ) -> tuple[th.Tensor, Metrics]:
+    def between_modes(self, particles: Particles, pool: Pool, tried: Tried, q: QFunction, ent_coef: th.Tensor) -> th.Tensor:
         """The pool's uniform actions become scouts, which call spare particles to the modes that are short of them."""
-        n_own, weighing = self.actor.n_components, tried.weighing
-        metrics: Metrics = {}
+        n_own = self.actor.n_components
         scouts, q_values = climb(pool.actions[:, n_own:], q)
         with th.no_grad():
             scouted = Weighing.of(q_values, self.actor.as_pool(particles, scouts.atanh()).log_prob, ent_coef)
+            weighing, log_weights = tried.weighing, scouted.log_weights
             if self.actor.margin.is_on:
-                found = Tried(scouts, q_values, scouted)
-                weighing, scouted, metrics = lift_modes(tried, found, q, ent_coef, self.actor.margin())
-            shortages = shortage(scouted.log_weights, weighing.log_partition())
+                weighing, log_weights = lift_modes(tried, Tried(scouts, q_values, scouted), q, ent_coef, self.actor.margin())
+            shortages = shortage(log_weights, weighing.log_partition())
             spare = is_spare(weighing.shares()[:, :n_own], particles.log_probs(pool.pre_squash[:, :n_own]))
-        return relocation_loss(*particles, self.actor.homes, spare, scouts, shortages), metrics
+        return relocation_loss(*particles, self.actor.homes, spare, scouts, shortages)
+
+    def costs_of_margin(self, states: States, ent_coef: th.Tensor) -> Metrics:
+        """The policy's own pools take twice the critics' passes, so half as many states get one."""
+        few = partial(subsample, n=math.ceil(self.n_pools / 2))
+        q = partial(self.critic.lowest_of, few(states.critic_features))
+        with self.actor.as_when_acting():
+            return route_costs(self.actor, few(states.features), q, ent_coef)

@@ -151,8 +151,8 @@ class ResampledValue(SoftValue):
         return squash(pre_squash, particles.log_prob(pre_squash) - kl.unsqueeze(1))
 
     def estimate(self, critic: Critic, obs: PyTorchObs, n_samples: int, ent_coef: th.Tensor) -> th.Tensor:
-        particles, q = self.actor.particles(self.actor.features(obs)), partial(critic.lowest_of, critic.features(obs))
-        pools = (self.actor.pool(particles) for _ in range(math.ceil(n_samples / self.actor.pool_size)))
+        features, q = self.actor.features(obs), partial(critic.lowest_of, critic.features(obs))
+        pools = (self.actor.pool(self.actor.proposals(features)) for _ in range(math.ceil(n_samples / self.actor.pool_size)))
         return ent_coef * th.stack([self.actor.weigh(pool, q, ent_coef).soft_value() for pool in pools]).mean(0)
 
 

@@ -7,8 +7,9 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_maxent import SQL
+from sb3_maxent import SQL, compose
 from sb3_maxent.acting import detours
+from sb3_maxent.learning.actor_losses import NoLoss
 from sb3_maxent.networks.actors import ImplicitActor
 from tests.algorithms.small_models import tiny
 from tests.masked_task import MaskedEnv
@@ -108,6 +109,56 @@ def test_the_recipes_tolerance_gives_way_to_a_temperature_that_is_fixed_later():
     assert (chosen.route_tolerance, given.route_tolerance) == (0, 0.1)
 
 
+def test_a_tolerance_that_is_given_later_stays_even_if_it_equals_the_recipes(tmp_path):
+    (model := tiny(SQL, "CartPole-v1").learn(30)).save(tmp_path / "model")
+    model.ent_coef = 0.1
+    assert not model.actor.margin.is_on
+    model.route_tolerance = 0.1
+    for each in (model, SQL.load(tmp_path / "model", ent_coef=0.1, route_tolerance=0.1)):
+        each.predict(np.zeros(4))
+        assert each.actor.margin.is_on and each.route_tolerance == 0.1
+
+
+def test_borrowed_weights_bring_no_tolerance_and_no_sampler_that_lacks_it():
+    (plain := tiny(SQL, route_tolerance=0)).set_parameters(tiny(SQL).learn(20).get_parameters())
+    assert not plain.actor.margin.is_on
+    model, implicit = tiny(SQL, route_tolerance=0.2), tiny(SQL, policy_kwargs={"actor_class": ImplicitActor})
+    with pytest.raises(ValueError, match="route_tolerance needs"):
+        model.set_parameters(implicit.get_parameters())
+    assert model.learn(20).actor.margin() > 0
+
+
+def test_the_margins_of_a_composition_add_up_in_any_order():
+    parents = [tiny(SQL, "CartPole-v1", route_tolerance=tolerance).learn(30) for tolerance in (0, 0.5)]
+    one, other = (compose(each) for each in (parents, parents[::-1]))
+    assert one.actor.margin().item() * one.reward_unit == pytest.approx(
+        other.actor.margin().item() * other.reward_unit, rel=1e-4
+    )
+    assert one.actor.margin() > 0
+
+
+def test_components_that_choose_apart_lose_no_more_than_the_margin_together():
+    model = tiny(SQL, MaskedEnv(box(2), spaces.MultiDiscrete([5] * 8), masked=False), route_tolerance=0.5).learn(30)
+    model.ent_coef, obs = 1e-6, np.zeros(2, np.float32)
+    best = model.q_values(obs, model.predict(obs, deterministic=True)[0])
+    losses = (best - model.q_values(obs, model.sample_actions(obs, 500))) / model.reward_unit
+    assert 0.1 * model.actor.margin() < losses.max() < model.actor.margin()
+
+
+def test_a_loss_of_the_users_need_not_measure_the_routes():
+    class Own(SQL):
+        def _make_actor_loss(self):
+            return NoLoss(self.actor)
+
+    assert tiny(Own, "CartPole-v1").learn(30).actor.margin() == 0
+
+
+def test_states_nearby_stay_out_of_the_actors_batch_norm():
+    model = tiny(SQL, policy_kwargs={"batch_norm": True, "normalize_actor": True}).learn(30)
+    counts = {int(value) for name, value in model.actor.state_dict().items() if name.endswith("num_batches_tracked")}
+    assert counts == {model._n_updates}
+
+
 def test_the_margin_travels_with_the_model_and_with_its_policy(tmp_path):
     model = tiny(SQL).learn(30)
     model.save(tmp_path / "model")
@@ -126,7 +177,7 @@ def test_a_meaningless_tolerance_is_refused(tolerance):
 
 
 def test_a_sampler_that_cannot_keep_routes_is_refused():
-    with pytest.raises(ValueError, match="route_tolerance needs .* ImplicitActor"):
+    with pytest.raises(ValueError, match=r"route_tolerance needs .* ImplicitActor"):
         tiny(SQL, route_tolerance=0.1, policy_kwargs={"actor_class": ImplicitActor})
-    with pytest.raises(ValueError, match="route_tolerance needs .* HybridActor"):
+    with pytest.raises(ValueError, match=r"route_tolerance needs .* HybridActor"):
         tiny(SQL, MaskedEnv(box(1), HYBRID)).route_tolerance = 0.1

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from sb3_maxent import SQL, compose
 from sb3_maxent.learning.batch import Batch
 from sb3_maxent.learning.routes import MarginStep
+from sb3_maxent.networks.actors.particles import Particles
 from sb3_maxent.networks.margin import Margin
 from tests.compiling.twins import slow_unless
 from tests.oracles.fitting import draws, fit_actor, mean_soft_value, refit_actor
@@ -50,6 +51,24 @@ def test_shares_and_values_of_continuous_modes(dim, seed):
 
     model.route_tolerance = 0
     assert shares(draws(model, 1000), centers, 0.3)[0] > 0.99
+
+
+@each_seed
+def test_at_a_fork_the_policy_takes_the_mode_that_the_sampler_has_only_in_states_nearby(seed):
+    """The sampler goes to the side of the state's sign. At 0.01 it always goes right, though Q rates both sides alike."""
+
+    def q(actions):
+        return -(actions.abs() - 0.6).square().sum(-1)
+
+    model = fit_actor(SQL, q, 1, steps=0, ent_coef=ALPHA, route_tolerance=0.5, seed=seed, policy_kwargs={"n_uniform": 1})
+    model.actor.margin.q_range.fill_(1)
+
+    def particles(features):
+        means = np.arctanh(0.6) * features.sign().unsqueeze(1).expand(-1, 16, 1)
+        return Particles(means, th.full_like(means, -2.2))
+
+    model.actor.particles = particles
+    assert (model.sample_actions(np.float32([0.01]), 4000) < 0).mean() == pytest.approx(0.5, abs=0.03)
 
 
 class Doors(gym.Env):

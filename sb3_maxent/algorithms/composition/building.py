@@ -118,15 +118,19 @@ def _build(
     ]
 
     names = set(algorithm.argument_names()).intersection(vars(first)) - NOT_INHERITED
+    tolerance = max(getattr(parent, "route_tolerance", 0.0) for parent in parents)
     settings = deepcopy({name: getattr(first, name) for name in names}) | {
+        **({"route_tolerance": tolerance} if algorithm is SQL else {}),
         "learning_rate": LEARNING_RATE,
         "ent_coef": ent_coef if first.log_ent_coef is None else f"auto_{ent_coef!r}",
         "reward_scale": float(1 / units[0]),
         **kwargs,
         "policy_kwargs": {**_policy_kwargs(first, kwargs.get("policy_kwargs") or {}, algorithm is kind), "terms": terms},
     }
-    inherited = (name for name in ("reward_scale", "n_steps", "recency", "route_tolerance") if name not in kwargs)
-    chosen = {name: settings[name] for name in inherited if name in settings and first.is_chosen(name)}
+    inherited = (name for name in ("reward_scale", "n_steps", "recency") if name not in kwargs)
+    chosen = {name: settings[name] for name in inherited if first.is_chosen(name)}
+    if algorithm is SQL and tolerance and "route_tolerance" not in kwargs and first.log_ent_coef is not None:
+        chosen["route_tolerance"] = tolerance
     if "reward_scale" in chosen and first.log_ent_coef is None:
         settings["ent_coef"] = ent_coef * float(units[0])
     model = algorithm(ComposedPolicy, env, _init_setup_model=False, **settings)
@@ -143,18 +147,19 @@ def _build(
     if env is None:
         model.owners.collector.channels_last = first.owners.collector.channels_last
     check_normalization(model, model.env)
-    for critic in (model.critic, model.critic_target):
-        for term, parent in zip(critic.terms, parents, strict=True):
-            term.critic.load_state_dict(parent.critic.state_dict())
-    if isinstance(model.actor, TemperedActor):
-        model.actor.margin.q_range.fill_(sum(map(_stake, parents, terms)))
+    _take_over(model, parents, terms, tolerance)
     return model
 
 
-def _stake(parent: MaxEntAlgorithm, term: Term) -> float:
-    """A parent's margin per unit of tolerance, in the composed critic's units. The margins add up as the Q-functions do."""
-    actor = parent.actor
-    return term.factor * float(actor.margin.stake) if isinstance(actor, TemperedActor) else 0.0
+def _take_over(model: MaxEntAlgorithm, parents: list[MaxEntAlgorithm], terms: list[Term], tolerance: float) -> None:
+    """The parents' critics, and their margins, which add up as those do."""
+    for critic in (model.critic, model.critic_target):
+        for term, parent in zip(critic.terms, parents, strict=True):  # type: ignore[arg-type]
+            term.critic.load_state_dict(parent.critic.state_dict())
+    if isinstance(model.actor, TemperedActor) and tolerance:
+        actors = [(parent.actor, term.factor) for parent, term in zip(parents, terms, strict=True)]
+        margin = sum(factor * float(actor.margin()) for actor, factor in actors if isinstance(actor, TemperedActor))
+        model.actor.margin.q_range.fill_(margin / tolerance)
 
 
 def _policy_kwargs(first: MaxEntAlgorithm, given: dict[str, Any], keeps_actor: bool) -> dict[str, Any]:

@@ -146,10 +146,11 @@ class BoltzmannActor(DiscreteActor, TemperedActor):
         return super().choices(features)
 
     def with_margin(self, plain: Choices) -> Choices:
-        """Each allowed action is a mode of its own."""
+        """Each allowed action is a mode of its own. Groups that choose apart share the margin, since their losses add up."""
         if not self.margin.is_on:
             return plain
-        margin, groups = self.margin() / self.current_ent_coef(), plain.logits.detach().split(self.codec.groups, dim=-1)
+        groups = plain.logits.detach().split(self.codec.groups, dim=-1)
+        margin = self.margin() / self.current_ent_coef() / len(groups)
         return plain._replace(logits=plain.logits + th.cat([lifts(group, margin) for group in groups], dim=-1))
 
     def mode(self, features: th.Tensor) -> th.Tensor:

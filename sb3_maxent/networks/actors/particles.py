@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch as th
 from torch import nn
+from torch.nn.functional import pad
 
 from sb3_maxent.checks import check_count
 from sb3_maxent.functional.densities import normal_log_prob, tanh_log_det, unsquash
@@ -19,6 +20,8 @@ INITIAL_LOG_STD = -0.5
 KL_UNIT = 10
 # Weighing a pool takes time and memory in proportion to the number of Gaussians times that of actions.
 MOST_COMPONENTS = 256
+# With a margin, so many Gaussians of a pool come from states that lie about this far away in each standardized feature.
+MOST_GUESTS, GUEST_DISTANCE = 8, 0.5
 
 
 class Pool(NamedTuple):
@@ -115,6 +118,22 @@ class ParticleActor(ContinuousActor, TemperedActor):
     def particles(self, features: th.Tensor) -> Particles:
         return self._particles_from(self.trunk(features))
 
+    def proposals(self, features: th.Tensor) -> Particles:
+        """
+        The Gaussians of the policy's pools. With a margin, some are those of states nearby.
+
+        The sampler serves the best mode. But a fork is a border between routes, and just across it the best is another.
+        """
+        if not self.margin.is_on or not (n_guests := min(self.n_components // 2, MOST_GUESTS)):
+            return self.particles(features)
+        offsets = GUEST_DISTANCE * th.randn(features.shape[0], n_guests, features.shape[1], device=features.device)
+        states = features.unsqueeze(1) + pad(offsets, (0, 0, 1, 0))  # (B, 1 + G, F)
+        # Particle k is taken in state 0, the true one, or else in a state of its own.
+        own = th.arange(self.n_components, device=features.device)
+        source = (own - (self.n_components - n_guests - 1)).clamp(min=0)
+        everywhere = self.particles(states.flatten(0, 1))
+        return Particles(*(part.unflatten(0, (-1, 1 + n_guests))[:, source, own] for part in everywhere))
+
     def particles_and_kl(self, features: th.Tensor) -> tuple[Particles, th.Tensor]:
         """The particles, and the learned estimate of their KL divergence from exp(Q / α), (B,)."""
         hidden = self.trunk(features)
@@ -150,7 +169,7 @@ class ParticleActor(ContinuousActor, TemperedActor):
         """
         if noise is None:
             noise = self.noise(features, self.pool_size)
-        pool = self.pool(self.particles(features), noise[..., :-1])
+        pool = self.pool(self.proposals(features), noise[..., :-1])
         return pick(pool.actions, self.weigh(pool, q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
 
     def weigh(self, pool: Pool, q: QFunction, ent_coef: th.Tensor) -> Weighing:
@@ -160,7 +179,7 @@ class ParticleActor(ContinuousActor, TemperedActor):
         if not self.margin.is_on:
             return plain
         peaks = nearest_peaks(pool.actions, q_values, q, depth=ent_coef)
-        return plain.lifted(mode_lifts(peaks, plain.log_weights, self.margin() / ent_coef))
+        return plain.lifted(mode_lifts(peaks, plain.log_weights, self.margin() / ent_coef), peaks)
 
     def candidates(self, features: th.Tensor) -> th.Tensor:
         """The particles' means, and the mean of those, which is the best where they surround a single mode."""
