@@ -182,7 +182,7 @@ class TransportLoss(SVGDLoss):
         return relocation_loss(*particles, self.actor.homes, spare, scouts, shortages)
 
     def costs_of_margin(self, states: States, ent_coef: th.Tensor) -> Metrics:
-        """The policy's own pools take twice the critics' passes, so half as many states get one."""
+        """The policy's own pools take more of the critics' passes, so half as many states get one."""
         few = partial(subsample, n=math.ceil(self.n_pools / 2))
         q = partial(self.critic.lowest_of, few(states.critic_features))
         with self.actor.as_when_acting():

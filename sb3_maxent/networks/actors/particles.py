@@ -20,7 +20,7 @@ INITIAL_LOG_STD = -0.5
 KL_UNIT = 10
 # Weighing a pool takes time and memory in proportion to the number of Gaussians times that of actions.
 MOST_COMPONENTS = 256
-# With a margin, so many Gaussians of a pool come from states that lie about this far away in each standardized feature.
+# With a margin, a pool gets so many further Gaussians, from states that lie about this far away in each standardized feature.
 MOST_GUESTS, GUEST_DISTANCE = 8, 0.5
 
 
@@ -108,6 +108,10 @@ class ParticleActor(ContinuousActor, TemperedActor):
     def noise_dim(self) -> int:
         return self.codec.dim + 1
 
+    @property
+    def n_uniform(self) -> int:
+        return self.pool_size - self.n_components
+
     def _split(self, outputs: th.Tensor) -> tuple[th.Tensor, ...]:
         return outputs.unflatten(-1, (-1, 2, self.codec.dim)).split([1, self.n_components], dim=-3)
 
@@ -120,19 +124,18 @@ class ParticleActor(ContinuousActor, TemperedActor):
 
     def proposals(self, features: th.Tensor) -> Particles:
         """
-        The Gaussians of the policy's pools. With a margin, some are those of states nearby.
+        The Gaussians of the policy's pools. With a margin, G guests from states nearby come before the state's own.
 
         The sampler serves the best mode. But a fork is a border between routes, and just across it the best is another.
         """
-        if not self.margin.is_on or not (n_guests := min(self.n_components // 2, MOST_GUESTS)):
+        if not self.margin.is_on:
             return self.particles(features)
+        n_guests = min(self.n_components, MOST_GUESTS)
         offsets = GUEST_DISTANCE * th.randn(features.shape[0], n_guests, features.shape[1], device=features.device)
-        states = features.unsqueeze(1) + pad(offsets, (0, 0, 1, 0))  # (B, 1 + G, F)
-        # Particle k is taken in state 0, the true one, or else in a state of its own.
-        own = th.arange(self.n_components, device=features.device)
-        source = (own - (self.n_components - n_guests - 1)).clamp(min=0)
-        everywhere = self.particles(states.flatten(0, 1))
-        return Particles(*(part.unflatten(0, (-1, 1 + n_guests))[:, source, own] for part in everywhere))
+        states = features.unsqueeze(1) + pad(offsets, (0, 0, 1, 0))  # (B, 1 + G, F), the true one first
+        everywhere = (part.unflatten(0, (-1, 1 + n_guests)) for part in self.particles(states.flatten(0, 1)))
+        guests = th.arange(n_guests, device=features.device)
+        return Particles(*(th.cat([part[:, 1 + guests, guests], part[:, 0]], dim=1) for part in everywhere))
 
     def particles_and_kl(self, features: th.Tensor) -> tuple[Particles, th.Tensor]:
         """The particles, and the learned estimate of their KL divergence from exp(Q / α), (B,)."""
@@ -146,16 +149,18 @@ class ParticleActor(ContinuousActor, TemperedActor):
 
     def pool(self, particles: Particles, noise: th.Tensor | None = None) -> Pool:
         """Each state's pool, for fresh standard normal noise or the given one, (B, K + U, A)."""
+        n_states, n_gaussians, dim = particles.means.shape
         if noise is None:
-            noise = th.randn(particles.means.shape[0], self.pool_size, self.codec.dim, device=particles.means.device)
-        own_noise, other_noise = noise.tensor_split([self.n_components], dim=1)
+            noise = th.randn(n_states, n_gaussians + self.n_uniform, dim, device=particles.means.device)
+        own_noise, other_noise = noise.tensor_split([n_gaussians], dim=1)
         uniform = th.erf(other_noise * math.sqrt(0.5))
         return self.as_pool(particles, th.cat([particles.one_each(own_noise), unsquash(uniform)], dim=1))
 
     def as_pool(self, particles: Particles, pre_squash: th.Tensor) -> Pool:
         """Any u (B, N, A), with the densities that they would have in a pool."""
         sampler_log_prob = particles.log_prob(pre_squash) - tanh_log_det(pre_squash)
-        log_prob = pool_log_prob(sampler_log_prob, self.n_components / self.pool_size, self.codec.dim)
+        n_gaussians = particles.means.shape[1]
+        log_prob = pool_log_prob(sampler_log_prob, n_gaussians / (n_gaussians + self.n_uniform), self.codec.dim)
         return Pool(pre_squash.tanh(), pre_squash, log_prob, sampler_log_prob)
 
     def resample(self, features: th.Tensor, q: QFunction, noise: th.Tensor | None = None) -> th.Tensor:
@@ -169,7 +174,10 @@ class ParticleActor(ContinuousActor, TemperedActor):
         """
         if noise is None:
             noise = self.noise(features, self.pool_size)
-        pool = self.pool(self.proposals(features), noise[..., :-1])
+        particles = self.proposals(features)
+        if n_guests := particles.means.shape[1] - self.n_components:
+            noise = th.cat([self.noise(features, n_guests), noise], dim=1)
+        pool = self.pool(particles, noise[..., :-1])
         return pick(pool.actions, self.weigh(pool, q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
 
     def weigh(self, pool: Pool, q: QFunction, ent_coef: th.Tensor) -> Weighing:
