@@ -12,10 +12,6 @@ Pendulum-v1:
   <<: *recipe
   n_timesteps: 20_000
 
-MaxEnt/MultiGoal-v0:
-  <<: *recipe
-  n_timesteps: 20_000
-
 CartPole-v1:
   <<: *recipe
   n_timesteps: 50_000
@@ -39,3 +35,14 @@ MountainCarContinuous-v0:  # the goal is found only by pushing one way for long
   ent_coef: 0.1
   action_smoothing: 0.98
   policy_kwargs: "dict(net_arch=[64, 64])"
+
+MaxEnt/MultiGoal-v0:  # a fixed, high temperature keeps all four goals on every seed, and in half the steps
+  policy: MlpPolicy
+  recipe: false
+  n_timesteps: 10_000
+  learning_starts: 1000
+  learning_rate: lin_0.002
+  batch_size: 64
+  reward_scale: 0.1
+  ent_coef: 1.0
+  policy_kwargs: "dict(net_arch=[128, 128])"
