@@ -380,7 +380,8 @@ class MaxEntPolicy(ActingModel):
     def noise_shape(self) -> tuple[int, ...]:
         """The shape of the standard normal noise that determines one continuous action."""
         actor = actors.unwrapped(self.actor)
-        return (actor.pool_size, actor.noise_dim) if isinstance(actor, actors.ParticleActor) else (actor.noise_dim,)
+        rows = (actor.n_guests + actor.pool_size,) if isinstance(actor, actors.ParticleActor) else ()
+        return (*rows, actor.noise_dim)
 
     def explore(self, obs: PyTorchObs, noise: th.Tensor | None = None) -> th.Tensor:
         """The coded action (B, A) to try in the environment, for fresh noise or the given one, (B, *noise_shape)."""

@@ -112,6 +112,10 @@ class ParticleActor(ContinuousActor, TemperedActor):
     def n_uniform(self) -> int:
         return self.pool_size - self.n_components
 
+    @property
+    def n_guests(self) -> int:
+        return min(self.n_components, MOST_GUESTS) if self.margin.is_on else 0
+
     def _split(self, outputs: th.Tensor) -> tuple[th.Tensor, ...]:
         return outputs.unflatten(-1, (-1, 2, self.codec.dim)).split([1, self.n_components], dim=-3)
 
@@ -128,9 +132,8 @@ class ParticleActor(ContinuousActor, TemperedActor):
 
         The sampler serves the best mode. But a fork is a border between routes, and just across it the best is another.
         """
-        if not self.margin.is_on:
+        if not (n_guests := self.n_guests):
             return self.particles(features)
-        n_guests = min(self.n_components, MOST_GUESTS)
         offsets = GUEST_DISTANCE * th.randn(features.shape[0], n_guests, features.shape[1], device=features.device)
         states = features.unsqueeze(1) + pad(offsets, (0, 0, 1, 0))  # (B, 1 + G, F), the true one first
         everywhere = (part.unflatten(0, (-1, 1 + n_guests)) for part in self.particles(states.flatten(0, 1)))
@@ -169,15 +172,12 @@ class ParticleActor(ContinuousActor, TemperedActor):
 
         :param features: (B, F)
         :param q: The critic in these states
-        :param noise: Standard normal, (B, K + U, A + 1), or None to draw it. The last entry serves the choice.
+        :param noise: Standard normal, (B, G + K + U, A + 1), or None to draw it. The last entry serves the choice.
         :return: (B, A)
         """
         if noise is None:
-            noise = self.noise(features, self.pool_size)
-        particles = self.proposals(features)
-        if n_guests := particles.means.shape[1] - self.n_components:
-            noise = th.cat([self.noise(features, n_guests), noise], dim=1)
-        pool = self.pool(particles, noise[..., :-1])
+            noise = self.noise(features, self.n_guests + self.pool_size)
+        pool = self.pool(self.proposals(features), noise[..., :-1])
         return pick(pool.actions, self.weigh(pool, q, self.current_ent_coef()).log_weights + gumbel(noise[..., -1]))
 
     def weigh(self, pool: Pool, q: QFunction, ent_coef: th.Tensor) -> Weighing:
