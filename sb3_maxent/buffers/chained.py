@@ -184,6 +184,11 @@ class ChainedReplayBuffer(NStepReplayBuffer):
         return super().to_torch(array.astype(np.float32) if array.dtype == np.float64 else array, copy)
 
 
+def with_off_policy(infos: list[dict[str, Any]], flags: np.ndarray) -> list[dict[str, Any]]:
+    """Copies of the envs' infos, which tell a chained buffer's ``add`` whose actions were not the policy's."""
+    return [info | {IS_OFF_POLICY: flag} for info, flag in zip(infos, flags, strict=True)]
+
+
 def gather(buffer: Any, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> tuple[Any, ...]:
     """
     Transitions of a chained buffer, or of one of SB3's plain ones.

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from sb3_maxent.buffers.chained import IS_OFF_POLICY, ChainedReplayBuffer
+from sb3_maxent.buffers.chained import ChainedReplayBuffer, with_off_policy
 from sb3_maxent.buffers.state import added_attributes, held_rows, next_observations
 from sb3_maxent.observations import Observation, map_parts, parts
 
@@ -58,7 +58,7 @@ def copy_transitions(source: ReplayBuffer, target: ReplayBuffer) -> None:
         infos: Any = source.infos[at] if getattr(target, "copy_info_dict", False) else [{}] * target.n_envs  # type: ignore[attr-defined]
         infos = [{**info, "TimeLimit.truncated": timeout} for info, timeout in zip(infos, timeouts.tolist(), strict=True)]
         if isinstance(source, ChainedReplayBuffer) and isinstance(target, ChainedReplayBuffer):
-            infos = [info | {IS_OFF_POLICY: flag} for info, flag in zip(infos, source.off_policy[at], strict=True)]
+            infos = with_off_policy(infos, source.off_policy[at])
         obs = map_parts(itemgetter(at), source.observations)
         target.add(obs, next_obs, source.actions[at], source.rewards[at], dones, infos)  # type: ignore[arg-type]
 

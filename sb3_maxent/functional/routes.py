@@ -46,7 +46,7 @@ def nearest_peaks(actions: th.Tensor, q_values: th.Tensor, q: QFunction, depth: 
     # Entry (i, j) says whether j is better than i. The first of equal ones is.
     gains = q_values.unsqueeze(1) - q_values.unsqueeze(2)
     is_better = (gains > 0) | ((gains == 0) & (own < own.unsqueeze(1)))
-    squares = (actions.unsqueeze(1) - actions.unsqueeze(2)).square().sum(3)
+    squares = _squared_distances(actions, actions)
     nearest = squares.masked_fill(~is_better, th.inf).argmin(2)
     halfway = (actions + actions.gather(1, nearest.unsqueeze(2).expand_as(actions))) / 2
     peaks = th.where(is_better.any(2) & (q(halfway) >= q_values - depth), nearest, own)
@@ -76,7 +76,12 @@ def best_elsewhere(candidates: th.Tensor, q_values: th.Tensor, usual: th.Tensor)
     :param q_values: Their values, (B, N)
     :param usual: The policy's draws, (B, M, A)
     """
-    squares = (candidates.unsqueeze(2) - usual.unsqueeze(1)).square().sum(3).amin(2)
+    squares = _squared_distances(candidates, usual).amin(2)
     # Discrete actions are all equally far apart. A random direction puts them in an order.
     squares = squares + 1e-3 * (candidates * th.randn_like(candidates[:, :1])).sum(2)
     return q_values.masked_fill(squares < squares[:, :1], -th.inf).argmax(1)
+
+
+def _squared_distances(actions: th.Tensor, others: th.Tensor) -> th.Tensor:
+    """(B, N, A) and (B, M, A) -> (B, N, M)."""
+    return (actions.unsqueeze(2) - others.unsqueeze(1)).square().sum(3)

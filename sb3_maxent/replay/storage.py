@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_maxent.acting.step import MASKS, NEXT_MASKS, OFF_POLICY, Step
 from sb3_maxent.buffers import ChainedReplayBuffer, PrioritizedReplayBuffer, make_replay_buffer
-from sb3_maxent.buffers.chained import AFTER_RESET, IS_OFF_POLICY
+from sb3_maxent.buffers.chained import AFTER_RESET, with_off_policy
 from sb3_maxent.buffers.conversion import ENV_ACTIONS, TUNABLE, copy_transitions, describe, differences
 from sb3_maxent.datasets.transitions import fits
 from sb3_maxent.layout import check_same_order
@@ -103,7 +103,7 @@ class Storage:
         if step.follows_reset:
             infos = [infos[0] | {AFTER_RESET: True}, *infos[1:]]
         if OFF_POLICY in step.columns and isinstance(buffer, ChainedReplayBuffer):
-            infos = [info | {IS_OFF_POLICY: flag} for info, flag in zip(infos, step.columns[OFF_POLICY], strict=True)]
+            infos = with_off_policy(infos, step.columns[OFF_POLICY])
         buffer.add(obs, next_obs, action, step.reward, step.done, infos)
 
     def follow_settings(self, is_loaded: bool = False) -> None:
